@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# Installs what the project needs into .tools, at pinned versions.
+# usage: setup.sh wasm | cluster | checks | kubernetes VERSION
+set -euo pipefail
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+
+missing() {
+  echo "helmrelease-guard needs $1" >&2
+  exit 1
+}
+
+# usage: conda_env NAME PACKAGE...
+conda_env() {
+  local prefix=$tools/$1 client
+  shift
+  [[ -f $prefix/.pins && $(<"$prefix/.pins") == "$*" ]] && return
+  client=$(command -v micromamba || command -v mamba || command -v conda) ||
+    missing "a conda client (micromamba, mamba or conda) to install: $*"
+  echo "Installing $*" >&2
+  rm -rf "$prefix"
+  mkdir -p "$tools"
+  "$client" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+  echo "$*" >"$prefix/.pins"
+}
+
+has_target() {
+  [[ -d $(rustc --print target-libdir --target "$1") ]]
+}
+
+wasm() {
+  local target
+  for target in wasm32-wasip1 wasm32-unknown-unknown; do
+    has_target "$target" || rustup target add "$target" >&2 || {
+      # scripts/cargo-wasm.sh then builds the standard library itself.
+      conda_env rust rust=1.96.0 rust-src=1.96.0 rust-std-wasm32-unknown-unknown=1.96.0
+      [[ -f ${WASI_LIBC:-/usr/lib/wasm32-wasi}/libc.a ]] ||
+        missing "rustup's target $target, or wasi-libc (set WASI_LIBC to its lib folder)"
+      return
+    }
+  done
+}
+
+wasm_test_runner() {
+  local version
+  version=$(cargo pkgid wasm-bindgen)
+  version=${version##*@}
+  [[ $("$tools/bin/wasm-bindgen-test-runner" --version 2>/dev/null) == *"$version" ]] && return
+  CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --force --root "$tools" \
+    --bin wasm-bindgen-test-runner --version "$version" wasm-bindgen-cli
+}
+
+command -v cargo >/dev/null || missing "Rust 1.95 or later: https://rustup.rs"
+command -v cc >/dev/null || missing "a C compiler, as Rust does to link"
+case ${1:-} in
+  wasm) wasm ;;
+  cluster) conda_env cluster kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 ;;
+  kubernetes) conda_env "kubernetes-${2:?name a version}" "kubernetes-server=$2" ;;
+  checks)
+    if ! cargo clippy --version >/dev/null || ! cargo fmt --version >/dev/null; then
+      rustup component add clippy rustfmt || missing "clippy and rustfmt"
+    fi
+    conda_env checks bats-core=1.13.0 jq=1.8.2 shellcheck=0.11.0 nodejs=22.22.3
+    conda_env helm3 kubernetes-helm=3.19.0
+    wasm_test_runner
+    ;;
+  *) missing "a part to set up: wasm, cluster, checks or kubernetes VERSION" ;;
+esac

@@ -1,0 +1,93 @@
+//! What users read. A denial says what happened, why it matters and what to type. A warning
+//! states the rule and not the deed, because monitor mode keeps warnings and drops changes.
+
+use helmrelease::text::printable;
+use helmrelease::{HelmRelease, commands, keys};
+
+use crate::rules::User;
+
+pub const LIFTED: &str = "a HelmRelease that is being deleted cannot stay suspended: it is uninstalled unless helmrelease-guard.io/deletion-policy is orphan";
+
+pub fn claimed(user: &User) -> String {
+    format!("a suspension by {} that names no owner is owned by that user (autoClaim)", printable(&user.name))
+}
+
+pub fn claimed_with_policy(user: &User, policy: &str) -> String {
+    format!(
+        "a suspended HelmRelease that {} writes has the deletion policy {policy} unless it names one (autoClaim)",
+        printable(&user.name)
+    )
+}
+
+pub fn unreadable(cause: &str) -> String {
+    format!("helmrelease-guard cannot read this HelmRelease request: {cause}. Correct it and send it again.")
+}
+
+pub fn no_owner(release: &HelmRelease, exists: bool, user: &User) -> String {
+    let (advice, command) = match exists {
+        true => (
+            "Name one as you suspend it",
+            commands::patch(release, &[(keys::SUSPENDED_BY, user.as_owner())], true),
+        ),
+        false => {
+            ("Name one in its manifest", commands::annotate_manifest(keys::SUSPENDED_BY, user.as_owner()))
+        }
+    };
+    format!(
+        "HelmRelease {} cannot be suspended without an owner, or nobody would know whose suspension it is.\n{advice}:\n  {command}",
+        release.id()
+    )
+}
+
+pub fn unreadable_deletion_policy(release: &HelmRelease, exists: bool) -> String {
+    wrong_annotation(release, exists, keys::DELETION_POLICY, "uninstall or orphan", "uninstall")
+}
+
+pub fn unreadable_until(release: &HelmRelease, exists: bool) -> String {
+    let forms = "an RFC 3339 time (2030-01-31T18:00:00Z) or a date (2030-01-31)";
+    wrong_annotation(release, exists, keys::SUSPEND_UNTIL, forms, "2030-01-31")
+}
+
+fn wrong_annotation(release: &HelmRelease, exists: bool, key: &str, forms: &str, example: &str) -> String {
+    let command = match exists {
+        true => commands::annotate(release, key, example),
+        false => commands::annotate_manifest(key, example),
+    };
+    format!("On HelmRelease {}, {key} must be {forms}.\nFor example:\n  {command}", release.id())
+}
+
+pub fn finalizer_needed(release: &HelmRelease, user: &User) -> String {
+    let what =
+        "cannot lose Flux's finalizer while it is suspended: deleting it would then skip the uninstall";
+    with_break_glass(release, what, user)
+}
+
+pub fn half_orphan(release: &HelmRelease, user: &User) -> String {
+    let what = "is being deleted, and the orphan mark alone will not stop the uninstall: it must be suspended in the same write";
+    with_break_glass(release, what, user)
+}
+
+pub fn unreadable_break_glass(release: &HelmRelease, user: &User) -> String {
+    with_break_glass(release, "is being deleted, and its deletion policy must be uninstall or orphan", user)
+}
+
+pub fn held(release: &HelmRelease, user: &User) -> String {
+    let what = "is being deleted and Flux has not uninstalled it yet, so Flux's finalizer and the uninstall-pending mark stay. Flux retries by itself";
+    with_break_glass(release, what, user)
+}
+
+fn with_break_glass(release: &HelmRelease, what: &str, user: &User) -> String {
+    format!(
+        "HelmRelease {} {what}.\nTo let it go and keep what it installed:\n  {}",
+        release.id(),
+        commands::break_glass(release, user.as_owner())
+    )
+}
+
+pub fn orphan_stays(release: &HelmRelease) -> String {
+    format!(
+        "HelmRelease {} is being deleted as an orphan, and resuming it or removing the mark would uninstall it.\nIf that is what you want:\n  {}",
+        release.id(),
+        commands::patch(release, &[(keys::DELETION_POLICY, "uninstall")], false)
+    )
+}

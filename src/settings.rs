@@ -1,0 +1,156 @@
+//! The policy's settings. A wrong one is refused with its path and what it accepts.
+
+use helmrelease::text::printable;
+use helmrelease::{DeletionPolicy, keys};
+use serde_json::{Map, Value};
+use wildmatch::WildMatch;
+
+use crate::rules::User;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub require_owner: bool,
+    pub owner_annotations: Vec<String>,
+    pub auto_claim: Vec<AutoClaim>,
+    pub require_deletion_policy: RequireDeletionPolicy,
+}
+
+/// Writers that cannot name an owner, and so become the owner themselves.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct AutoClaim {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub deletion_policy: Option<&'static str>,
+}
+
+/// Which suspended releases need a deletion policy before they can be deleted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RequireDeletionPolicy {
+    Never,
+    Unowned,
+    Always,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            require_owner: true,
+            owner_annotations: keys::DEFAULT_OWNER_ANNOTATIONS.map(String::from).into(),
+            auto_claim: Vec::new(),
+            require_deletion_policy: RequireDeletionPolicy::Unowned,
+        }
+    }
+}
+
+impl Settings {
+    /// A null setting keeps its default.
+    pub fn parse(json: &str) -> Result<Self, String> {
+        let value: Value =
+            serde_json::from_str(json).map_err(|error| format!("settings are not JSON: {error}"))?;
+        let mut settings = Self::default();
+        if value.is_null() {
+            return Ok(settings);
+        }
+        let known = ["requireOwner", "ownerAnnotations", "autoClaim", "requireDeletionPolicy"];
+        let members = object(&value, "settings", &known)?;
+        if let Some(value) = member(members, "requireOwner") {
+            settings.require_owner = value.as_bool().ok_or("settings.requireOwner must be true or false")?;
+        }
+        if let Some(value) = member(members, "ownerAnnotations") {
+            settings.owner_annotations = owner_annotations(value)?;
+        }
+        if let Some(value) = member(members, "autoClaim") {
+            let entries = value.as_array().ok_or("settings.autoClaim must be a list")?;
+            for (index, entry) in entries.iter().enumerate() {
+                settings.auto_claim.push(AutoClaim::parse(entry, &format!("settings.autoClaim[{index}]"))?);
+            }
+        }
+        if let Some(value) = member(members, "requireDeletionPolicy") {
+            settings.require_deletion_policy = match value.as_str() {
+                Some("never") => RequireDeletionPolicy::Never,
+                Some("unowned") => RequireDeletionPolicy::Unowned,
+                Some("always") => RequireDeletionPolicy::Always,
+                _ => return Err("settings.requireDeletionPolicy must be never, unowned or always".to_owned()),
+            };
+        }
+        Ok(settings)
+    }
+
+    /// The first entry that matches. The audit scanner sends no user, and must never match.
+    pub fn claim_for(&self, user: &User) -> Option<&AutoClaim> {
+        if user.name.trim().is_empty() {
+            return None;
+        }
+        let matches =
+            |globs: &[String], name: &str| globs.iter().any(|glob| WildMatch::new(glob).matches(name));
+        self.auto_claim.iter().find(|claim| {
+            matches(&claim.users, &user.name) || user.groups.iter().any(|group| matches(&claim.groups, group))
+        })
+    }
+}
+
+impl AutoClaim {
+    fn parse(value: &Value, path: &str) -> Result<Self, String> {
+        let members = object(value, path, &["users", "groups", "deletionPolicy"])?;
+        let globs = |key: &str| match member(members, key) {
+            Some(value) => strings(value, &format!("{path}.{key}")),
+            None => Ok(Vec::new()),
+        };
+        let (users, groups) = (globs("users")?, globs("groups")?);
+        if users.is_empty() && groups.is_empty() {
+            return Err(format!("{path} must list users or groups"));
+        }
+        let deletion_policy =
+            match member(members, "deletionPolicy").map(|value| value.as_str().map(DeletionPolicy::parse)) {
+                None => None,
+                Some(Some(DeletionPolicy::Uninstall)) => Some("uninstall"),
+                Some(Some(DeletionPolicy::Orphan)) => Some("orphan"),
+                Some(_) => return Err(format!("{path}.deletionPolicy must be uninstall or orphan")),
+            };
+        Ok(Self { users, groups, deletion_policy })
+    }
+}
+
+fn owner_annotations(value: &Value) -> Result<Vec<String>, String> {
+    let annotations = strings(value, "settings.ownerAnnotations")?;
+    for (index, key) in annotations.iter().enumerate() {
+        // The policy writes some of its own keys itself, so they could not show who asked.
+        let reserved = key.starts_with("helmrelease-guard.io/") && key != keys::SUSPENDED_BY;
+        if reserved || !is_annotation_key(key) {
+            return Err(format!(
+                "settings.ownerAnnotations[{index}] must be another tool's annotation key, such as example.com/suspended-by"
+            ));
+        }
+    }
+    Ok(annotations)
+}
+
+fn is_annotation_key(key: &str) -> bool {
+    let is_name = |name: &str| {
+        name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && name.ends_with(|last: char| last.is_ascii_alphanumeric())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+    };
+    key.splitn(2, '/').all(is_name)
+}
+
+fn object<'a>(value: &'a Value, path: &str, known: &[&str]) -> Result<&'a Map<String, Value>, String> {
+    let accepted = || known.join(", ");
+    let members = value.as_object().ok_or_else(|| format!("{path} must be an object with {}", accepted()))?;
+    match members.keys().find(|key| !known.contains(&key.as_str())) {
+        Some(key) => Err(format!("{path}.{} is unknown: the keys are {}", printable(key), accepted())),
+        None => Ok(members),
+    }
+}
+
+fn member<'a>(members: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
+    members.get(key).filter(|value| !value.is_null())
+}
+
+fn strings(value: &Value, path: &str) -> Result<Vec<String>, String> {
+    let word = |item: &Value| item.as_str().filter(|text| !text.trim().is_empty()).map(String::from);
+    value
+        .as_array()
+        .and_then(|items| items.iter().map(word).collect())
+        .ok_or_else(|| format!("{path} must be a list of strings that are not blank"))
+}

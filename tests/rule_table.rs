@@ -1,0 +1,254 @@
+//! Every rule, by example. Runs natively and as Wasm.
+
+use helmrelease::keys::*;
+use helmrelease::{Condition, HelmRelease};
+use helmrelease_guard_policy::rules::{Operation, Request, Rule, User, Verdict, decide};
+use helmrelease_guard_policy::settings::Settings;
+use wasm_bindgen_test::wasm_bindgen_test;
+
+const NOW: &str = "2030-01-02T03:04:05Z";
+const CLAIMS: &str = r#"{"autoClaim": [
+    {"users": ["system:serviceaccount:*:*-cleanup"], "deletionPolicy": "orphan"},
+    {"users": ["*-cleanup", "flux"], "groups": ["sr?"]}]}"#;
+const HOOK: &str = "system:serviceaccount:tenant:k8s-cleanup";
+
+/// A release from words, such as `deleting suspended orphan`. `-flux` drops Flux's finalizer.
+fn release(words: &str) -> HelmRelease {
+    let mut release = HelmRelease {
+        namespace: "apps".into(),
+        name: "db".into(),
+        generation: 3,
+        finalizers: vec![FLUX_FINALIZER.into()],
+        ..Default::default()
+    };
+    for word in words.split_whitespace() {
+        match word.split_once('=').unwrap_or((word, "")) {
+            ("suspended", _) => release.suspend = true,
+            ("deleting", _) => release.deleting = true,
+            ("-flux", _) => release.finalizers.clear(),
+            ("owned", _) => release.annotate(SUSPENDED_BY, "team"),
+            ("by", owner) => release.annotate(SUSPENDED_BY, owner),
+            ("weave", _) => release.annotate("metadata.weave.works/suspended-by", "ui"),
+            ("orphan" | "uninstall", _) => release.annotate(DELETION_POLICY, word),
+            ("policy", policy) => release.annotate(DELETION_POLICY, &policy.replace('_', " ")),
+            ("until", until) => release.annotate(SUSPEND_UNTIL, until),
+            ("reason", _) => release.annotate(SUSPEND_REASON, "repair"),
+            ("other", _) => release.annotate("example.com/other", "kept"),
+            ("pending", _) => release.annotate(UNINSTALL_PENDING, "true"),
+            ("stamped", user) => {
+                release.annotate(SUSPENDED_AT, NOW);
+                release.annotate(SUSPENDED_VIA, user);
+            }
+            ("observed", generation) => release.observed_generation = generation.parse().ok(),
+            ("uninstalled", generation) => release.conditions.push(Condition {
+                kind: "Released".into(),
+                reason: "UninstallSucceeded".into(),
+                observed_generation: generation.parse().ok(),
+                ..Default::default()
+            }),
+            _ => panic!("unknown word {word}"),
+        }
+    }
+    release
+}
+
+#[derive(Debug, PartialEq)]
+enum Seen {
+    Allowed,
+    Changed(HelmRelease),
+    Warned(HelmRelease),
+    Denied(Rule),
+}
+use Seen::{Allowed, Denied};
+
+fn changed(words: &str) -> Seen {
+    Seen::Changed(release(words))
+}
+
+fn warned(words: &str) -> Seen {
+    Seen::Warned(release(words))
+}
+
+fn judge(settings: &str, user: &str, operation: Operation) -> Seen {
+    let (name, group) = user.split_once('+').unwrap_or((user, "everyone"));
+    let user = User { name: name.into(), groups: vec![group.into()] };
+    match decide(&Request { operation, user }, &Settings::parse(settings).unwrap(), NOW.parse().unwrap()) {
+        Verdict::Allow => Allowed,
+        Verdict::Change { release, warning: None } => Seen::Changed(release),
+        Verdict::Change { release, .. } => Seen::Warned(release),
+        Verdict::Deny { rule, message } => {
+            assert!(message.contains("apps/db") && message.contains("\n  kubectl "), "{message}");
+            Denied(rule)
+        }
+    }
+}
+
+fn update(old: &str, new: &str) -> Operation {
+    Operation::Update { old: release(old), new: release(new) }
+}
+
+fn check_updates<const N: usize>(rows: [(&str, &str, Seen); N]) {
+    for (old, new, expected) in rows {
+        assert_eq!(judge("{}", "ann", update(old, new)), expected, "[{old}] -> [{new}]");
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn own() {
+    check_updates([
+        ("", "other", Allowed),
+        ("", "owned", Allowed),
+        ("", "suspended", Denied(Rule::Own)),
+        ("", "suspended by=", Denied(Rule::Own)),
+        ("", "suspended owned", changed("suspended owned stamped=ann")),
+        ("", "suspended weave", changed("suspended weave stamped=ann")),
+        ("", "suspended owned stamped=forged", changed("suspended owned stamped=ann")),
+        ("suspended", "suspended other", Allowed),
+    ]);
+    assert_eq!(judge("{}", "ann", Operation::Create(release("suspended"))), Denied(Rule::Own));
+    let optional = r#"{"requireOwner": false}"#;
+    assert_eq!(judge(optional, "ann", update("", "suspended")), changed("suspended stamped=ann"));
+    let no_other_keys = r#"{"ownerAnnotations": []}"#;
+    assert_eq!(judge(no_other_keys, "ann", update("", "suspended weave")), Denied(Rule::Own));
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn auto_claim() {
+    let by_hook = format!("suspended by={HOOK} stamped={HOOK} orphan");
+    for (user, old, new, expected) in [
+        ("flux", "", "suspended", warned("suspended by=flux stamped=flux")),
+        ("bob+sre", "", "suspended", warned("suspended by=bob stamped=bob")),
+        ("flux", "", "suspended owned", changed("suspended owned stamped=flux")),
+        ("ann", "", "suspended", Denied(Rule::Own)),
+        ("+sre", "", "suspended", Denied(Rule::Own)),
+        (HOOK, "", "suspended", warned(&by_hook)),
+        (HOOK, "suspended owned", "suspended owned", warned("suspended owned orphan")),
+        (HOOK, "suspended uninstall", "suspended uninstall", Allowed),
+        (HOOK, "", "other", Allowed),
+    ] {
+        assert_eq!(judge(CLAIMS, user, update(old, new)), expected, "{user}: [{old}] -> [{new}]");
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn carry_and_clear() {
+    let record = "suspended owned weave reason until=2031-01-01 orphan stamped=bob";
+    check_updates([
+        (record, "suspended", changed(record)),
+        (record, "suspended by= policy=_ stamped=forged", changed(record)),
+        ("suspended owned", "suspended by=ann", Allowed),
+        ("suspended owned", "suspended owned stamped=forged", changed("suspended owned")),
+        ("suspended other", "suspended", Allowed),
+        (record, "owned weave reason until=2031-01-01 orphan stamped=bob other", changed("other")),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn check() {
+    check_updates([
+        ("", "policy=keep", Denied(Rule::Check)),
+        ("", "policy=_Orphan_", Allowed),
+        ("", "until=tomorrow", Denied(Rule::Check)),
+        ("", "until=2031-01-01T00:00:00+01:00", Allowed),
+        ("policy=keep until=tomorrow", "policy=keep until=tomorrow other", Allowed),
+        ("suspended policy=keep", "policy=keep", changed("")),
+        ("deleting", "suspended policy=orphn", Denied(Rule::Check)),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn keep() {
+    check_updates([
+        ("suspended owned", "suspended owned -flux", Denied(Rule::Keep)),
+        ("", "suspended owned -flux", Denied(Rule::Keep)),
+        ("suspended orphan", "suspended -flux", changed("suspended orphan -flux")),
+        ("", "-flux", Allowed),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn delete() {
+    let controller = "system:serviceaccount:kube-system:namespace-controller";
+    // Whether it passes under never, unowned and always.
+    for (user, old, passes) in [
+        ("ann", "", [true, true, true]),
+        ("ann", "suspended", [true, false, false]),
+        ("ann", "suspended owned", [true, true, false]),
+        ("ann", "suspended uninstall", [true, true, true]),
+        ("ann", "suspended policy=ORPHAN", [true, true, true]),
+        ("ann", "orphan", [false, false, false]),
+        ("ann", "policy=keep", [false, false, false]),
+        ("ann", "deleting suspended policy=keep", [true, true, true]),
+        (controller, "suspended", [true, true, true]),
+        ("system:kube-controller-manager", "suspended", [true, true, true]),
+        (controller, "orphan", [false, false, false]),
+    ] {
+        for (required, passes) in ["never", "unowned", "always"].into_iter().zip(passes) {
+            let settings = format!(r#"{{"requireDeletionPolicy": "{required}"}}"#);
+            let expected = if passes { Allowed } else { Denied(Rule::Intent) };
+            assert_eq!(
+                judge(&settings, user, Operation::Delete(release(old))),
+                expected,
+                "{required}: [{old}]"
+            );
+        }
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn orphan_stay_and_half() {
+    check_updates([
+        ("deleting pending", "suspended orphan -flux", Allowed),
+        ("deleting", "orphan", Denied(Rule::Half)),
+        ("deleting suspended", "orphan", Denied(Rule::Half)),
+        ("deleting suspended orphan", "orphan", Denied(Rule::Stay)),
+        ("deleting suspended orphan", "suspended", Denied(Rule::Stay)),
+        ("deleting suspended orphan", "", Denied(Rule::Stay)),
+        ("deleting suspended orphan", "uninstall", warned("uninstall pending")),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn lift() {
+    check_updates([
+        ("deleting suspended", "suspended -flux", warned("pending")),
+        ("deleting suspended", "", warned("pending")),
+        ("deleting", "suspended", warned("pending")),
+        ("deleting suspended -flux", "suspended -flux", warned("pending -flux")),
+        ("deleting", "-flux", Allowed),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn hold() {
+    check_updates([
+        ("deleting pending observed=2", "pending -flux", Denied(Rule::Hold)),
+        ("deleting pending", "", Denied(Rule::Hold)),
+        ("deleting pending uninstalled=2", "pending -flux", Denied(Rule::Hold)),
+        ("deleting pending", "pending -flux observed=3 uninstalled=3", Denied(Rule::Hold)),
+        ("deleting pending", "pending other", Allowed),
+        ("deleting pending observed=3", "pending -flux", Allowed),
+        ("deleting pending uninstalled=3", "pending -flux", Allowed),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_wrong_setting_is_named() {
+    for (settings, expected) in [
+        ("[]", "settings must be an object"),
+        (r#"{"requireowner": true}"#, "settings.requireowner is unknown: the keys are requireOwner, "),
+        (r#"{"requireOwner": "yes"}"#, "settings.requireOwner must be true or false"),
+        (r#"{"ownerAnnotations": "a"}"#, "settings.ownerAnnotations must be a list"),
+        (r#"{"ownerAnnotations": ["a", "b c"]}"#, "settings.ownerAnnotations[1] must be"),
+        (r#"{"ownerAnnotations": ["helmrelease-guard.io/suspended-at"]}"#, "settings.ownerAnnotations[0]"),
+        (r#"{"requireDeletionPolicy": true}"#, "must be never, unowned or always"),
+        (r#"{"autoClaim": [{}]}"#, "settings.autoClaim[0] must list users or groups"),
+        (r#"{"autoClaim": [{"user": ["a"]}]}"#, "settings.autoClaim[0].user is unknown"),
+        (r#"{"autoClaim": [{"groups": [" "]}]}"#, "settings.autoClaim[0].groups must be a list"),
+        (r#"{"autoClaim": [{"users": ["a"], "deletionPolicy": "keep"}]}"#, "must be uninstall or orphan"),
+    ] {
+        let error = Settings::parse(settings).unwrap_err();
+        assert!(error.contains(expected), "{settings}: {error}");
+    }
+    assert_eq!(Settings::parse(r#"{"autoClaim": null}"#), Ok(Settings::default()));
+}
