@@ -1,0 +1,85 @@
+{{/*
+When the API server calls the module. Each takes the settings. A condition may match more than its
+rule acts on, and never less: rig/tests/scenarios/conditions.rs compares them with the module.
+*/}}
+
+{{/* The rules that prevent a leak or a wrong uninstall. They fail closed. */}}
+{{- define "match.guard" -}}
+request.operation == 'DELETE' ? ({{ include "match.intent" . }})
+: oldObject == null ? ({{ include "match.own" . }})
+: {{ include "cel.deleting" "oldObject" }} ? ({{ include "match.deleting" . }})
+: (!{{ include "cel.suspended" "oldObject" }} && {{ include "match.own" . }})
+  || ({{ include "match.keep" . }})
+  || ({{ include "match.lostOrphanMark" . }})
+{{- end -}}
+
+{{- define "match.intent" -}}
+{{- $policy := include "cel.policy" "oldObject" -}}
+!{{ include "cel.deleting" "oldObject" }} && (
+  {{ $policy }} == ''
+  {{- if eq .requireDeletionPolicy "never" }}
+  ? false
+  {{- else }}
+  ? {{ include "cel.suspended" "oldObject" }}
+  {{- if eq .requireDeletionPolicy "unowned" }} && !{{ include "cel.owned" (list "oldObject" .) }}{{ end }}
+  {{- end }}
+  : {{ $policy }} != 'uninstall'
+    && !{{ include "cel.orphan" "oldObject" }})
+{{- end -}}
+
+{{- define "match.own" -}}
+{{- if .requireOwner -}}
+{{ include "cel.suspended" "object" }} && !{{ include "cel.owned" (list "object" .) }}
+{{- else -}}
+false
+{{- end -}}
+{{- end -}}
+
+{{- define "match.keep" -}}
+{{ include "cel.suspended" "object" }} && {{ include "cel.dropped" . }}
+  && {{ include "cel.policy" "object" }} != 'orphan'
+{{- end -}}
+
+{{/* The one annotation whose loss during an outage would turn a keep into an uninstall. */}}
+{{- define "match.lostOrphanMark" -}}
+{{ include "cel.orphan" "oldObject" }}
+  && {{ include "cel.suspended" "object" }} && {{ include "cel.policy" "object" }} == ''
+{{- end -}}
+
+{{- define "match.deleting" -}}
+{{- $policy := include "cel.policy" "object" -}}
+!{{ include "cel.orphan" "object" }} && (
+  {{ include "cel.suspended" "oldObject" }} || {{ include "cel.suspended" "object" }}
+  || (!({{ $policy }} in ['', 'uninstall'])
+    && {{ $policy }} != {{ include "cel.policy" "oldObject" }})
+  || ({{ include "match.hold" . }}))
+{{- end -}}
+
+{{- define "match.hold" -}}
+{{ include "cel.pending" "oldObject" }}
+  && ({{ include "cel.dropped" . }} || !{{ include "cel.pending" "object" }})
+  && !{{ include "cel.fluxIsDone" "oldObject" }}
+{{- end -}}
+
+{{/* The rules that keep the suspension record tidy. They fail open. */}}
+{{- define "match.bookkeeping" -}}
+{{- $suspended := include "cel.suspended" "object" -}}
+oldObject == null
+? {{ $suspended }} || {{ include "cel.policy" "object" }} != ''
+  || {{ include "cel.until" "object" }} != ''
+: !{{ include "cel.deleting" "oldObject" }} && (
+  {{ include "cel.suspended" "oldObject" }} != {{ $suspended }}
+  || ({{ $suspended }} && oldObject.metadata.?annotations.orValue({}) != object.metadata.?annotations.orValue({}))
+  || {{ include "cel.policy" "oldObject" }} != {{ include "cel.policy" "object" }}
+  || {{ include "cel.until" "oldObject" }} != {{ include "cel.until" "object" }}
+  {{- range .autoClaim }}{{ if .deletionPolicy }}
+  || ({{ $suspended }} && {{ include "cel.policy" "object" }} == ''
+    && ({{ include "match.claimant" . }}))
+  {{- end }}{{ end }})
+{{- end -}}
+
+{{/* Takes one autoClaim entry. */}}
+{{- define "match.claimant" -}}
+request.userInfo.?username.orValue('').matches({{ include "cel.globs" .users }})
+    || request.userInfo.?groups.orValue([]).exists(g, g.matches({{ include "cel.globs" .groups }}))
+{{- end -}}

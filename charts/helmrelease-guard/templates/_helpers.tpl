@@ -1,0 +1,25 @@
+{{/* Short enough for the longest suffix to fit in a label. */}}
+{{- define "guard.name" -}}
+{{- $name := contains .Chart.Name .Release.Name | ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) -}}
+{{- $name | trunc 44 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "guard.selectorLabels" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "guard.labels" -}}
+{{ include "guard.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{/* Kubewarden silently drops a namespaceSelector's matchLabels, so they become expressions. */}}
+{{- define "guard.selectorAsExpressions" -}}
+{{- $expressions := .matchExpressions | default list -}}
+{{- range $key, $value := .matchLabels -}}
+{{- $expressions = append $expressions (dict "key" $key "operator" "In" "values" (list $value)) -}}
+{{- end -}}
+{{- dict "matchExpressions" $expressions | toYaml -}}
+{{- end -}}

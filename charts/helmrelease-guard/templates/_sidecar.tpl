@@ -1,0 +1,53 @@
+{{/*
+Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants are the binary's
+(sidecar/src/timing.rs), and a test ties them.
+*/}}
+{{- define "sidecar.timing" -}}
+{{- $exitMargin := 10 -}}
+{{- $leaseDuration := 15 -}}
+{{- $sweepMargin := 30 -}}
+{{- $drain := int .drainTimeoutSeconds -}}
+{{- $leastGrace := add $drain $exitMargin -}}
+{{- $grace := kindIs "invalid" .terminationGracePeriodSeconds | ternary $leastGrace .terminationGracePeriodSeconds | int -}}
+{{- if lt $grace $leastGrace -}}
+{{- fail (printf "sidecar.terminationGracePeriodSeconds must be at least %d: drainTimeoutSeconds, and %d to exit" $leastGrace $exitMargin) -}}
+{{- end -}}
+{{- /* The sweep may have to wait out a stopping Pod and its Lease before its own drain. */ -}}
+{{- $sweep := add $grace $leaseDuration $drain -}}
+{{- dict "drain" $drain "grace" $grace "sweep" $sweep "job" (add $sweep $sweepMargin) | toJson -}}
+{{- end -}}
+
+{{/* What `run` and `sweep` must agree on. */}}
+{{- define "sidecar.sharedArgs" -}}
+- --namespace={{ .Release.Namespace }}
+{{- with .Values.sidecar.selector }}
+- {{ printf "--selector=%s" . | quote }}
+{{- end }}
+- {{ printf "--owner-annotations=%s" (join "," .Values.policy.settings.ownerAnnotations) | quote }}
+- --fence-timeout={{ .Values.sidecar.fenceTimeout }}
+- --keep-records={{ int .Values.sidecar.keepRecords }}
+- --log-level={{ .Values.sidecar.logLevel }}
+{{- end -}}
+
+{{- define "sidecar.pod" -}}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- range $key, $value := pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
+{{- if $value }}
+{{ dict $key $value | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{- define "sidecar.container" -}}
+image: {{ required "sidecar.image is required, unless sidecar.enabled is false" .image | quote }}
+imagePullPolicy: {{ .imagePullPolicy }}
+resources: {{- toYaml .resources | nindent 2 }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end -}}

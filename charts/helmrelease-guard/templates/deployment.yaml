@@ -1,0 +1,52 @@
+{{- if .Values.sidecar.enabled }}
+{{- $sidecar := .Values.sidecar }}
+{{- $timing := include "sidecar.timing" $sidecar | fromJson }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ include "guard.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  replicas: {{ $sidecar.replicas }}
+  selector:
+    matchLabels: {{- include "guard.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: sidecar
+  template:
+    metadata:
+      labels: {{- include "guard.labels" . | nindent 8 }}
+        app.kubernetes.io/component: sidecar
+        {{- with $sidecar.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ include "guard.name" . }}
+      terminationGracePeriodSeconds: {{ $timing.grace }}
+      {{- include "sidecar.pod" $sidecar | nindent 6 }}
+      containers:
+        - name: sidecar
+          {{- include "sidecar.container" $sidecar | nindent 10 }}
+          args:
+            - run
+            {{- include "sidecar.sharedArgs" . | nindent 12 }}
+            - --listen=[::]:8080
+            - --shutdown-drain-timeout={{ $timing.drain }}s
+            - --tenant-cleanup={{ $sidecar.tenantCleanup.enabled }}
+            - --tenant-grace={{ $sidecar.tenantCleanup.grace }}
+            - --namespace-grace={{ $sidecar.tenantCleanup.namespaceGrace }}
+            - {{ printf "--cluster-release-label=%s" $sidecar.tenantCleanup.clusterReleaseLabel | quote }}
+            - --namespace-teardown={{ $sidecar.namespaceTeardown.enabled }}
+            {{- if $sidecar.recovery.enabled }}
+            - --recovery
+            - --recovery-margin={{ $sidecar.recovery.margin }}
+            {{- end }}
+            {{- if $sidecar.dryRun }}
+            - --dry-run
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+{{- end }}

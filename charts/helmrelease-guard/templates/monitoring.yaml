@@ -1,0 +1,62 @@
+{{- $sidecar := .Values.sidecar }}
+{{- if and $sidecar.enabled $sidecar.podMonitor.enabled }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: {{ include "guard.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+    {{- with $sidecar.podMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  selector:
+    matchLabels: {{- include "guard.selectorLabels" . | nindent 6 }}
+      app.kubernetes.io/component: sidecar
+  podMetricsEndpoints:
+    - {port: http, path: /metrics}
+{{- end }}
+{{- if and $sidecar.enabled $sidecar.alerts.enabled }}
+{{- $ours := printf `namespace=%q, pod=~"%s-[^-]+-[^-]+"` .Release.Namespace (include "guard.name" .) }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "guard.name" . }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+    {{- with $sidecar.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+spec:
+  groups:
+    - name: helmrelease-guard
+      rules:
+        - alert: HelmReleaseLeftBehind
+          expr: sum by (outcome) (increase(helmrelease_guard_outcomes_total{ {{- $ours }}, outcome=~"leaked|abandoned|unverified"}[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A HelmRelease was deleted with no proof of an uninstall. Run helmrelease-guard audit -A.
+        - alert: HelmReleaseDeletionStuck
+          expr: max(helmrelease_guard_oldest_deletion_seconds{ {{- $ours }}}) > {{ int $sidecar.alerts.stuckDeletionSeconds }}
+          labels: {severity: warning}
+          annotations:
+            summary: A HelmRelease deletion is not ending. Run helmrelease-guard status -A, then why.
+        - alert: HelmReleaseSuspensionOverdue
+          expr: max(helmrelease_guard_overdue_releases{ {{- $ours }}}) > 0
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: A suspension has passed its deadline. Find its owner with helmrelease-guard status -A.
+        - alert: HelmReleaseSuspensionOwnerless
+          expr: max(helmrelease_guard_ownerless_releases{ {{- $ours }}}) > 0
+          for: 1h
+          labels: {severity: info}
+          annotations:
+            summary: A suspended HelmRelease has no owner. Run helmrelease-guard status -A.
+        {{- if not $sidecar.dryRun }}
+        - alert: HelmReleaseGuardNoLeader
+          expr: absent(helmrelease_guard_leader{ {{- $ours }}} == 1)
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: No sidecar leads, so fenced HelmReleases cannot finish deleting.
+        {{- end }}
+{{- end }}

@@ -1,0 +1,95 @@
+{{- $hold := .Values.namespaceHold }}
+{{- $sidecar := .Values.sidecar }}
+{{- $byDefault := and $sidecar.enabled $sidecar.namespaceTeardown.enabled (not $sidecar.dryRun) }}
+{{- $name := printf "%s-hold" (include "guard.name" .) }}
+
+{{- define "hold.scope" }}
+# Never Fail: an API server that has not yet resolved the HelmRelease kind would refuse ordinary deletes.
+failurePolicy: Ignore
+matchConstraints:
+  {{- with .namespaceSelector }}
+  namespaceSelector: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [secrets, serviceaccounts, configmaps]}
+    - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [roles, rolebindings]}
+matchConditions:
+  # Only deletecollection has no name. Helm, kubectl and the garbage collector are never held.
+  - {name: deletecollection, expression: "request.?name.orValue('') == ''"}
+{{- end }}
+
+{{- if kindIs "invalid" $hold.enabled | ternary $byDefault $hold.enabled }}
+---
+# Keeps Helm's records, and what an uninstall runs with, until the HelmReleases that need them are gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  {{- include "hold.scope" $hold | indent 2 }}
+  paramKind: {apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease}
+  variables:
+    - name: pending
+      expression: >-
+        ({{ include "cel.hasFluxFinalizer" "params" }} || {{ include "cel.fenced" "params" }})
+        && !{{ include "cel.orphan" "params" }}
+    # Flux clears status.storageNamespace when it gives up, and the fence may still need the record.
+    - name: needsThisNamespace
+      expression: >-
+        params.metadata.namespace == request.namespace
+        || ({{ include "cel.deleting" "params" }} && !has(params.spec.kubeConfig)
+        && params.?status.?storageNamespace.orValue(params.spec.?storageNamespace.orValue('')) == request.namespace)
+  validations:
+    - expression: "!({{ include "cel.deleting" "namespaceObject" }} && variables.pending && variables.needsThisNamespace)"
+      messageExpression: "'kept until Flux has uninstalled HelmRelease ' + params.metadata.namespace + '/' + params.metadata.name"
+      reason: Forbidden
+{{- range prepend ($hold.releaseNamespaces | default list) "" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}{{ with . }}-for-{{ . }}{{ end }}
+  labels: {{- include "guard.labels" $ | nindent 4 }}
+spec:
+  policyName: {{ $name }}
+  validationActions: [Deny]
+  paramRef:
+    {{- with . }}
+    namespace: {{ quote . }}
+    {{- end }}
+    selector: {}
+    parameterNotFoundAction: Allow
+{{- end }}
+---
+# Keeps a hold that has begun while a restarted API server has not yet resolved the HelmRelease kind.
+# It reads the namespace controller's own report. If that wording changes it stops holding; it cannot wedge.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-backstop
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  {{- include "hold.scope" $hold | indent 2 }}
+  variables:
+    - name: report
+      expression: >-
+        namespaceObject.?status.?conditions.orValue([]).filter(c, c.status == 'True'
+        && c.type in ['NamespaceContentRemaining', 'NamespaceFinalizersRemaining'])
+  validations:
+    - expression: >-
+        !(variables.report.exists(c, c.message.contains('helmreleases.helm.toolkit.fluxcd.io'))
+        && variables.report.exists(c, c.message.contains({{ include "cel.fluxFinalizer" . }})
+        || c.message.contains({{ include "cel.fence" . }})))
+      message: kept until the HelmReleases of this namespace are gone
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ $name }}-backstop
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  policyName: {{ $name }}-backstop
+  validationActions: [Deny]
+{{- end }}

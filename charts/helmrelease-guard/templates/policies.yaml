@@ -1,0 +1,36 @@
+{{- if .Values.policy.enabled }}
+{{- $policy := .Values.policy }}
+{{- $guard := dict "suffix" "" "failurePolicy" "Fail" "operations" (list "CREATE" "UPDATE" "DELETE") "match" "match.guard" "audit" $policy.backgroundAudit }}
+{{- $bookkeeping := dict "suffix" "-bookkeeping" "failurePolicy" "Ignore" "operations" (list "CREATE" "UPDATE") "match" "match.bookkeeping" "audit" false }}
+{{- range list $guard $bookkeeping }}
+---
+apiVersion: policies.kubewarden.io/v1
+kind: ClusterAdmissionPolicy
+metadata:
+  name: {{ include "guard.name" $ }}{{ .suffix }}
+  labels: {{- include "guard.labels" $ | nindent 4 }}
+spec:
+  module: {{ required "policy.module is required: the address of the annotated module, such as registry://REGISTRY/helmrelease-guard-policy:VERSION" $policy.module | quote }}
+  policyServer: {{ $policy.policyServer | quote }}
+  mode: {{ $policy.mode }}
+  mutating: true
+  failurePolicy: {{ .failurePolicy }}
+  backgroundAudit: {{ .audit }}
+  settings: {{- toYaml $policy.settings | nindent 4 }}
+  rules:
+    - apiGroups: [helm.toolkit.fluxcd.io]
+      apiVersions: ["*"]
+      resources: [helmreleases]
+      operations: {{ toJson .operations }}
+  {{- with $policy.namespaceSelector }}
+  namespaceSelector: {{- include "guard.selectorAsExpressions" . | nindent 4 }}
+  {{- end }}
+  {{- with $policy.objectSelector }}
+  objectSelector: {{- toYaml . | nindent 4 }}
+  {{- end }}
+  matchConditions:
+    - name: a-rule-could-act
+      expression: |-
+        {{- include .match $policy.settings | nindent 8 }}
+{{- end }}
+{{- end }}

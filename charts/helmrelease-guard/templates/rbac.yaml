@@ -1,0 +1,86 @@
+{{- if .Values.sidecar.enabled }}
+{{- $sidecar := .Values.sidecar }}
+{{- $name := include "guard.name" . }}
+{{- $writes := not $sidecar.dryRun }}
+{{- $accounts := $writes | ternary (list $name (printf "%s-sweep" $name)) (list $name) }}
+{{- range $accounts }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ . }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels: {{- include "guard.labels" $ | nindent 4 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [get, list, watch]}
+  # Helm's records. RBAC cannot narrow this by label, nor to metadata.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list]}
+  {{- if $writes }}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases, helmreleases/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  {{- if $sidecar.recovery.enabled }}
+  - {apiGroups: [""], resources: [secrets], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+  {{- if $sidecar.tenantCleanup.enabled }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
+  {{- end }}
+  {{- if $sidecar.namespaceTeardown.enabled }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  {{- end }}
+  {{- range $sidecar.inventory }}
+  - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  {{- if $writes }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, create, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-sweep
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [apps], resources: [deployments/scale], resourceNames: [{{ $name }}], verbs: [patch]}
+  - {apiGroups: [batch], resources: [jobs], resourceNames: [{{ $name }}-sweep], verbs: [get]}
+  {{- end }}
+{{- $bindings := list (list "ClusterRole" $name $accounts) (list "Role" $name $accounts) }}
+{{- if $writes }}
+{{- $bindings = append $bindings (list "Role" (last $accounts) (rest $accounts)) }}
+{{- end }}
+{{- range $bindings }}
+{{- $kind := index . 0 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ index . 1 }}
+  {{- if eq $kind "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "guard.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ index . 1 }}}
+subjects:
+  {{- range index . 2 }}
+  - {kind: ServiceAccount, name: {{ . }}, namespace: {{ $.Release.Namespace | quote }}}
+  {{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,83 @@
+# docs/reference.md describes every value.
+
+policy:
+  enabled: true
+  # Required: where Kubewarden finds the annotated module, as registry://…, https://… or file://…
+  module: ""
+  # protect or monitor. Kubewarden lets a policy go from monitor to protect, and not back.
+  mode: protect
+  policyServer: default
+  backgroundAudit: true
+  namespaceSelector: {}
+  objectSelector: {}
+  settings:
+    requireOwner: true
+    ownerAnnotations:
+      - fluxcd.controlplane.io/suspendedBy
+      - metadata.weave.works/suspended-by
+    autoClaim: []
+    requireDeletionPolicy: unowned
+
+sidecar:
+  enabled: true
+  # Required unless the sidecar is turned off.
+  image: ""
+  imagePullPolicy: IfNotPresent
+  imagePullSecrets: []
+  replicas: 1
+  selector: ""
+  dryRun: false
+  logLevel: info
+  fenceTimeout: 10m
+  keepRecords: 1000
+  drainTimeoutSeconds: 60
+  # Derived from drainTimeoutSeconds when null.
+  terminationGracePeriodSeconds: null
+  recovery:
+    enabled: false
+    margin: 1m
+  tenantCleanup:
+    enabled: true
+    grace: 2m
+    namespaceGrace: 10m
+    clusterReleaseLabel: helmrelease-guard.io/cluster-release
+  namespaceTeardown:
+    enabled: true
+  # The kinds that the sidecar may get, to see whether a chart's objects are gone.
+  inventory:
+    - apiGroups: [""]
+      resources: [configmaps, namespaces, persistentvolumeclaims, persistentvolumes, serviceaccounts, services]
+    - apiGroups: [apps]
+      resources: [daemonsets, deployments, statefulsets]
+    - apiGroups: [batch]
+      resources: [cronjobs, jobs]
+    - apiGroups: [rbac.authorization.k8s.io]
+      resources: [clusterrolebindings, clusterroles, rolebindings, roles]
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  priorityClassName: ""
+  podLabels: {}
+  podMonitor:
+    enabled: false
+    labels: {}
+  alerts:
+    enabled: false
+    labels: {}
+    stuckDeletionSeconds: 1800
+
+namespaceHold:
+  # null: on while the sidecar runs with namespaceTeardown, and not as a dry run.
+  enabled: null
+  namespaceSelector: {}
+  # Namespaces whose HelmReleases keep their Helm records in other namespaces.
+  releaseNamespaces: [flux-system]
+
+namespaceRefusal:
+  # Acts only on namespaces labelled helmrelease-guard.io/teardown-first=true.
+  enabled: true
