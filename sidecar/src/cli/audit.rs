@@ -1,0 +1,251 @@
+//! `audit`: what has already leaked. It only reads, and needs nothing installed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures::StreamExt;
+use helmrelease::text::printable;
+use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::args::Audit;
+use super::session::Session;
+use super::{ERROR, FINDINGS, output};
+use crate::cluster::ApiResult;
+use crate::helm::{Contents, Revision};
+use crate::plan::Outcome;
+use crate::record::{Record, uninstall_command};
+use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
+use crate::timing::{age, between};
+
+const AT_ONCE: usize = 8;
+/// Beyond its timeout, so that an uninstall that is still running is not called stuck.
+const STUCK_MARGIN: Duration = Duration::from_secs(60);
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    /// Leaks and stuck records.
+    findings: Vec<Item>,
+    /// Kept on purpose, by their outcome records.
+    orphans: Vec<Item>,
+    managed: usize,
+    helm_cli: usize,
+    unread: Vec<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Item {
+    kind: &'static str,
+    storage: Key,
+    revision: u64,
+    status: String,
+    modified_at: Option<Timestamp>,
+    helm_release: Option<Key>,
+    cleanup: String,
+}
+
+/// The HelmRelease that resolves to a Helm release.
+struct Claim {
+    key: Key,
+    uninstall_timeout: Duration,
+}
+
+enum Class {
+    Managed,
+    HelmCli,
+    Finding(Item),
+    Unread(String),
+    Gone,
+}
+
+pub async fn run(session: &Session, args: &Audit) -> anyhow::Result<u8> {
+    let progress =
+        ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {msg}: {pos}")?);
+    let report = audit(session, args, &progress).await;
+    progress.finish_and_clear();
+    let report = report?;
+    output::emit(args.listing.output, &report, || report.text())?;
+    Ok(match (report.unread.is_empty(), report.findings.is_empty()) {
+        (false, _) => ERROR,
+        (true, false) => FINDINGS,
+        (true, true) => 0,
+    })
+}
+
+async fn audit(session: &Session, args: &Audit, progress: &ProgressBar) -> ApiResult<Report> {
+    let scope = session.scope(&args.listing);
+    let stage = |name: &'static str| {
+        progress.set_position(0);
+        progress.set_message(name);
+    };
+    // Records first: a release that is installed meanwhile then has its HelmRelease in the second list.
+    stage("Listing Helm records");
+    let labels = args.listing.selector.to_string();
+    let revisions = session.cluster.newest_revisions(scope, &labels, || progress.inc(1)).await?;
+    stage("Listing HelmReleases");
+    let claims = match claims(session, None, progress).await {
+        Err(error) if error.is_forbidden() && scope.is_some() => claims(session, scope, progress).await?,
+        claims => claims?,
+    };
+
+    stage("Reading Helm records");
+    let mut report = Report::default();
+    let live = revisions.into_values().filter(Revision::is_live);
+    let mut classes =
+        futures::stream::iter(live).map(|revision| classify(session, revision, &claims)).buffered(AT_ONCE);
+    while let Some(class) = classes.next().await {
+        progress.inc(1);
+        match class {
+            Class::Managed => report.managed += 1,
+            Class::HelmCli => report.helm_cli += 1,
+            Class::Finding(item) => report.findings.push(item),
+            Class::Unread(what) => report.unread.push(what),
+            Class::Gone => {}
+        }
+    }
+    if !report.findings.is_empty() {
+        match session.records(&args.records).await {
+            Ok((records, unreadable)) => {
+                report.set_orphans_aside(records);
+                report
+                    .unread
+                    .extend(unreadable.iter().map(|name| format!("outcome record {name}: it is damaged")));
+            }
+            Err(error) => report
+                .unread
+                .push(format!("outcome records, so some leaks may be deliberate orphans: {error}")),
+        }
+    }
+    Ok(report)
+}
+
+async fn claims(
+    session: &Session,
+    namespace: Option<&str>,
+    progress: &ProgressBar,
+) -> ApiResult<HashMap<Key, Claim>> {
+    let mut claims = HashMap::new();
+    let note = |release: Release| {
+        progress.inc(1);
+        if !release.is_remote() {
+            claims.insert(release.storage(), Claim::of(&release));
+        }
+    };
+    session.cluster.each_release(namespace, "", note).await?;
+    Ok(claims)
+}
+
+async fn classify(session: &Session, revision: Revision, claims: &HashMap<Key, Claim>) -> Class {
+    if let Some(claim) = claims.get(&revision.storage) {
+        return claim.classify(session, revision);
+    }
+    let Contents { origin, target_namespace, .. } = match session.cluster.contents(&revision).await {
+        Ok(Some(contents)) => contents,
+        Ok(None) => return Class::Gone,
+        Err(error) => return Class::Unread(format!("Helm release {}: {error}", revision.storage)),
+    };
+    let cleanup = session.command(&uninstall_command(&revision.storage, &target_namespace));
+    let Some(origin) = origin else {
+        return match is_stuck(&revision, DEFAULT_UNINSTALL_TIMEOUT) {
+            true => Class::Finding(Item::new("stuck", revision, None, cleanup)),
+            false => Class::HelmCli,
+        };
+    };
+    // The list may have covered one namespace only, and is a little old by now.
+    match session.cluster.release(&origin).await {
+        Ok(Some(release)) if release.unreadable.is_some() => {
+            Class::Unread(format!("HelmRelease {origin}: it is malformed"))
+        }
+        Ok(Some(release)) if release.claims(&revision.storage) => {
+            Claim::of(&release).classify(session, revision)
+        }
+        // With a kubeconfig it may point back at this very cluster.
+        Ok(Some(release)) if release.storage() == revision.storage => Class::Managed,
+        Ok(_) => Class::Finding(Item::new("leaked", revision, Some(origin), cleanup)),
+        Err(error) => Class::Unread(format!(
+            "HelmRelease {origin}, which made Helm release {}: {error}",
+            revision.storage
+        )),
+    }
+}
+
+fn is_stuck(revision: &Revision, timeout: Duration) -> bool {
+    let is_old = |modified: Timestamp| between(modified, Timestamp::now()) > timeout + STUCK_MARGIN;
+    revision.is_uninstalling() && revision.modified_at.is_none_or(is_old)
+}
+
+impl Claim {
+    fn of(release: &Release) -> Self {
+        Self {
+            key: release.key(),
+            uninstall_timeout: release.uninstall_timeout().unwrap_or(DEFAULT_UNINSTALL_TIMEOUT),
+        }
+    }
+
+    /// A HelmRelease still wants this one, so the next step is `why` and not an uninstall.
+    fn classify(&self, session: &Session, revision: Revision) -> Class {
+        if !is_stuck(&revision, self.uninstall_timeout) {
+            return Class::Managed;
+        }
+        let command =
+            session.command(&format!("helmrelease-guard why -n {} {}", self.key.namespace, self.key.name));
+        Class::Finding(Item::new("stuck", revision, Some(self.key.clone()), command))
+    }
+}
+
+impl Item {
+    fn new(kind: &'static str, revision: Revision, helm_release: Option<Key>, cleanup: String) -> Self {
+        let Revision { storage, number, status, modified_at, .. } = revision;
+        Self { kind, storage, revision: number, status, modified_at, helm_release, cleanup }
+    }
+}
+
+impl Report {
+    /// The newest record counts, and only if nothing has installed the release since.
+    fn set_orphans_aside(&mut self, records: Vec<Record>) {
+        let local = records.into_iter().filter(|record| !record.remote);
+        let newest: BTreeMap<Key, Record> = local.map(|record| (record.storage.clone(), record)).collect();
+        let is_orphan = |item: &Item| {
+            newest.get(&item.storage).is_some_and(|record| {
+                item.kind == "leaked"
+                    && record.outcome == Outcome::Orphaned
+                    && item.modified_at <= Some(record.recorded_at)
+            })
+        };
+        let orphans = self.findings.extract_if(.., |item| is_orphan(item));
+        self.orphans = orphans.map(|item| Item { kind: "orphaned", ..item }).collect();
+    }
+
+    fn text(&self) -> String {
+        let now = Timestamp::now();
+        let rows = self.findings.iter().chain(&self.orphans).map(|item| {
+            [
+                item.storage.namespace.clone(),
+                item.storage.name.clone(),
+                item.kind.to_owned(),
+                item.status.clone(),
+                item.modified_at.map(|time| age(between(time, now))).unwrap_or_default(),
+                item.helm_release.as_ref().map(Key::to_string).unwrap_or_default(),
+            ]
+        });
+        let mut text =
+            output::table(["NAMESPACE", "HELM RELEASE", "FINDING", "STATUS", "AGE", "HELMRELEASE"], rows);
+        if !self.findings.is_empty() {
+            text += "\nTo clean up, once you know that nothing needs them (an uninstall deletes volumes):\n";
+            text.extend(self.findings.iter().map(|item| format!("  {}\n", printable(&item.cleanup))));
+            text += "\n";
+        }
+        text.extend(self.unread.iter().map(|what| format!("Could not read {}\n", printable(what))));
+        text + &format!(
+            "Findings: {}. Orphaned on purpose: {}. Managed by Flux: {}. Made by the Helm CLI: {}. Not read: {}.\n",
+            self.findings.len(),
+            self.orphans.len(),
+            self.managed,
+            self.helm_cli,
+            self.unread.len()
+        )
+    }
+}

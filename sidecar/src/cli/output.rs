@@ -1,0 +1,45 @@
+//! Printing. Nothing is coloured, users' text is escaped, and a closed pipe is no error.
+
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use helmrelease::text::{printable, printable_json};
+use serde::Serialize;
+
+use super::args::Format;
+
+pub fn print(text: &str) -> anyhow::Result<()> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            anyhow::bail!("cannot write the output: {error}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A line on standard error.
+pub fn note(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn emit(format: Format, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+    print(&match format {
+        Format::Table => text(),
+        Format::Json => printable_json(&serde_json::to_string_pretty(data)?) + "\n",
+        Format::Yaml => yaml_serde::to_string(data)?,
+    })
+}
+
+/// Columns as kubectl lays them out. No rows give no text.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    for row in rows {
+        table.add_row(row.map(|cell| if cell.is_empty() { "-".to_owned() } else { printable(&cell) }));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    if table.is_empty() { String::new() } else { table.trim_fmt() + "\n" }
+}

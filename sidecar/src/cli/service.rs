@@ -1,0 +1,63 @@
+//! `run` and `sweep`: the commands that the chart starts.
+
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use super::args::{Run, Shard, Sweep};
+use super::session::Session;
+use super::{FINDINGS, output};
+use crate::engine::Engine;
+use crate::plan::Config;
+use crate::{controller, sweep};
+
+fn start(session: &Session, shard: &Shard) -> (Engine, Config) {
+    // Only our own lines: kube-rs logs the bodies that it cannot parse, values and all.
+    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), shard.log_level);
+    let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false);
+    tracing_subscriber::registry()
+        .with(json.with_writer(std::io::stderr).log_internal_errors(false))
+        .with(ours)
+        .init();
+    let engine = Engine::new(
+        session.cluster.clone(),
+        &session.namespace,
+        shard.selector.clone(),
+        &session.owner_annotations,
+    );
+    (engine, shard.planner.config(&session.owner_annotations))
+}
+
+pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
+    let (engine, config) = start(session, &args.shard);
+    let options = controller::Options {
+        listen: args.listen,
+        drain_timeout: args.shutdown_drain_timeout,
+        keep_records: args.shard.keep_records.get(),
+    };
+    controller::run(&engine.for_dry_run(args.dry_run), &config, &options).await.map(|()| 0)
+}
+
+pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
+    let (engine, config) = start(session, &args.shard);
+    let options = sweep::Options {
+        deployment: args.deployment.clone(),
+        job: args.job.clone(),
+        timeout: args.timeout,
+        keep_records: args.shard.keep_records.get(),
+    };
+    let report = sweep::run(&engine, &config, &options).await;
+    output::emit(args.output, &report, || {
+        let rows = report.fences.iter().map(|fence| {
+            [fence.namespace.clone(), fence.name.clone(), fence.result.to_owned(), fence.reason.clone()]
+        });
+        let mut text = output::table(["NAMESPACE", "NAME", "RESULT", "REASON"], rows);
+        for problem in &report.problems {
+            text += &format!("Problem: {}\n", helmrelease::text::printable(problem));
+        }
+        text + &match report.remaining {
+            Some(remaining) => format!("Fences seen: {}. Remaining: {remaining}.\n", report.fences.len()),
+            None => "It is not known whether fences remain.\n".to_owned(),
+        }
+    })?;
+    Ok(if report.is_clean() { 0 } else { FINDINGS })
+}

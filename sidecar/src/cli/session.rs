@@ -1,0 +1,153 @@
+//! A connection to the cluster that the user chose.
+
+use anyhow::{Context, anyhow, bail};
+use helmrelease::text::shell_word;
+use http::Method;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use serde_json::json;
+
+use super::args::{Global, Listing, Records};
+use crate::cluster::{ApiResult, Cluster, Path};
+use crate::record::Record;
+use crate::release::{Key, Release};
+
+pub struct Session {
+    pub cluster: Cluster,
+    pub namespace: String,
+    pub owner_annotations: Vec<String>,
+    context: Option<String>,
+    kubeconfig: Option<String>,
+}
+
+impl Session {
+    pub async fn open(global: &Global) -> anyhow::Result<Self> {
+        let mut config = config(global).await?;
+        // A hidden retry could land a write long after its deadline.
+        config.default_retry = false;
+        let namespace = global.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        let client =
+            kube::Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        Ok(Self {
+            cluster: Cluster { client },
+            namespace,
+            owner_annotations: global.owner_annotations(),
+            context: global.context.clone(),
+            kubeconfig: global.kubeconfig.as_ref().map(|path| path.display().to_string()),
+        })
+    }
+
+    pub fn scope(&self, listing: &Listing) -> Option<&str> {
+        (!listing.all_namespaces).then_some(&self.namespace)
+    }
+
+    pub async fn find(&self, name: &str) -> anyhow::Result<Option<Release>> {
+        let release = self.cluster.release(&Key::new(&self.namespace, name)).await?;
+        if release.is_none() {
+            self.cluster.require_crd().await?;
+        }
+        Ok(release)
+    }
+
+    pub async fn user(&self) -> anyhow::Result<String> {
+        let path = Path::of("authentication.k8s.io/v1", None, "selfsubjectreviews");
+        let review: SelfSubjectReview = self
+            .cluster
+            .write(Method::POST, &path, &json!({}))
+            .await
+            .context("cannot ask the cluster who you are")?;
+        review
+            .status
+            .and_then(|status| status.user_info?.username)
+            .context("the cluster does not say who you are")
+    }
+
+    /// Only sidecars' namespaces are read: a tenant could forge a record in its own, command and all.
+    pub async fn records(&self, records: &Records) -> ApiResult<(Vec<Record>, Vec<String>)> {
+        let (mut all, mut unreadable) = (Vec::new(), Vec::new());
+        for namespace in self.guard_namespaces(records).await? {
+            let (found, broken) = self.cluster.records(Some(&namespace)).await?;
+            all.extend(found);
+            unreadable.extend(broken.iter().map(|name| format!("{namespace}/{name}")));
+        }
+        all.sort_by_key(|record| record.recorded_at);
+        Ok((all, unreadable))
+    }
+
+    /// The one namespace to write records to.
+    pub async fn guard_namespace(&self, records: &Records) -> anyhow::Result<String> {
+        let advice = "name the namespace for outcome records with --guard-namespace";
+        match self.guard_namespaces(records).await.context(advice)?.as_slice() {
+            [namespace] => Ok(namespace.clone()),
+            found => bail!("found {} sidecar namespaces: {advice}", found.len()),
+        }
+    }
+
+    async fn guard_namespaces(&self, records: &Records) -> ApiResult<Vec<String>> {
+        match &records.guard_namespace {
+            Some(namespace) => Ok(vec![namespace.clone()]),
+            None => Ok(self.cluster.sidecar_namespaces().await?.into_iter().collect()),
+        }
+    }
+
+    /// Aims a command at the cluster that this one was aimed at, and names the plugin as it was called.
+    pub fn command(&self, command: &str) -> String {
+        let flags = |context_flag: &str| {
+            let pairs = [("--kubeconfig", &self.kubeconfig), (context_flag, &self.context)];
+            let set = pairs
+                .into_iter()
+                .filter_map(|(flag, value)| Some(format!(" {flag}={}", shell_word(value.as_ref()?))));
+            set.collect::<String>()
+        };
+        // A command for a tenant's cluster brings its own kubeconfig.
+        if command.starts_with('(') {
+            return command.to_owned();
+        }
+        let mut starts_command = true;
+        let words = command.split(' ').map(|word| {
+            let aimed = match word {
+                "kubectl" if starts_command => format!("kubectl{}", flags("--context")),
+                "helm" if starts_command => format!("helm{}", flags("--kube-context")),
+                "helmrelease-guard" if starts_command => format!("{}{}", program(), flags("--context")),
+                _ => word.to_owned(),
+            };
+            starts_command = matches!(word, "|" | "&&");
+            aimed
+        });
+        words.collect::<Vec<String>>().join(" ")
+    }
+}
+
+fn program() -> &'static str {
+    let called_as = std::env::args_os().next().unwrap_or_default();
+    let file = std::path::Path::new(&called_as).file_name().unwrap_or_default();
+    if file.to_string_lossy().starts_with("kubectl-") {
+        "kubectl helmrelease-guard"
+    } else {
+        "helmrelease-guard"
+    }
+}
+
+/// As kubectl does, a broken kubeconfig is an error, and never a reason to try the Pod's own cluster.
+async fn config(global: &Global) -> anyhow::Result<kube::Config> {
+    let file = match &global.kubeconfig {
+        Some(path) => Kubeconfig::read_from(path),
+        None => Kubeconfig::read(),
+    };
+    let is_chosen =
+        global.kubeconfig.is_some() || global.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+    let file = match file {
+        Ok(file) => file,
+        Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) if !is_chosen => {
+            return kube::Config::incluster()
+                .map_err(|_| anyhow!("found no cluster: set KUBECONFIG or pass --kubeconfig"));
+        }
+        Err(error @ KubeconfigError::ReadConfig(..)) => bail!("{error}"),
+        // The parser's message would quote the file, tokens and all.
+        Err(_) => bail!("the kubeconfig is not valid: check it with kubectl config view"),
+    };
+    let options = KubeConfigOptions { context: global.context.clone(), ..KubeConfigOptions::default() };
+    kube::Config::from_custom_kubeconfig(file, &options)
+        .await
+        .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
+}

@@ -1,0 +1,129 @@
+//! `teardown`: checks everything, shows its plan, asks, and only then deletes.
+
+mod execute;
+mod order;
+
+use std::io::{IsTerminal, Write};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use helmrelease::{Unclear, commands};
+
+use self::execute::Execution;
+use super::args::Teardown;
+use super::session::Session;
+use super::{FINDINGS, output};
+use crate::cluster::releases;
+use crate::release::Release;
+
+pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
+    let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
+    let found = session.cluster.releases(Some(&session.namespace), &labels).await?;
+    let waves = order::waves(&found)
+        .map_err(|cycle| anyhow!("these releases depend on each other: {}", cycle.join(" -> ")))?;
+    let records = if args.abandon { Some(session.guard_namespace(&args.records).await?) } else { None };
+    check(session, &found).await?;
+
+    output::print(&plan(session, args, &waves))?;
+    if args.dry_run || (found.is_empty() && !args.delete_namespace) {
+        return Ok(0);
+    }
+    if !args.yes && !confirm()? {
+        output::note("Nothing was deleted.");
+        return Ok(FINDINGS);
+    }
+
+    let mut execution = Execution::new(session, args, &labels, waves.concat());
+    execution.run().await;
+    if let Some(namespace) = records
+        && execution.abandon_remote(&namespace).await?
+    {
+        // What the abandoned releases blocked has had no time yet.
+        execution.run().await;
+    }
+    if !execution.report().await? {
+        return Ok(FINDINGS);
+    }
+    if args.delete_namespace {
+        delete_namespace(session).await?;
+    }
+    Ok(0)
+}
+
+/// Refuses before anything is deleted, so that a doubt never leaves a half-done teardown.
+async fn check(session: &Session, found: &[Release]) -> anyhow::Result<()> {
+    for release in found.iter().filter(|release| !release.deleting) {
+        if let Some(section) = release.unreadable {
+            bail!("the {section} of HelmRelease {} cannot be read, so nothing was deleted", release.id());
+        }
+        let doubt = release.unclear_intent(&session.owner_annotations);
+        if let Some(doubt) = doubt.filter(|doubt| *doubt != Unclear::SuspendedWithoutPolicy) {
+            let advice = commands::choose_deletion_policy(release, doubt, &session.user().await?);
+            for line in advice.lines() {
+                output::note(
+                    &line
+                        .strip_prefix("  ")
+                        .map_or(line.to_owned(), |command| format!("  {}", session.command(command))),
+                );
+            }
+            bail!("nothing was deleted");
+        }
+        let trial = session.cluster.delete(&releases::path(&release.key()), &release.uid, true).await;
+        trial.with_context(|| format!("HelmRelease {} may not be deleted, so nothing was", release.id()))?;
+    }
+    Ok(())
+}
+
+fn plan(session: &Session, args: &Teardown, waves: &[Vec<Release>]) -> String {
+    let rows = waves.iter().zip(1..).flat_map(|(wave, step): (&Vec<Release>, u32)| {
+        wave.iter().map(move |release| {
+            let action = if release.is_orphan() {
+                "delete, and keep what it installed (orphan)"
+            } else {
+                "delete and uninstall"
+            };
+            let cluster = if release.is_remote() { "remote" } else { "local" };
+            [step.to_string(), release.name.clone(), cluster.to_owned(), action.to_owned()]
+        })
+    });
+    let mut text = output::table(["STEP", "HELMRELEASE", "CLUSTER", "ACTION"], rows);
+    if waves.is_empty() {
+        text += &format!("No HelmReleases to delete in namespace {}.\n", session.namespace);
+    }
+    if args.delete_namespace {
+        text += &format!(
+            "Then namespace {} is deleted, with all that is in it, orphans' objects too.\n",
+            session.namespace
+        );
+    }
+    text
+}
+
+fn confirm() -> anyhow::Result<bool> {
+    ensure!(std::io::stdin().is_terminal(), "there is no terminal to ask on: add --yes to go ahead");
+    let _ = write!(std::io::stderr(), "An uninstall deletes volumes. Go ahead? [y/N] ");
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+}
+
+async fn delete_namespace(session: &Session) -> anyhow::Result<()> {
+    let (cluster, name) = (&session.cluster, &session.namespace);
+    if let Some(new) = cluster.releases(Some(name), "").await?.first() {
+        bail!(
+            "HelmRelease {} has appeared since the plan, so the namespace stays. Does something recreate it?",
+            new.id()
+        );
+    }
+    let path = releases::namespace_path(name);
+    let uid = cluster.get_metadata(&path).await?.and_then(|namespace| namespace.uid);
+    let uid = uid.with_context(|| format!("there is no namespace {name}"))?;
+    // The teardown-first refusal reads a cache, which may hold the last release for a moment.
+    for _ in 0..10 {
+        match cluster.delete(&path, &uid, true).await {
+            Err(error) if error.message.contains("teardown-first") => tokio::time::sleep(execute::POLL).await,
+            _ => break,
+        }
+    }
+    cluster.delete(&path, &uid, false).await?;
+    output::print(&format!("Namespace {name} is being deleted.\n"))
+}

@@ -1,0 +1,200 @@
+//! Turns the planner's view and Flux's conditions into causes, each with a command. No I/O.
+
+use helmrelease::text::{clipped, printable, shell_word};
+use helmrelease::{commands, keys};
+use jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::cluster::lease;
+use crate::plan::{Config, Plan, Reason, Step};
+use crate::release::Release;
+use crate::timing::{age, between};
+
+pub struct Surroundings {
+    pub plan: Plan,
+    /// Helm's newest record says so.
+    pub is_uninstalling: bool,
+    pub namespace_is_terminating: bool,
+    pub now: Timestamp,
+}
+
+#[derive(Serialize)]
+pub struct Hold {
+    /// One word for scripts.
+    pub cause: &'static str,
+    pub detail: String,
+    /// What the command does.
+    pub advice: &'static str,
+    pub command: String,
+}
+
+fn hold(cause: &'static str, detail: String, advice: &'static str, command: String) -> Hold {
+    Hold { cause, detail, advice, command }
+}
+
+pub fn text(holds: &[Hold]) -> String {
+    let paragraph = |hold: &Hold| {
+        format!("\n{}.\n{}:\n  {}\n", printable(&hold.detail), hold.advice, printable(&hold.command))
+    };
+    holds.iter().map(paragraph).collect()
+}
+
+pub fn of(release: &Release, config: &Config, around: &Surroundings) -> Vec<Hold> {
+    let mut holds = Vec::new();
+    if release.deleting {
+        holds.extend(release.has_flux_finalizer().then(|| flux(release, around)));
+        holds.extend(release.is_fenced().then(|| fence(around)));
+        let is_foreign = |name: &&String| *name != keys::FENCE && *name != keys::FLUX_FINALIZER;
+        holds.extend(
+            release.finalizers.iter().filter(is_foreign).map(|name| foreign_finalizer(release, name)),
+        );
+    } else if release.suspend {
+        holds.push(suspension(release, config, around.now));
+    } else if around.is_uninstalling && !release.is_ready() {
+        let detail = "Its Helm record says uninstalling, which Helm cannot upgrade from. With recovery on, \
+                      the sidecar repairs it after the uninstall timeout";
+        let storage = release.storage();
+        let command =
+            format!("helm history -n {} -- {}", shell_word(&storage.namespace), shell_word(&storage.name));
+        holds.push(hold("stuck-record", detail.to_owned(), "To see its revisions", command));
+    }
+    if around.namespace_is_terminating {
+        let detail = format!(
+            "Namespace {} is terminating and waits for it. The namespace hold, if it is on, keeps Helm's records until it is gone",
+            release.namespace
+        );
+        let command = format!("kubectl describe namespace {}", shell_word(&release.namespace));
+        holds.push(hold("namespace-hold", detail, "To see all that the namespace waits for", command));
+    }
+    holds
+}
+
+/// It never advises resuming: the suspension may be protecting a restore or a migration.
+fn suspension(release: &Release, config: &Config, now: Timestamp) -> Hold {
+    let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
+    let Some(owner) = release.owner(&config.owner_annotations) else {
+        let detail = "Nobody owns the suspension, so deleting it needs a deletion policy".to_owned();
+        let command = format!("helmrelease-guard suspend -n {namespace} {name} --reason=claimed");
+        return hold("ownerless", detail, "If it is yours, claim it", command);
+    };
+    let mut detail = format!("It is suspended by {owner}");
+    for (word, key) in [
+        ("via", keys::SUSPENDED_VIA),
+        ("since", keys::SUSPENDED_AT),
+        ("until", keys::SUSPEND_UNTIL),
+        ("for", keys::SUSPEND_REASON),
+    ] {
+        detail.extend(release.annotation(key).map(|text| format!(", {word} {text}")));
+    }
+    if release.is_overdue(now) {
+        detail += ". It is overdue";
+    }
+    detail += if release.is_orphan() {
+        ". Deleting it keeps what it installed"
+    } else {
+        ". Deleting it is meant to uninstall it"
+    };
+    let advice = "Only its owner knows when it may end. To see what else is suspended there";
+    hold("suspended", detail, advice, format!("helmrelease-guard status -n {namespace}"))
+}
+
+fn flux(release: &Release, around: &Surroundings) -> Hold {
+    let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
+    let Some(error) = release.uninstall_error().filter(|_| !release.suspend) else {
+        return no_error(release, around);
+    };
+    let said = clipped(error, 1000);
+    if release.is_remote() {
+        let detail = format!(
+            "Flux cannot uninstall it from its cluster: {said}. As the sidecar sees it, {}",
+            around.plan.reason
+        );
+        let advice = "If that cluster is gone for good, let the release go without an uninstall";
+        hold("tenant", detail, advice, format!("helmrelease-guard orphan -n {namespace} {name}"))
+    } else if error.contains("forbidden") && !error.contains("being terminated") {
+        let account = &release.spec.service_account_name;
+        let named = error.split("User \"").nth(1).and_then(|rest| rest.split('"').next());
+        let user = named
+            .map_or_else(|| format!("system:serviceaccount:{}:{account}", release.namespace), String::from);
+        let command = format!(
+            "kubectl auth can-i --list -n {} --as={}",
+            shell_word(release.target_namespace()),
+            shell_word(&user)
+        );
+        let advice = "Grant what is missing, and Flux retries by itself. To see what that account may do now";
+        hold("rbac", format!("Flux lacks a permission to uninstall it: {said}"), advice, command)
+    } else if is_about_a_hook(error) && !release.spec.uninstall.disable_hooks {
+        let patch = shell_word(&json!({"spec": {"uninstall": {"disableHooks": true}}}).to_string());
+        let command = format!("{} --type=merge -p {patch}", commands::kubectl(release, "patch"));
+        hold(
+            "hook",
+            format!("The uninstall fails in a hook, or waits too long: {said}"),
+            "To uninstall it without its hooks",
+            command,
+        )
+    } else {
+        let command = commands::annotate(release, keys::REQUESTED_AT, &around.now.to_string());
+        hold(
+            "uninstall-failed",
+            format!("The uninstall fails: {said}"),
+            "Once the cause is fixed, make Flux try again at once",
+            command,
+        )
+    }
+}
+
+/// Helm names a hook that it cannot create. One that never finishes is only a Job or Pod that is not ready.
+fn is_about_a_hook(error: &str) -> bool {
+    let words = ["pre-delete", "post-delete", " hook", "Hook ", "Job/", "kind: Job", "Pod/", "kind: Pod"];
+    words.iter().any(|word| error.contains(word))
+}
+
+fn no_error(release: &Release, around: &Surroundings) -> Hold {
+    let waited = age(between(release.deleted_at.unwrap_or(around.now), around.now));
+    if around.is_uninstalling && !release.suspend {
+        let detail =
+            format!("Helm has begun the uninstall, and after {waited} waits for a hook or for objects to go");
+        let command = format!("kubectl get jobs,pods,pvc -n {}", shell_word(release.target_namespace()));
+        return hold("uninstalling", detail, "To see what may be slow", command);
+    }
+    let detail = match release.suspend && !release.is_orphan() {
+        true => format!(
+            "It is still suspended after {waited}: Flux is not reacting, or the policy server is down and refuses Flux's write"
+        ),
+        false => format!(
+            "Flux has reported nothing for {waited}: it may be stopped, busy, or watching another shard"
+        ),
+    };
+    let command =
+        "kubectl get pods -A -l 'app in (helm-controller,kubewarden-policy-server-default)'".to_owned();
+    hold("flux-not-reacting", detail, "To see whether they run", command)
+}
+
+fn fence(around: &Surroundings) -> Hold {
+    let detail = match (&around.plan.step, &around.plan.reason) {
+        (Step::Wait(_), reason) => format!("The sidecar's fence holds it: {reason}"),
+        (_, Reason::Ended) => {
+            "The sidecar's fence holds it, and a running sidecar would remove it now".to_owned()
+        }
+        (_, reason) => format!("The sidecar's fence holds it, and a running sidecar would act now: {reason}"),
+    };
+    hold(
+        "fence",
+        detail,
+        "To see whether a sidecar leads",
+        format!("kubectl get leases -A -l {}", lease::SELECTOR),
+    )
+}
+
+fn foreign_finalizer(release: &Release, name: &str) -> Hold {
+    let others: Vec<&String> = release.finalizers.iter().filter(|other| *other != name).collect();
+    let patch = json!([
+        {"op": "test", "path": "/metadata/finalizers", "value": release.finalizers},
+        {"op": "replace", "path": "/metadata/finalizers", "value": others},
+    ]);
+    let command =
+        format!("{} --type=json -p {}", commands::kubectl(release, "patch"), shell_word(&patch.to_string()));
+    let advice = "If that controller is gone for good, remove its finalizer and skip its clean-up";
+    hold("foreign-finalizer", format!("Another controller's finalizer holds it: {name}"), advice, command)
+}

@@ -1,0 +1,74 @@
+//! Events. Repeats fold into one series, and a failure to publish never fails the work.
+
+use helmrelease::keys;
+use helmrelease::text::{clipped, printable};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+
+use super::{ApiResult, Cluster, FIELD_MANAGER, releases, within_deadline};
+use crate::release::{Key, Release};
+
+/// The API server refuses a longer note.
+const LONGEST_NOTE: usize = 1024;
+
+pub struct Events {
+    recorder: Recorder,
+    /// What an Event is about when it is about no one release.
+    lease: ObjectReference,
+}
+
+impl Events {
+    pub fn new(cluster: &Cluster, lease: &Key) -> Self {
+        let reporter =
+            Reporter { controller: FIELD_MANAGER.to_owned(), instance: std::env::var("HOSTNAME").ok() };
+        let recorder = Recorder::new(cluster.client.clone(), reporter);
+        Self { recorder, lease: reference("coordination.k8s.io/v1", "Lease", lease) }
+    }
+
+    pub async fn about(&self, release: &Release, type_: EventType, reason: &str, note: &str) {
+        let subject = ObjectReference {
+            uid: Some(release.uid.clone()),
+            ..reference(releases::API_VERSION, keys::KIND, &release.key())
+        };
+        let mut result = self.publish(&subject, None, type_, reason, note).await;
+        // A namespace that is terminating, or gone, takes no Events.
+        if result.as_ref().is_err_and(|error| error.is_forbidden() || error.is_not_found()) {
+            let note = format!("HelmRelease {}: {note}", release.id());
+            result = self.publish(&self.lease, Some(subject), type_, reason, &note).await;
+        }
+        log_failure(reason, result);
+    }
+
+    pub async fn warn(&self, reason: &str, note: &str) {
+        log_failure(reason, self.publish(&self.lease, None, EventType::Warning, reason, note).await);
+    }
+
+    async fn publish(
+        &self,
+        subject: &ObjectReference,
+        secondary: Option<ObjectReference>,
+        type_: EventType,
+        reason: &str,
+        note: &str,
+    ) -> ApiResult<()> {
+        let note = Some(clipped(&printable(note), LONGEST_NOTE));
+        let event = Event { type_, reason: reason.to_owned(), note, action: "Guard".to_owned(), secondary };
+        within_deadline(self.recorder.publish(&event, subject)).await
+    }
+}
+
+fn reference(api_version: &str, kind: &str, key: &Key) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(api_version.to_owned()),
+        kind: Some(kind.to_owned()),
+        namespace: Some(key.namespace.clone()),
+        name: Some(key.name.clone()),
+        ..ObjectReference::default()
+    }
+}
+
+fn log_failure(reason: &str, result: ApiResult<()>) {
+    if let Err(error) = result {
+        tracing::warn!(event = reason, %error, "cannot publish an Event");
+    }
+}

@@ -1,0 +1,248 @@
+//! Every call to the API server, each with a deadline.
+//!
+//! kube-rs brings the connection and the credentials. Bodies are parsed here, because its typed
+//! calls log a body that they cannot parse, and ours hold values and Secrets.
+
+pub mod events;
+pub mod inventory;
+pub mod lease;
+pub mod records;
+pub mod releases;
+pub mod storage;
+pub mod tenant;
+
+use std::fmt;
+
+use helmrelease::text::clipped;
+use http::{Method, header};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::timing::CALL_TIMEOUT;
+
+/// kustomize-controller takes over, and strips, the fields of any manager named `kubectl*`.
+pub const FIELD_MANAGER: &str = "helmrelease-guard";
+/// Small, because a page of HelmReleases holds all their values.
+pub const PAGE_SIZE: u32 = 100;
+const METADATA_PAGE_SIZE: u32 = 500;
+
+const WHOLE: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+#[derive(Clone)]
+pub struct Cluster {
+    pub client: kube::Client,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct ApiError {
+    /// `None` when no answer came, so a write may still land.
+    pub code: Option<u16>,
+    pub message: String,
+}
+
+pub type ApiResult<T> = Result<T, ApiError>;
+
+/// A URL path whose segments are escaped, since names come from objects that tenants write.
+#[derive(Clone, Debug)]
+pub struct Path(String);
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: ListMeta,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Deserialize)]
+struct MetadataOnly {
+    metadata: ObjectMeta,
+}
+
+impl Path {
+    /// `api_version` is `v1` or `group/version`.
+    pub fn api(api_version: &str) -> Self {
+        let root = Self(if api_version == "v1" { "/api" } else { "/apis" }.to_owned());
+        api_version.splitn(2, '/').fold(root, |path, segment| path.join(segment))
+    }
+
+    /// A resource in one namespace, or with `None` in all or in none.
+    pub fn of(api_version: &str, namespace: Option<&str>, resource: &str) -> Self {
+        match namespace {
+            Some(namespace) => Self::api(api_version).join("namespaces").join(namespace).join(resource),
+            None => Self::api(api_version).join(resource),
+        }
+    }
+
+    pub fn join(&self, segment: &str) -> Self {
+        Self(format!("{}/{}", self.0, escaped(segment)))
+    }
+}
+
+impl fmt::Display for Path {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+fn escaped(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
+}
+
+impl ApiError {
+    pub fn unanswered(message: impl Into<String>) -> Self {
+        Self { code: None, message: message.into() }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code == Some(404)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code == Some(409)
+    }
+
+    pub fn is_forbidden(&self) -> bool {
+        self.code == Some(403)
+    }
+
+    /// The write is known not to have landed.
+    pub fn is_refusal(&self) -> bool {
+        self.code.is_some_and(|code| (400..500).contains(&code))
+    }
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => {
+                // A patch that does not apply comes back with the whole object quoted.
+                let message = status.message.split("Invalid value: \"{").next().unwrap_or_default();
+                Self { code: Some(status.code), message: clipped(message.trim(), 2000) }
+            }
+            kube::Error::SerdeError(_) => Self::unanswered("the API server's answer cannot be read"),
+            error => {
+                let error = anyhow::Error::from(error);
+                Self::unanswered(format!("cannot reach the API server: {}", error.root_cause()))
+            }
+        }
+    }
+}
+
+/// Turns "not found" into `None`.
+pub fn found<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
+    match result {
+        Err(error) if error.is_not_found() => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+pub async fn within_deadline<T>(call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
+    let late =
+        || ApiError::unanswered(format!("the API server did not answer within {}s", CALL_TIMEOUT.as_secs()));
+    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| late())??)
+}
+
+impl Cluster {
+    pub async fn get<T: DeserializeOwned>(&self, path: &Path) -> ApiResult<Option<T>> {
+        found(self.call(Method::GET, path.to_string(), WHOLE, None).await)
+    }
+
+    pub async fn get_metadata(&self, path: &Path) -> ApiResult<Option<ObjectMeta>> {
+        let object = self.call::<MetadataOnly>(Method::GET, path.to_string(), METADATA, None).await;
+        found(object.map(|object| object.metadata))
+    }
+
+    /// Hands over each item page by page, so that memory does not grow with the list.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        path: &Path,
+        labels: &str,
+        each: impl FnMut(T),
+    ) -> ApiResult<()> {
+        self.pages(path, labels, WHOLE, PAGE_SIZE, each).await
+    }
+
+    pub async fn list_metadata(
+        &self,
+        path: &Path,
+        labels: &str,
+        mut each: impl FnMut(ObjectMeta),
+    ) -> ApiResult<()> {
+        self.pages(path, labels, METADATA_LIST, METADATA_PAGE_SIZE, |item: MetadataOnly| each(item.metadata))
+            .await
+    }
+
+    /// A merge patch.
+    pub async fn patch(&self, path: &Path, patch: &Value) -> ApiResult<()> {
+        self.write::<serde::de::IgnoredAny>(Method::PATCH, path, patch).await.map(drop)
+    }
+
+    pub async fn write<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &Path,
+        body: &Value,
+    ) -> ApiResult<T> {
+        let accept = if method == Method::PATCH && !path.0.ends_with("/scale") { METADATA } else { WHOLE };
+        let uri = match method {
+            Method::DELETE => path.to_string(),
+            _ => format!("{path}?fieldManager={FIELD_MANAGER}"),
+        };
+        self.call(method, uri, accept, Some(body)).await
+    }
+
+    /// Deletes the object with this uid, and no namesake. It may be gone already.
+    pub async fn delete(&self, path: &Path, uid: &str, dry_run: bool) -> ApiResult<()> {
+        let dry_run: &[&str] = if dry_run { &["All"] } else { &[] };
+        let options = serde_json::json!({"preconditions": {"uid": uid}, "dryRun": dry_run});
+        match self.write::<serde::de::IgnoredAny>(Method::DELETE, path, &options).await {
+            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        path: &Path,
+        labels: &str,
+        accept: &str,
+        size: u32,
+        mut each: impl FnMut(T),
+    ) -> ApiResult<()> {
+        let mut next = String::new();
+        loop {
+            let uri =
+                format!("{path}?limit={size}&labelSelector={}&continue={}", escaped(labels), escaped(&next));
+            let page: Page<T> = self.call(Method::GET, uri, accept, None).await?;
+            page.items.into_iter().flatten().for_each(&mut each);
+            next = page.metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        uri: String,
+        accept: &str,
+        body: Option<&Value>,
+    ) -> ApiResult<T> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { WHOLE };
+        let request = http::Request::builder()
+            .method(method)
+            .uri(uri)
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, content_type)
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
+            .map_err(kube::Error::HttpError)?;
+        let text = within_deadline(self.client.request_text(request)).await?;
+        Ok(serde_json::from_str(&text).map_err(kube::Error::SerdeError)?)
+    }
+}

@@ -1,0 +1,87 @@
+//! HelmReleases and namespaces.
+
+use helmrelease::keys;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use super::{ApiError, ApiResult, Cluster, Path, found};
+use crate::plan::Edit;
+use crate::release::{Key, Release};
+
+pub const API_VERSION: &str = "helm.toolkit.fluxcd.io/v2";
+
+pub fn path(key: &Key) -> Path {
+    collection(Some(&key.namespace)).join(&key.name)
+}
+
+fn collection(namespace: Option<&str>) -> Path {
+    Path::of(API_VERSION, namespace, "helmreleases")
+}
+
+pub fn namespace_path(name: &str) -> Path {
+    Path::of("v1", None, "namespaces").join(name)
+}
+
+fn no_crd() -> ApiError {
+    let message =
+        format!("this cluster does not serve {API_VERSION} HelmReleases: is Flux 2.3 or later installed?");
+    ApiError { code: Some(404), message }
+}
+
+impl Cluster {
+    pub async fn release(&self, key: &Key) -> ApiResult<Option<Release>> {
+        self.get(&path(key)).await
+    }
+
+    /// Tells a missing CRD from a missing release.
+    pub async fn require_crd(&self) -> ApiResult<()> {
+        self.get::<serde::de::IgnoredAny>(&Path::api(API_VERSION)).await?.map(drop).ok_or_else(no_crd)
+    }
+
+    pub async fn each_release(
+        &self,
+        namespace: Option<&str>,
+        labels: &str,
+        each: impl FnMut(Release),
+    ) -> ApiResult<()> {
+        found(self.list(&collection(namespace), labels, each).await)?.ok_or_else(no_crd)
+    }
+
+    pub async fn releases(&self, namespace: Option<&str>, labels: &str) -> ApiResult<Vec<Release>> {
+        let mut releases = Vec::new();
+        self.each_release(namespace, labels, |release| releases.push(release)).await?;
+        Ok(releases)
+    }
+
+    /// Without the CRD there are no releases, and so no fences.
+    pub async fn fenced_releases(&self, labels: &str) -> ApiResult<Vec<ObjectMeta>> {
+        let mut fenced = Vec::new();
+        let keep = |metadata: ObjectMeta| {
+            if metadata.finalizers.iter().flatten().any(|name| name == keys::FENCE) {
+                fenced.push(ObjectMeta { annotations: None, managed_fields: None, ..metadata });
+            }
+        };
+        found(self.list_metadata(&collection(None), labels, keep).await)?;
+        Ok(fenced)
+    }
+
+    pub async fn edit(&self, release: &Release, edit: &Edit) -> ApiResult<()> {
+        self.patch(&path(&release.key()), &edit.patch(release)).await
+    }
+
+    /// Another HelmRelease that resolves to the same Helm records.
+    pub async fn rival(&self, release: &Release) -> ApiResult<Option<Key>> {
+        let (storage, mut rival) = (release.storage(), None);
+        let check = |other: Release| {
+            if other.uid != release.uid && other.claims(&storage) {
+                rival = Some(other.key());
+            }
+        };
+        self.each_release(None, "", check).await?;
+        Ok(rival)
+    }
+
+    pub async fn is_terminating(&self, namespace: &str) -> ApiResult<bool> {
+        let metadata = self.get_metadata(&namespace_path(namespace)).await?;
+        Ok(metadata.is_some_and(|metadata| metadata.deletion_timestamp.is_some()))
+    }
+}

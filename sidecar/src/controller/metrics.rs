@@ -1,0 +1,94 @@
+//! Prometheus metrics and readiness. No label holds an object's name.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use jiff::Timestamp;
+use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use prometheus_client::registry::Registry;
+
+use crate::engine::OutcomeCounters;
+use crate::plan::Outcome;
+use crate::release::Release;
+use crate::timing::between;
+
+pub struct Metrics {
+    registry: Registry,
+    ready: AtomicBool,
+    pub errors: Counter,
+    leader: Gauge,
+    fences: Gauge,
+    suspended: Gauge,
+    ownerless: Gauge,
+    overdue: Gauge,
+    oldest_deletion: Gauge,
+}
+
+impl Metrics {
+    pub fn new(outcomes: &OutcomeCounters) -> Self {
+        let mut registry = Registry::with_prefix("helmrelease_guard");
+        // A series that first appears at 1 shows no increase.
+        for outcome in Outcome::ALL {
+            outcomes.get_or_create(&[("outcome", outcome.name())]).inc_by(0);
+        }
+        registry.register("outcomes", "Deletions that ended, by outcome", outcomes.clone());
+        let errors = Counter::default();
+        registry.register("errors", "Steps that failed and will be tried again", errors.clone());
+        let mut gauge = |name: &str, help: &str| {
+            let gauge = Gauge::default();
+            registry.register(name, help, gauge.clone());
+            gauge
+        };
+        Self {
+            leader: gauge("leader", "1 while this process holds the Lease"),
+            fences: gauge("fences", "Releases that hold the fence"),
+            suspended: gauge("suspended_releases", "Suspended releases"),
+            ownerless: gauge("ownerless_releases", "Suspended releases with no owner"),
+            overdue: gauge("overdue_releases", "Suspended releases past their deadline"),
+            oldest_deletion: gauge(
+                "oldest_deletion_seconds",
+                "Age of the oldest deletion that has not ended",
+            ),
+            ready: AtomicBool::new(false),
+            errors,
+            registry,
+        }
+    }
+
+    /// Only the leader reports releases, so that a standby's stale counts raise no alert.
+    pub fn set_leader(&self, leads: bool) {
+        self.leader.set(leads.into());
+        self.count(std::iter::empty(), &[]);
+    }
+
+    pub fn set_ready(&self, ready: bool) {
+        self.ready.store(ready, Ordering::Relaxed);
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.ready.load(Ordering::Relaxed)
+    }
+
+    pub fn count<'a>(&self, releases: impl Iterator<Item = &'a Release>, owner_annotations: &[String]) {
+        let now = Timestamp::now();
+        let (mut fences, mut suspended, mut ownerless, mut overdue, mut oldest) = (0, 0, 0, 0, now);
+        for release in releases {
+            fences += i64::from(release.is_fenced());
+            suspended += i64::from(release.suspend);
+            ownerless += i64::from(release.is_ownerless(owner_annotations));
+            overdue += i64::from(release.is_overdue(now));
+            oldest = oldest.min(release.deleted_at.unwrap_or(now));
+        }
+        self.fences.set(fences);
+        self.suspended.set(suspended);
+        self.ownerless.set(ownerless);
+        self.overdue.set(overdue);
+        self.oldest_deletion.set(between(oldest, now).as_secs().try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn encode(&self) -> String {
+        let mut text = String::new();
+        // Writing to a String cannot fail.
+        let _ = prometheus_client::encoding::text::encode(&mut text, &self.registry);
+        text
+    }
+}

@@ -1,0 +1,103 @@
+//! `helmrelease-guard run`: wait for the Lease, reconcile, and on a signal drain and hand over.
+
+mod metrics;
+mod queue;
+mod reconcile;
+mod server;
+mod watch;
+
+use std::cell::RefCell;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::{Instant, sleep, timeout_at};
+use tokio_util::sync::CancellationToken;
+
+use self::metrics::Metrics;
+use self::reconcile::Reconciler;
+use crate::cluster::lease::Election;
+use crate::drain::Drain;
+use crate::engine::Engine;
+use crate::plan::Config;
+use crate::timing::LEASE_POLL;
+
+pub struct Options {
+    pub listen: SocketAddr,
+    pub drain_timeout: Duration,
+    pub keep_records: usize,
+}
+
+pub async fn run(engine: &Engine, config: &Config, options: &Options) -> anyhow::Result<()> {
+    let stop = stop_on_signal().context("cannot listen for signals")?;
+    let metrics = Arc::new(Metrics::new(&engine.outcomes));
+    server::start(options.listen, metrics.clone()).await?;
+    let reconciler = || Reconciler::new(engine, config, &metrics, options.keep_records);
+
+    if engine.dry_run {
+        tracing::info!("dry run: taking no Lease and writing nothing");
+        stop.run_until_cancelled(reconciler().run(&RefCell::default())).await;
+        return Ok(());
+    }
+    let mut election = Election::new(&engine.cluster, engine.lease.clone());
+    while campaign(&mut election, &stop, &metrics).await {
+        tracing::info!(lease = %engine.lease, "leading");
+        metrics.set_leader(true);
+        let lead = async {
+            let (reconciler, cache) = (reconciler(), RefCell::default());
+            // Stopping drops the reconciles in flight. The drain settles any fence that they sent.
+            stop.run_until_cancelled(reconciler.run(&cache)).await;
+            let deadline = Instant::now() + options.drain_timeout;
+            let departures = timeout_at(deadline, reconciler.finish_departures(&cache));
+            let drain = Drain::new(engine, config);
+            let _ = tokio::join!(departures, drain.on_shutdown(deadline));
+        };
+        let lost = tokio::select! {
+            () = lead => false,
+            () = election.hold() => true,
+        };
+        metrics.set_leader(false);
+        if !lost {
+            election.release().await;
+            return Ok(());
+        }
+        tracing::warn!("lost the Lease: the fences are the next leader's");
+    }
+    tracing::info!("stopping without the Lease, so draining nothing");
+    Ok(())
+}
+
+/// True once this process leads. A stop never cuts an attempt short: whoever wins the Lease must drain.
+async fn campaign(election: &mut Election, stop: &CancellationToken, metrics: &Metrics) -> bool {
+    while !stop.is_cancelled() {
+        let attempt = election.try_to_lead().await;
+        metrics.set_ready(matches!(attempt, Ok(false)));
+        match attempt {
+            Ok(true) => return true,
+            Ok(false) => {}
+            Err(error) => {
+                tracing::warn!(%error, "cannot take the Lease");
+                if election.is_holder().await {
+                    return true;
+                }
+            }
+        }
+        stop.run_until_cancelled(sleep(LEASE_POLL)).await;
+    }
+    false
+}
+
+fn stop_on_signal() -> std::io::Result<CancellationToken> {
+    let stop = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, stop) = (signal(kind)?, stop.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            tracing::info!("asked to stop");
+            stop.cancel();
+        });
+    }
+    Ok(stop)
+}

@@ -1,0 +1,217 @@
+//! The leader's loop. kube-rs's controller never shows an object that is gone, and this one
+//! must judge it.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
+use kube::runtime::events::EventType;
+use tokio::time::{Instant, interval, sleep};
+
+use super::metrics::Metrics;
+use super::queue::Queue;
+use super::watch::{self, Tracker};
+use crate::cluster::{ApiError, ApiResult};
+use crate::engine::cache::Cache;
+use crate::engine::{Engine, Observer};
+use crate::plan::{self, Config, Reason, Step};
+use crate::release::{Key, Release};
+use crate::timing::between;
+
+const WORKERS: usize = 8;
+/// The watch reports a write at once, unless something in admission undid it.
+const AFTER_WRITE: Duration = Duration::from_secs(5);
+const COUNT_EVERY: Duration = Duration::from_secs(1);
+const PRUNE_AT_MOST_EVERY: Duration = Duration::from_secs(5);
+/// How long a departed release's Helm records may be unreadable before it is recorded as unverified.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(60);
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Job {
+    Look(Key),
+    /// By uid.
+    Judge(String),
+}
+
+pub struct Reconciler<'a> {
+    engine: &'a Engine,
+    config: &'a Config,
+    metrics: &'a Metrics,
+    keep_records: usize,
+    /// By uid: releases that are gone and not yet judged.
+    departed: RefCell<HashMap<String, (Rc<Release>, Instant)>>,
+    /// By uid: what has been warned of, so that it is said once.
+    warned: RefCell<HashMap<String, HashSet<String>>>,
+}
+
+impl<'a> Reconciler<'a> {
+    pub fn new(engine: &'a Engine, config: &'a Config, metrics: &'a Metrics, keep_records: usize) -> Self {
+        Self {
+            engine,
+            config,
+            metrics,
+            keep_records,
+            departed: RefCell::default(),
+            warned: RefCell::default(),
+        }
+    }
+
+    /// Never returns.
+    pub async fn run(&self, cache: &RefCell<Cache>) {
+        tokio::join!(self.work(cache), self.prune());
+    }
+
+    pub async fn finish_departures(&self, cache: &RefCell<Cache>) {
+        let uids: Vec<String> = self.departed.borrow().keys().cloned().collect();
+        let judge = async |uid: String| {
+            if let Err(error) = self.judge(&uid, cache, Duration::ZERO).await {
+                tracing::warn!(uid, %error, "cannot record a deletion before stopping");
+            }
+        };
+        futures::stream::iter(uids).for_each_concurrent(WORKERS, judge).await;
+    }
+
+    async fn work(&self, cache: &RefCell<Cache>) {
+        let mut updates = watch::updates(&self.engine.cluster, self.config.namespace_teardown);
+        let (mut tracker, mut queue, mut running) =
+            (Tracker::default(), Queue::new(), FuturesUnordered::new());
+        let mut count = interval(COUNT_EVERY);
+        loop {
+            tokio::select! {
+                Some(update) = updates.next() => {
+                    let changes = tracker.apply(update, &mut cache.borrow_mut(), self.config);
+                    self.enqueue(changes, &mut queue);
+                    self.metrics.set_ready(tracker.has_listed);
+                }
+                // Until the first listing ends, a rival or a provider could be missing from the cache.
+                job = queue.next(), if tracker.has_listed && running.len() < WORKERS => {
+                    running.push(self.perform(job, cache));
+                }
+                Some((job, result)) = running.next() => match result {
+                    Ok(again_in) => queue.succeeded(job, again_in),
+                    Err(()) => queue.failed(job),
+                },
+                _ = count.tick() => {
+                    let cache = cache.borrow();
+                    let ours = cache.releases.values().map(Rc::as_ref).filter(|release| self.is_ours(release));
+                    self.metrics.count(ours, &self.config.owner_annotations);
+                }
+            }
+        }
+    }
+
+    fn enqueue(&self, changes: watch::Changes, queue: &mut Queue<Job>) {
+        let now = Instant::now();
+        for key in changes.look_at {
+            queue.add(Job::Look(key), now);
+        }
+        for release in changes.departed.into_iter().filter(|release| self.is_ours(release)) {
+            queue.add(Job::Judge(release.uid.clone()), now);
+            self.departed.borrow_mut().insert(release.uid.clone(), (release, now));
+        }
+    }
+
+    async fn perform(&self, job: Job, cache: &RefCell<Cache>) -> (Job, Result<Option<Duration>, ()>) {
+        let (subject, result) = match &job {
+            Job::Look(key) => (key.to_string(), self.look(key, cache).await),
+            Job::Judge(uid) => (uid.clone(), self.judge(uid, cache, LOOKUP_PATIENCE).await.map(|()| None)),
+        };
+        let result = result.map_err(|error| {
+            if error.is_conflict() {
+                tracing::debug!(release = subject, %error, "acted on an old version");
+            } else {
+                self.metrics.errors.inc();
+                tracing::warn!(release = subject, %error, "a step failed, and will be tried again");
+            }
+        });
+        (job, result)
+    }
+
+    /// Takes one step, and says when to look again.
+    async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Option<Duration>> {
+        let release = cache.borrow().releases.get(key).cloned();
+        let Some(release) = release.filter(|release| self.is_ours(release)) else { return Ok(None) };
+        let plan = self.observer(cache).plan(&release).await;
+        let Step::Wait(until) = plan.step else {
+            self.engine.apply(&release, &plan).await?;
+            if !self.engine.dry_run {
+                return Ok(Some(if matches!(plan.step, Step::Repair(_)) {
+                    Duration::ZERO
+                } else {
+                    AFTER_WRITE
+                }));
+            }
+            return Ok(None);
+        };
+        let now = Timestamp::now();
+        self.warn_of_trouble(&release, &plan.reason, now).await;
+        let deadline = release.suspended_until().filter(|deadline| *deadline > now);
+        Ok(until.into_iter().chain(deadline).min().map(|at| between(now, at)))
+    }
+
+    async fn warn_of_trouble(&self, release: &Release, reason: &Reason, now: Timestamp) {
+        let mut warnings = Vec::new();
+        match reason {
+            Reason::RepairsExhausted => warnings.push(("RecoveryFailed", reason.to_string())),
+            Reason::Unreadable(_) | Reason::LookupFailed(_) => {
+                warnings.push(("Unreadable", reason.to_string()))
+            }
+            _ => {}
+        }
+        if let Some(deadline) = release.suspended_until().filter(|_| release.is_overdue(now)) {
+            let owner = release.owner(&self.config.owner_annotations).unwrap_or("nobody");
+            let note = format!(
+                "the suspension was due to end at {deadline}. Ask its owner whether it is still needed: {owner}"
+            );
+            warnings.push(("SuspensionOverdue", note));
+        }
+        for (event, note) in warnings {
+            if self.warned.borrow_mut().entry(release.uid.clone()).or_default().insert(note.clone()) {
+                tracing::warn!(release = release.id(), event, note, "needs attention");
+                if !self.engine.dry_run {
+                    self.engine.events.about(release, EventType::Warning, event, &note).await;
+                }
+            }
+        }
+    }
+
+    /// Gives a release that is gone its outcome, unless it got one at the fence.
+    async fn judge(&self, uid: &str, cache: &RefCell<Cache>, patience: Duration) -> ApiResult<()> {
+        let Some((release, since)) = self.departed.borrow().get(uid).cloned() else { return Ok(()) };
+        if !self.engine.has_reported(uid) {
+            let judge =
+                |facts: &plan::Facts| Ok((plan::judge(&release, facts)?, facts.failure().map(String::from)));
+            let (ending, failure) = self.observer(cache).decide(&release, judge).await;
+            if let Some(cause) = failure.filter(|_| since.elapsed() < patience) {
+                return Err(ApiError::unanswered(cause));
+            }
+            self.engine.report(&release, &ending).await?;
+        }
+        self.departed.borrow_mut().remove(uid);
+        self.warned.borrow_mut().remove(uid);
+        self.engine.forget(uid);
+        Ok(())
+    }
+
+    async fn prune(&self) {
+        if self.engine.dry_run {
+            return;
+        }
+        loop {
+            self.engine.prune_records(self.keep_records).await;
+            sleep(PRUNE_AT_MOST_EVERY).await;
+            self.engine.recorded.notified().await;
+        }
+    }
+
+    fn is_ours(&self, release: &Release) -> bool {
+        self.engine.selector.matches(&release.labels)
+    }
+
+    fn observer<'b>(&'b self, cache: &'b RefCell<Cache>) -> Observer<'b> {
+        Observer { cache: Some(cache), ..self.engine.observer(self.config) }
+    }
+}

@@ -1,0 +1,139 @@
+//! Carries out one step.
+
+use helmrelease::keys;
+use jiff::Timestamp;
+use kube::runtime::events::EventType;
+
+use super::Engine;
+use crate::cluster::{ApiError, ApiResult, records, releases};
+use crate::plan::{Edit, Ending, Outcome, Plan, Step};
+use crate::progress::Progress;
+use crate::record::Record;
+use crate::release::Release;
+
+fn stale(message: &str) -> ApiError {
+    ApiError { code: Some(409), message: message.to_owned() }
+}
+
+impl Engine {
+    pub async fn apply(&self, release: &Release, plan: &Plan) -> ApiResult<()> {
+        let (id, step, reason) = (release.id(), plan.step.name(), plan.reason.to_string());
+        if self.dry_run {
+            tracing::info!(release = id, step, reason, "dry run: would act");
+            return Ok(());
+        }
+        match &plan.step {
+            Step::Rearm(record, contents) => {
+                self.confirm_no_rival(release).await?;
+                let status = releases::path(&release.key()).join("status");
+                self.cluster.patch(&status, &Edit::rearm_patch(release, record, contents)).await?;
+            }
+            Step::Repair(record) => {
+                self.confirm_no_rival(release).await?;
+                self.confirm_unchanged(release).await?;
+                self.cluster.mark_failed(record).await?;
+            }
+            Step::Conclude(ending) | Step::Abandon(ending) => {
+                if ending.outcome != Outcome::Uninstalled {
+                    self.confirm_unchanged(release).await?;
+                }
+                self.report(release, ending).await?;
+            }
+            _ => {}
+        }
+        if let Some(edit) = Edit::of(&plan.step, release, &self.owner_annotations) {
+            match plan.step {
+                Step::Fence => self.fence(release, &edit).await?,
+                _ => self.cluster.edit(release, &edit).await?,
+            }
+        }
+        tracing::info!(release = id, step, reason, "acted");
+        let event = match plan.step {
+            Step::Resume => "ResumedToUninstall",
+            Step::Rearm(..) => "Rearmed",
+            Step::Repair(_) => "Repaired",
+            Step::DisableHooks => "HooksDisabled",
+            _ => return Ok(()),
+        };
+        self.events.about(release, EventType::Normal, event, &reason).await;
+        Ok(())
+    }
+
+    /// Logs and counts an outcome, once. Any but `uninstalled` is on record before this returns.
+    pub async fn report(&self, release: &Release, ending: &Ending) -> ApiResult<()> {
+        let earlier = self.reported.borrow().get(&release.uid).copied();
+        if earlier.is_some_and(|earlier| earlier == ending.outcome || earlier != Outcome::Uninstalled) {
+            return Ok(());
+        }
+        let (id, outcome) = (release.id(), ending.outcome.name());
+        let record = Record::new(release, ending, &self.owner_annotations, Timestamp::now());
+        let keeps_record = ending.outcome != Outcome::Uninstalled && !self.dry_run;
+        let is_news = !keeps_record || self.cluster.create_record(&self.lease.namespace, &record).await?;
+        self.reported.borrow_mut().insert(release.uid.clone(), ending.outcome);
+        if !is_news {
+            return Ok(());
+        }
+        self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
+        tracing::info!(release = id, uid = release.uid, outcome, reason = record.reason, "deletion ended");
+        if keeps_record {
+            self.recorded.notify_one();
+            let (type_, event) = match ending.outcome {
+                Outcome::Orphaned => (EventType::Normal, "Orphaned"),
+                Outcome::Abandoned => (EventType::Warning, "Abandoned"),
+                Outcome::Leaked => (EventType::Warning, "Leaked"),
+                _ => (EventType::Warning, "Unverified"),
+            };
+            let at = format!("{}/{}", self.lease.namespace, records::name(&release.uid));
+            self.events.about(release, type_, event, &format!("See ConfigMap {at}: {}", record.reason)).await;
+        }
+        Ok(())
+    }
+
+    /// Makes sure that no fence that was sent can still land, by moving each release past the
+    /// version that the write requires. Waiting would not do: a network can hold a request for any time.
+    pub async fn settle_fences(&self) -> ApiResult<()> {
+        let unconfirmed: Vec<Release> = self.unconfirmed_fences.borrow().values().cloned().collect();
+        let settle = async |release: Release| {
+            let mut progress = Progress::of(&release);
+            progress.requests = progress.requests.wrapping_add(1);
+            match self.cluster.edit(&release, &Edit::default().set(keys::PROGRESS, &progress.to_json())).await
+            {
+                Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error),
+                _ => self.unconfirmed_fences.borrow_mut().remove(&release.uid),
+            };
+            Ok(())
+        };
+        futures::future::join_all(unconfirmed.into_iter().map(settle)).await.into_iter().collect()
+    }
+
+    /// The releases on which a fence may still land.
+    pub fn unconfirmed_fences(&self) -> Vec<String> {
+        self.unconfirmed_fences.borrow().values().map(|release| release.id()).collect()
+    }
+
+    async fn fence(&self, release: &Release, edit: &Edit) -> ApiResult<()> {
+        let earlier = self.unconfirmed_fences.borrow_mut().insert(release.uid.clone(), release.clone());
+        let result = self.cluster.edit(release, edit).await;
+        // A refusal of this write says nothing about an earlier one that is still on its way.
+        if result.as_ref().map_or_else(|error| error.is_refusal() && earlier.is_none(), |()| true) {
+            self.unconfirmed_fences.borrow_mut().remove(&release.uid);
+        }
+        result
+    }
+
+    /// A write to another object cannot carry this release's preconditions, and the cache may lag.
+    async fn confirm_unchanged(&self, release: &Release) -> ApiResult<()> {
+        let now = self.cluster.get_metadata(&releases::path(&release.key())).await?;
+        match now.and_then(|metadata| metadata.resource_version) {
+            Some(version) if version == release.resource_version => Ok(()),
+            _ => Err(stale("the release has changed since it was read")),
+        }
+    }
+
+    async fn confirm_no_rival(&self, release: &Release) -> ApiResult<()> {
+        match self.cluster.rival(release).await? {
+            Some(rival) => Err(stale(&format!("HelmRelease {rival} resolves to the same Helm release"))),
+            None => Ok(()),
+        }
+    }
+}

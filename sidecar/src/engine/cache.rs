@@ -1,0 +1,38 @@
+//! What the watches have reported. It covers every shard: a rival or a provider may be in another.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::cluster::tenant::provider_state;
+use crate::plan::State;
+use crate::release::{Key, Release};
+
+/// Long enough for every child to be looked at after its provider has gone.
+const REMEMBER_DEPARTED: Duration = Duration::from_secs(600);
+
+#[derive(Default)]
+pub struct Cache {
+    pub releases: HashMap<Key, Rc<Release>>,
+    pub terminating_namespaces: HashSet<String>,
+    departed: HashMap<Key, (State, Instant)>,
+}
+
+impl Cache {
+    /// Keeps how a release last looked, for the children that it may have provided a cluster to.
+    pub fn note_departure(&mut self, release: &Release) {
+        self.departed.retain(|_, (_, at)| at.elapsed() < REMEMBER_DEPARTED);
+        self.departed.insert(release.key(), (provider_state(release), Instant::now()));
+    }
+
+    pub fn last_state(&self, provider: &Key) -> Option<State> {
+        let recent = self.departed.get(provider).filter(|(_, at)| at.elapsed() < REMEMBER_DEPARTED);
+        recent.map(|(state, _)| state.clone())
+    }
+
+    pub fn rival(&self, release: &Release) -> Option<Key> {
+        let storage = release.storage();
+        let mut others = self.releases.values().filter(|other| other.uid != release.uid);
+        others.find(|other| other.claims(&storage)).map(|other| other.key())
+    }
+}

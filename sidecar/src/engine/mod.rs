@@ -1,0 +1,81 @@
+//! Joins the planner to the cluster: it answers the planner's questions and carries out its steps.
+
+mod apply;
+pub mod cache;
+mod observe;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use prometheus_client::metrics::{counter::Counter, family::Family};
+use tokio::sync::Notify;
+
+pub use observe::Observer;
+
+use crate::cluster::events::Events;
+use crate::cluster::{Cluster, lease};
+use crate::plan::{Config, Outcome};
+use crate::release::{Key, Release};
+use crate::selector::Selector;
+
+pub type OutcomeCounters = Family<[(&'static str, &'static str); 1], Counter>;
+
+/// The process runs on one thread, so its state needs no locks.
+pub struct Engine {
+    pub cluster: Cluster,
+    pub events: Events,
+    /// Where the Lease and the outcome records live.
+    pub lease: Key,
+    pub selector: Selector,
+    pub owner_annotations: Vec<String>,
+    pub dry_run: bool,
+    pub outcomes: OutcomeCounters,
+    pub recorded: Notify,
+    /// By uid, so that a deletion that ends at the fence is not counted again when the object goes.
+    reported: RefCell<HashMap<String, Outcome>>,
+    /// By uid: versions to which a fence was sent, with no answer. It may still land.
+    unconfirmed_fences: RefCell<HashMap<String, Release>>,
+}
+
+impl Engine {
+    pub fn new(cluster: Cluster, namespace: &str, selector: Selector, owner_annotations: &[String]) -> Self {
+        let lease = lease::key(namespace, &selector);
+        Self {
+            events: Events::new(&cluster, &lease),
+            cluster,
+            lease,
+            selector,
+            owner_annotations: owner_annotations.to_vec(),
+            dry_run: false,
+            outcomes: OutcomeCounters::default(),
+            recorded: Notify::new(),
+            reported: RefCell::default(),
+            unconfirmed_fences: RefCell::default(),
+        }
+    }
+
+    pub fn for_dry_run(self, dry_run: bool) -> Self {
+        Self { dry_run, ..self }
+    }
+
+    /// One that reads everything live.
+    pub fn observer<'a>(&'a self, config: &'a Config) -> Observer<'a> {
+        Observer { cluster: &self.cluster, config, records: Some(&self.lease.namespace), cache: None }
+    }
+
+    pub fn has_reported(&self, uid: &str) -> bool {
+        self.reported.borrow().contains_key(uid)
+    }
+
+    /// Drops what is remembered of a release that is gone.
+    pub fn forget(&self, uid: &str) {
+        self.reported.borrow_mut().remove(uid);
+        self.unconfirmed_fences.borrow_mut().remove(uid);
+    }
+
+    pub async fn prune_records(&self, keep: usize) {
+        if let Err(error) = self.cluster.prune_records(&self.lease.namespace, keep).await {
+            tracing::warn!(%error, "cannot prune outcome records");
+        }
+    }
+}

@@ -1,0 +1,243 @@
+//! Helm's release records: base64 of gzipped JSON, in a Secret that tenants may be able to write.
+//! No error here quotes a record.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Write};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use helmrelease::keys;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+
+use crate::release::Key;
+
+/// A Secret holds at most 1 MiB, which could inflate to a gigabyte.
+pub const INFLATED_CAP: u64 = 32 << 20;
+
+/// One revision, from its Secret's metadata alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    pub storage: Key,
+    pub secret: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub number: u64,
+    pub status: String,
+    pub modified_at: Option<Timestamp>,
+}
+
+/// What the sidecar needs from inside a record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Contents {
+    /// The HelmRelease whose labels the manifest carries. The Helm CLI adds none.
+    pub origin: Option<Key>,
+    pub target_namespace: String,
+    pub chart_name: String,
+    pub chart_version: String,
+    pub first_deployed: Option<Timestamp>,
+    pub last_deployed: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RecordError {
+    #[error("it is not base64")]
+    Base64,
+    #[error("its gzip stream is damaged")]
+    Gzip,
+    #[error("it inflates past the cap of {} MiB", INFLATED_CAP >> 20)]
+    TooLarge,
+    #[error("it is not a Helm release in JSON")]
+    Json,
+}
+
+impl Revision {
+    /// `None` for a Secret whose labels are not a Helm record's.
+    pub fn from_metadata(metadata: ObjectMeta) -> Option<Self> {
+        let labels = metadata.labels?;
+        let stamp = labels.get("modifiedAt").or(labels.get("createdAt"));
+        let stamp = stamp.and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
+        Some(Self {
+            storage: Key::new(&metadata.namespace?, labels.get("name")?),
+            secret: metadata.name?,
+            uid: metadata.uid?,
+            resource_version: metadata.resource_version?,
+            number: labels.get("version")?.parse().ok()?,
+            status: labels.get("status").cloned().unwrap_or_default(),
+            modified_at: stamp.or(metadata.creation_timestamp.map(|time| time.0)),
+        })
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.status != "uninstalled"
+    }
+
+    pub fn is_uninstalling(&self) -> bool {
+        self.status == "uninstalling"
+    }
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    namespace: String,
+    #[serde(default)]
+    manifest: String,
+    info: Info,
+    chart: Option<Chart>,
+}
+
+#[derive(Deserialize)]
+struct Info {
+    first_deployed: Option<String>,
+    last_deployed: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Chart {
+    metadata: ChartMetadata,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ChartMetadata {
+    name: String,
+    version: String,
+}
+
+/// Reads the `release` key of a record's Secret.
+pub fn decode(payload: &[u8]) -> Result<Contents, RecordError> {
+    let stored: Stored = serde_json::from_slice(&inflate(payload)?).map_err(|_| RecordError::Json)?;
+    let chart = stored.chart.map(|chart| chart.metadata).unwrap_or_default();
+    Ok(Contents {
+        origin: origin(&stored.manifest),
+        target_namespace: stored.namespace,
+        chart_name: chart.name,
+        chart_version: chart.version,
+        first_deployed: stored.info.first_deployed.and_then(|time| time.parse().ok()),
+        last_deployed: stored.info.last_deployed.and_then(|time| time.parse().ok()),
+    })
+}
+
+/// The same record with the status `failed`, from which Helm can upgrade or uninstall.
+pub fn mark_failed(payload: &[u8]) -> Result<String, RecordError> {
+    let json = with_failed_status(&inflate(payload)?).map_err(|_| RecordError::Json)?;
+    encode(&json)
+}
+
+pub fn encode(json: &[u8]) -> Result<String, RecordError> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    let compressed = encoder.write_all(json).and_then(|()| encoder.finish());
+    Ok(STANDARD.encode(compressed.map_err(|_| RecordError::Gzip)?))
+}
+
+/// Everything but the status stays the text it was.
+fn with_failed_status(json: &[u8]) -> serde_json::Result<Vec<u8>> {
+    let mut record: BTreeMap<String, &RawValue> = serde_json::from_slice(json)?;
+    let mut info: BTreeMap<String, &RawValue> =
+        serde_json::from_str(record.get("info").map_or("", |raw| raw.get()))?;
+    let failed = to_raw_value("failed")?;
+    info.insert("status".to_owned(), &failed);
+    let info = to_raw_value(&info)?;
+    record.insert("info".to_owned(), &info);
+    serde_json::to_vec(&record)
+}
+
+fn inflate(payload: &[u8]) -> Result<Vec<u8>, RecordError> {
+    let bytes = STANDARD.decode(payload).map_err(|_| RecordError::Base64)?;
+    // Helm reads uncompressed records too.
+    if !bytes.starts_with(&[0x1f, 0x8b]) {
+        return Ok(bytes);
+    }
+    let mut json = Vec::new();
+    let mut limited = GzDecoder::new(bytes.as_slice()).take(INFLATED_CAP + 1);
+    limited.read_to_end(&mut json).map_err(|_| RecordError::Gzip)?;
+    match limited.limit() {
+        0 => Err(RecordError::TooLarge),
+        _ => Ok(json),
+    }
+}
+
+/// The HelmRelease that every labelled object names. Flux's post-renderer writes YAML in one
+/// layout, so lines are enough, and a YAML parser's aliases never see a tenant's text.
+fn origin(manifest: &str) -> Option<Key> {
+    let (mut in_metadata, mut in_labels) = (false, false);
+    let (mut namespace, mut name) = (None, None);
+    for line in manifest.lines().filter(|line| !line.trim().is_empty()) {
+        let text = line.trim();
+        match line.len() - line.trim_start_matches(' ').len() {
+            0 => (in_metadata, in_labels) = (text == "metadata:", false),
+            2 => in_labels = in_metadata && text == "labels:",
+            4 if in_labels => {
+                let (found, value) = match text.split_once(": ") {
+                    Some((keys::ORIGIN_NAMESPACE_LABEL, value)) => (&mut namespace, value),
+                    Some((keys::ORIGIN_NAME_LABEL, value)) => (&mut name, value),
+                    _ => continue,
+                };
+                let value = value.trim_matches(['"', '\'']);
+                if *found.get_or_insert(value) != value {
+                    return None;
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(Key::new(namespace?, name?))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn object(name: &str) -> String {
+        format!(
+            "---\nkind: ConfigMap\nmetadata:\n  labels:\n    helm.toolkit.fluxcd.io/name: {name}\n    \
+             helm.toolkit.fluxcd.io/namespace: apps\n"
+        )
+    }
+
+    #[test]
+    fn the_origin_is_what_every_labelled_object_names() {
+        assert_eq!(origin(&object("db").repeat(2)), Some(Key::new("apps", "db")));
+        assert_eq!(origin(&object("\"12\"")), Some(Key::new("apps", "12")));
+        assert_eq!(origin(&(object("db") + &object("other"))), None);
+        assert_eq!(origin(&object("db").replace("labels:", "annotations:")), None);
+        let embedded = format!("data:\n  file: |{}", object("db").replace('\n', "\n    "));
+        assert_eq!(origin(&embedded.replace("---", "")), None);
+    }
+
+    #[test]
+    fn a_repair_changes_only_the_status() {
+        let before = r#"{"big":123456789012345678901234567890,"info":{"new":[1.0],"status":"uninstalling"}}"#;
+        let repaired = mark_failed(encode(before.as_bytes()).unwrap().as_bytes()).unwrap();
+        assert_eq!(
+            inflate(repaired.as_bytes()).unwrap(),
+            before.replace("uninstalling", "failed").as_bytes()
+        );
+    }
+
+    #[test]
+    fn a_bomb_is_refused_at_the_cap() {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&vec![b' '; INFLATED_CAP as usize + (1 << 20)]).unwrap();
+        let mut bomb = encoder.finish().unwrap();
+        // A reader that went on to the end would report this instead.
+        bomb.truncate(bomb.len() - 8);
+        assert_eq!(decode(STANDARD.encode(bomb).as_bytes()), Err(RecordError::TooLarge));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn junk_is_an_error(junk in any::<Vec<u8>>()) {
+            for payload in [junk.clone(), STANDARD.encode(&junk).into_bytes(), encode(&junk).unwrap().into_bytes()] {
+                prop_assert!(decode(&payload).is_err() && mark_failed(&payload).is_err());
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! The sidecar and the command line of helmrelease-guard.
+//!
+//! [`plan`] decides and does no I/O. The controller, the drain, `sweep` and `why` all ask it.
+
+pub mod cli;
+mod cluster;
+mod controller;
+mod drain;
+mod engine;
+pub mod helm;
+pub mod plan;
+pub mod progress;
+pub mod record;
+pub mod release;
+mod selector;
+mod sweep;
+pub mod timing;

@@ -1,0 +1,105 @@
+//! The write to the HelmRelease that a step stands for.
+
+use helmrelease::keys;
+use serde_json::{Value, json};
+
+use super::Step;
+use crate::helm::{Contents, Revision};
+use crate::release::Release;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Edit {
+    /// `None` removes the annotation.
+    pub annotations: Vec<(String, Option<String>)>,
+    pub finalizers: Option<Vec<String>>,
+    pub suspend: Option<bool>,
+    pub disable_hooks: bool,
+}
+
+impl Edit {
+    /// `None` for a step that writes elsewhere, or nothing.
+    pub fn of(step: &Step, release: &Release, owner_annotations: &[String]) -> Option<Self> {
+        let edit = Self::default();
+        let without = |gone: &[&str]| {
+            let kept = release.finalizers.iter().filter(|name| !gone.contains(&name.as_str()));
+            Some(kept.cloned().collect::<Vec<String>>())
+        };
+        Some(match step {
+            Step::Wait(_) | Step::Rearm(..) | Step::Repair(_) => return None,
+            Step::Fence => Self {
+                finalizers: Some([release.finalizers.as_slice(), &[keys::FENCE.to_owned()]].concat()),
+                ..edit
+            },
+            Step::Unfence | Step::Conclude(_) => Self { finalizers: without(&[keys::FENCE]), ..edit },
+            Step::ClearRecord => edit.clear_record(owner_annotations),
+            Step::Note(progress) => edit.set(keys::PROGRESS, &progress.to_json()),
+            Step::Request { progress, token, reset } => {
+                let edit = edit.set(keys::PROGRESS, &progress.to_json()).set(keys::REQUESTED_AT, token);
+                if *reset { edit.set(keys::RESET_AT, token) } else { edit }
+            }
+            Step::Resume => Self { suspend: Some(false), ..edit },
+            Step::DisableHooks => Self { disable_hooks: true, ..edit },
+            Step::Abandon(_) => Self {
+                finalizers: without(&[keys::FENCE, keys::FLUX_FINALIZER]),
+                suspend: Some(true),
+                ..edit.set(keys::DELETION_POLICY, "orphan")
+            },
+        })
+    }
+
+    pub fn set(mut self, key: &str, value: &str) -> Self {
+        self.annotations.push((key.to_owned(), Some(value.to_owned())));
+        self
+    }
+
+    pub fn clear_record(mut self, owner_annotations: &[String]) -> Self {
+        self.annotations.extend(keys::record_keys(owner_annotations).map(|key| (key.to_owned(), None)));
+        self
+    }
+
+    /// A merge patch that applies only to the very version that was read. Later annotations win.
+    pub fn patch(&self, release: &Release) -> Value {
+        let mut patch = preconditions(release);
+        for (key, value) in &self.annotations {
+            patch["metadata"]["annotations"][key] = json!(value);
+        }
+        if let Some(finalizers) = &self.finalizers {
+            patch["metadata"]["finalizers"] = json!(finalizers);
+        }
+        if let Some(suspend) = self.suspend {
+            patch["spec"]["suspend"] = json!(suspend);
+        }
+        if self.disable_hooks {
+            patch["spec"]["uninstall"]["disableHooks"] = json!(true);
+        }
+        patch
+    }
+
+    /// The status that makes Flux remember a Helm release.
+    pub fn rearm_patch(release: &Release, record: &Revision, contents: &Contents) -> Value {
+        // Flux requires digests, and for an uninstall only checks that the first one changes.
+        let digest = format!("sha256:{}", "0".repeat(64));
+        let time = |time: Option<jiff::Timestamp>| format!("{:.0}", time.unwrap_or_default());
+        let mut patch = preconditions(release);
+        patch["status"] = json!({
+            "storageNamespace": record.storage.namespace,
+            "history": [{
+                "name": record.storage.name,
+                "namespace": contents.target_namespace,
+                "version": record.number,
+                "status": record.status,
+                "chartName": contents.chart_name,
+                "chartVersion": contents.chart_version,
+                "firstDeployed": time(contents.first_deployed),
+                "lastDeployed": time(contents.last_deployed),
+                "digest": digest,
+                "configDigest": digest,
+            }],
+        });
+        patch
+    }
+}
+
+fn preconditions(release: &Release) -> Value {
+    json!({"metadata": {"uid": release.uid, "resourceVersion": release.resource_version}})
+}

@@ -1,0 +1,166 @@
+//! The planner: (release, facts, config, now) gives one step and its reason.
+//!
+//! It asks for a fact only when it needs one, so a healthy release costs no request.
+
+mod deleting;
+mod edit;
+mod facts;
+mod live;
+mod outcome;
+mod reason;
+mod tenant;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use helmrelease::keys;
+use jiff::Timestamp;
+
+pub use edit::Edit;
+pub use facts::{Authorship, Facts, Lookup, Objects, Question, Sighting, State, Terminating};
+pub use outcome::{Ending, Outcome, Remedy, give_up, judge};
+pub use reason::Reason;
+
+use crate::helm::{Contents, Revision};
+use crate::progress::Progress;
+use crate::release::Release;
+use crate::timing::after;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Give up every fence, and start nothing new.
+    pub draining: bool,
+    pub owner_annotations: Vec<String>,
+    pub fence_timeout: Duration,
+    /// The margin beyond a release's uninstall timeout. `None` turns recovery off.
+    pub recovery: Option<Duration>,
+    pub tenant_cleanup: bool,
+    pub tenant_grace: Duration,
+    pub namespace_grace: Duration,
+    pub cluster_release_label: String,
+    pub namespace_teardown: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            draining: false,
+            owner_annotations: keys::DEFAULT_OWNER_ANNOTATIONS.map(String::from).into(),
+            fence_timeout: Duration::from_secs(600),
+            recovery: None,
+            tenant_cleanup: true,
+            tenant_grace: Duration::from_secs(120),
+            namespace_grace: Duration::from_secs(600),
+            cluster_release_label: keys::CLUSTER_RELEASE_LABEL.to_owned(),
+            namespace_teardown: true,
+        }
+    }
+}
+
+impl Config {
+    /// The HelmRelease, in the same namespace, that provides a remote release's cluster.
+    pub fn provider<'a>(&self, release: &'a Release) -> Option<&'a str> {
+        let name = release.labels.get(&self.cluster_release_label)?;
+        (release.is_remote() && !name.is_empty() && *name != release.name).then_some(name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Plan {
+    pub step: Step,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Until the release changes, or at the latest until this time.
+    Wait(Option<Timestamp>),
+    Fence,
+    Unfence,
+    /// Remove the suspension record of a release that is not suspended.
+    ClearRecord,
+    Note(Progress),
+    /// Ask Flux to reconcile, and with `reset` to forget its failures.
+    Request {
+        progress: Progress,
+        token: String,
+        reset: bool,
+    },
+    Resume,
+    DisableHooks,
+    /// Write the record back into `status.history`.
+    Rearm(Revision, Contents),
+    /// Rewrite the record's status to `failed`.
+    Repair(Revision),
+    /// Record, then unfence.
+    Conclude(Ending),
+    /// Record, then orphan it and remove Flux's finalizer and the fence.
+    Abandon(Ending),
+}
+
+/// A decision, or the fact that must be looked up first.
+pub type Decided<T> = Result<T, Question>;
+
+pub const MOST_REARMS: u32 = 3;
+pub const MOST_REPAIRS: u32 = 3;
+/// How soon to look again at what no watch reports.
+const POLL: Duration = Duration::from_secs(3);
+const RETRY_LOOKUP: Duration = Duration::from_secs(30);
+
+pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -> Decided<Plan> {
+    if hooks_cannot_run(release, facts, config)? {
+        return Ok(Step::DisableHooks.because(Reason::NamespaceTerminating));
+    }
+    match release.deleting {
+        true => deleting::next(release, facts, config, now),
+        false => live::next(release, facts, config, now),
+    }
+}
+
+/// Nothing can be created in a terminating namespace, so a delete hook would fail for ever.
+fn hooks_cannot_run(release: &Release, facts: &Facts, config: &Config) -> Decided<bool> {
+    let would_run_hooks = (release.has_flux_finalizer() || release.is_fenced())
+        && release.unreadable.is_none()
+        && !release.is_remote()
+        && !release.is_orphan()
+        && !release.spec.uninstall.disable_hooks;
+    if !would_run_hooks || !config.namespace_teardown || config.draining {
+        return Ok(false);
+    }
+    let terminating = facts.terminating()?;
+    Ok(terminating.target && (release.deleting || terminating.own))
+}
+
+impl Step {
+    fn because(self, reason: Reason) -> Plan {
+        Plan { step: self, reason }
+    }
+
+    fn request(mut progress: Progress, reset: bool, now: Timestamp) -> Self {
+        let token = progress.next_request(now);
+        Self::Request { progress, token, reset }
+    }
+
+    fn wait_for(duration: Duration, now: Timestamp) -> Self {
+        Self::Wait(Some(after(now, duration)))
+    }
+
+    /// One word for logs.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Wait(_) => "wait",
+            Self::Fence => "fence",
+            Self::Unfence => "unfence",
+            Self::ClearRecord => "clear-record",
+            Self::Note(_) => "note",
+            Self::Request { .. } => "request",
+            Self::Resume => "resume",
+            Self::DisableHooks => "disable-hooks",
+            Self::Rearm(..) => "rearm",
+            Self::Repair(_) => "repair",
+            Self::Conclude(_) => "conclude",
+            Self::Abandon(_) => "abandon",
+        }
+    }
+}

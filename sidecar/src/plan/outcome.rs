@@ -1,0 +1,173 @@
+//! How a deletion ended.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Decided, Facts};
+use crate::helm::Revision;
+use crate::release::Release;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Uninstalled,
+    Orphaned,
+    Abandoned,
+    Leaked,
+    Unverified,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    pub reason: String,
+    pub remedy: Remedy,
+    /// Objects of the inventory that were not seen to be gone.
+    pub objects: Vec<String>,
+}
+
+/// Which command a record offers. It is an uninstall only where the Helm release is known to be this one's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    Uninstall,
+    Inspect,
+    FindObjects,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 5] =
+        [Self::Uninstalled, Self::Orphaned, Self::Abandoned, Self::Leaked, Self::Unverified];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Uninstalled => "uninstalled",
+            Self::Orphaned => "orphaned",
+            Self::Abandoned => "abandoned",
+            Self::Leaked => "leaked",
+            Self::Unverified => "unverified",
+        }
+    }
+}
+
+impl Ending {
+    fn new(outcome: Outcome, remedy: Remedy, reason: &str) -> Self {
+        Self { outcome, remedy, reason: reason.to_owned(), objects: Vec::new() }
+    }
+
+    fn uninstalled(reason: &str) -> Self {
+        Self::new(Outcome::Uninstalled, Remedy::FindObjects, reason)
+    }
+
+    pub fn abandoned(reason: &str) -> Self {
+        Self::new(Outcome::Abandoned, Remedy::Uninstall, reason)
+    }
+
+    /// Adds what cut the deletion short.
+    pub(super) fn after(self, cause: &str) -> Self {
+        Self { reason: format!("{}. {cause}", self.reason), ..self }
+    }
+}
+
+const PROVEN: &str = "Flux reported that the Helm uninstall succeeded";
+
+/// The outcome of a deletion that is over, or that nobody will wait for any longer.
+pub fn judge(release: &Release, facts: &Facts) -> Decided<Ending> {
+    let unverified = |remedy: Remedy, reason: &str| Ending::new(Outcome::Unverified, remedy, reason);
+    if release.is_orphan() {
+        let remedy = if release.has_history() { Remedy::Uninstall } else { Remedy::Inspect };
+        return Ok(Ending::new(Outcome::Orphaned, remedy, "it was marked orphan and suspended"));
+    }
+    if let Some(section) = release.unreadable {
+        return Ok(unverified(Remedy::Inspect, &format!("its {section} cannot be read")));
+    }
+    if release.is_remote() {
+        return Ok(if has_proof(release) {
+            Ending::uninstalled(PROVEN)
+        } else if !release.has_run() && !release.has_history() {
+            Ending::uninstalled("it was never installed")
+        } else {
+            unverified(
+                Remedy::Uninstall,
+                "Flux reported no uninstall, and its records are in another cluster",
+            )
+        });
+    }
+    match facts.live_record()? {
+        Ok(Some(record)) => judge_live_record(release, record, facts),
+        _ if has_proof(release) => Ok(Ending::uninstalled(PROVEN)),
+        Ok(None) if was_never_installed(release) => Ok(Ending::uninstalled("it was never installed")),
+        Ok(None) => {
+            let objects = facts.objects()?;
+            let objects = [objects.terminating.as_slice(), &objects.others].concat();
+            Ok(if objects.is_empty() && !release.inventory().is_empty() {
+                Ending::uninstalled("every object of its inventory is gone")
+            } else {
+                let reason = "its Helm record is gone, and nothing proves that its objects are";
+                Ending { objects, ..unverified(Remedy::FindObjects, reason) }
+            })
+        }
+        Err(cause) => Ok(unverified(Remedy::Inspect, &format!("its Helm records cannot be listed: {cause}"))),
+    }
+}
+
+fn judge_live_record(release: &Release, record: &Revision, facts: &Facts) -> Decided<Ending> {
+    let leaked = |remedy: Remedy, detail: &str| {
+        let reason = format!("revision {} is still {}{detail}", record.number, record.status);
+        Ending::new(Outcome::Leaked, remedy, &reason)
+    };
+    let authorship = match facts.authorship()? {
+        Ok(authorship) => authorship,
+        Err(cause) => {
+            return Ok(leaked(Remedy::Inspect, &format!(", and its record cannot be read: {cause}")));
+        }
+    };
+    Ok(if authorship.is_of(release) {
+        leaked(
+            Remedy::Uninstall,
+            if release.suspend { ": Flux skips the uninstall of a suspended release" } else { "" },
+        )
+    } else if has_proof(release) {
+        Ending::uninstalled(PROVEN)
+    } else if authorship.carries_labels_of(release) && authorship.rival.is_none() {
+        leaked(
+            Remedy::Inspect,
+            ". An earlier HelmRelease of this name made it and this one never ran, so it was left alone",
+        )
+    } else if !release.has_run() && !release.has_history() {
+        Ending::uninstalled("it never ran, and the Helm release of its name is someone else's")
+    } else if let Some(rival) = &authorship.rival {
+        let reason = format!("HelmRelease {rival} resolves to the same Helm release, so it was left alone");
+        Ending::new(Outcome::Unverified, Remedy::Inspect, &reason)
+    } else {
+        leaked(Remedy::Inspect, ". It does not carry this HelmRelease's labels, so it was left alone")
+    })
+}
+
+/// The outcome when a sweep runs out of time. `cause` is what it last waited for or failed at.
+pub fn give_up(release: &Release, facts: &Facts, cause: &str) -> Decided<Ending> {
+    let mut ending = judge(release, facts)?;
+    if ending.outcome == Outcome::Leaked && release.has_flux_finalizer() && !release.suspend {
+        ending = Ending::new(Outcome::Unverified, Remedy::Inspect, "Flux may yet uninstall it");
+    }
+    Ok(ending.after(&format!("The sweep ran out of time: {cause}")))
+}
+
+/// Flux gives the same reason to "not found" and "already uninstalled", which prove nothing. And it
+/// uninstalls live releases whose target changed, so the message must belong to this deletion.
+pub(super) fn has_proof(release: &Release) -> bool {
+    release.condition("Released").is_some_and(|released| {
+        let written_at =
+            released.last_transition_time.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
+        let since_deletion =
+            written_at.zip(release.deleted_at).is_some_and(|(written, deleted)| written >= deleted);
+        released.message.starts_with("Helm uninstall succeeded")
+            && (released.observed_generation == Some(release.generation) || since_deletion)
+    })
+}
+
+/// Flux clears the history when it skips an uninstall, and leaves the condition and the inventory.
+fn was_never_installed(release: &Release) -> bool {
+    !release.has_history()
+        && release.inventory().is_empty()
+        && release.condition("Released").is_none_or(|released| released.reason == "InstallFailed")
+}

@@ -1,0 +1,353 @@
+//! What the sidecar keeps of a HelmRelease. `spec.values` is never among it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use helmrelease::{Condition, HelmRelease, keys, parse_until};
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::timing::parse_duration;
+
+/// A namespace and a name.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Release {
+    pub base: HelmRelease,
+    pub uid: String,
+    pub resource_version: String,
+    pub labels: BTreeMap<String, String>,
+    pub deleted_at: Option<Timestamp>,
+    pub spec: Spec,
+    pub status: Status,
+    /// The section that could not be read, and so holds defaults.
+    pub unreadable: Option<&'static str>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    suspend: bool,
+    pub release_name: String,
+    pub target_namespace: String,
+    pub storage_namespace: String,
+    pub service_account_name: String,
+    pub kube_config: Option<KubeConfig>,
+    pub depends_on: Vec<Key>,
+    pub timeout: Option<String>,
+    pub uninstall: Uninstall,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct KubeConfig {
+    pub secret_ref: Option<Key>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Uninstall {
+    pub timeout: Option<String>,
+    pub disable_hooks: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    observed_generation: Option<i64>,
+    conditions: Vec<Condition>,
+    pub last_attempted_generation: Option<i64>,
+    pub last_handled_reconcile_at: Option<String>,
+    pub storage_namespace: String,
+    pub helm_chart: String,
+    /// The Helm release that Flux remembers: at most the newest entry.
+    pub history: Vec<Key>,
+    /// Kept only while the release is being deleted.
+    pub inventory: Inventory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub struct Inventory {
+    pub entries: Option<Vec<InventoryEntry>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+pub struct InventoryEntry {
+    /// `namespace_name_group_kind`
+    pub id: String,
+    #[serde(rename = "v")]
+    pub version: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl Release {
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    /// It installs into another cluster, where its Helm records are too.
+    pub fn is_remote(&self) -> bool {
+        self.spec.kube_config.is_some()
+    }
+
+    pub fn kubeconfig_secret(&self) -> Option<&str> {
+        Some(&self.spec.kube_config.as_ref()?.secret_ref.as_ref()?.name)
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.status == "True")
+    }
+
+    /// Flux has at least begun a Helm action for this very object.
+    pub fn has_run(&self) -> bool {
+        self.status.last_attempted_generation.is_some_and(|generation| generation > 0)
+    }
+
+    pub fn has_history(&self) -> bool {
+        !self.status.history.is_empty()
+    }
+
+    pub fn inventory(&self) -> &[InventoryEntry] {
+        self.status.inventory.entries.as_deref().unwrap_or_default()
+    }
+
+    /// Where the chart's objects and hooks go.
+    pub fn target_namespace(&self) -> &str {
+        let remembered = self.status.history.first().map_or("", |entry| &entry.namespace);
+        first_set(&[remembered, &self.spec.target_namespace, &self.namespace])
+    }
+
+    /// The Helm release's name, and the namespace of its records.
+    pub fn storage(&self) -> Key {
+        let namespace =
+            first_set(&[&self.status.storage_namespace, &self.spec.storage_namespace, &self.namespace]);
+        let name = match (self.status.history.first(), self.spec.target_namespace.as_str()) {
+            (Some(entry), _) if !entry.name.is_empty() => entry.name.clone(),
+            _ if !self.spec.release_name.is_empty() => self.spec.release_name.clone(),
+            (_, "") => self.name.clone(),
+            (_, target) => format!("{target}-{}", self.name),
+        };
+        Key { namespace: namespace.to_owned(), name: shorten(name) }
+    }
+
+    /// Whether this release's records are the ones at `storage`, in this cluster.
+    pub fn claims(&self, storage: &Key) -> bool {
+        !self.is_remote() && self.storage() == *storage
+    }
+
+    /// `None` when it cannot be read, so that nothing is taken for overdue.
+    pub fn uninstall_timeout(&self) -> Option<Duration> {
+        match self.spec.uninstall.timeout.as_ref().or(self.spec.timeout.as_ref()) {
+            Some(text) => parse_duration(text).ok(),
+            None => Some(DEFAULT_UNINSTALL_TIMEOUT),
+        }
+    }
+
+    /// Flux has not yet answered the newest request to reconcile.
+    pub fn request_is_pending(&self) -> bool {
+        let requested = self.annotations.get(keys::REQUESTED_AT);
+        requested.is_some() && requested != self.status.last_handled_reconcile_at.as_ref()
+    }
+
+    pub fn is_ownerless(&self, owner_annotations: &[String]) -> bool {
+        self.suspend && self.owner(owner_annotations).is_none()
+    }
+
+    pub fn suspended_until(&self) -> Option<Timestamp> {
+        parse_until(self.annotation(keys::SUSPEND_UNTIL).filter(|_| self.suspend)?)
+    }
+
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
+        !self.deleting && self.suspended_until().is_some_and(|until| until <= now)
+    }
+
+    /// Why Flux's last try at an uninstall failed.
+    pub fn uninstall_error(&self) -> Option<&str> {
+        let failed = self.conditions.iter().find(|condition| condition.reason == "UninstallFailed");
+        failed.filter(|_| !self.reports_uninstalled()).map(|condition| condition.message.as_str())
+    }
+
+    /// The last thing that went wrong for Flux, in any action.
+    pub fn flux_error(&self) -> Option<&str> {
+        let ready = self.condition("Ready");
+        let failed = ready.filter(|ready| ready.status == "False" && ready.reason != "UninstallSucceeded");
+        self.uninstall_error().or(failed.map(|condition| condition.message.as_str()))
+    }
+
+    fn reports_uninstalled(&self) -> bool {
+        self.condition("Released").is_some_and(|released| released.reason == "UninstallSucceeded")
+    }
+}
+
+pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);
+
+fn first_set<'a>(choices: &[&'a str]) -> &'a str {
+    choices.iter().copied().find(|choice| !choice.is_empty()).unwrap_or_default()
+}
+
+/// Flux's way to fit a name into Helm's 53 characters.
+fn shorten(name: String) -> String {
+    match name.get(..40) {
+        Some(head) if name.len() > 53 => format!("{head}-{}", short_digest(&name)),
+        _ => name,
+    }
+}
+
+/// Twelve hex digits of the SHA-256.
+pub fn short_digest(text: &str) -> String {
+    Sha256::digest(text)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl Deref for Release {
+    type Target = HelmRelease;
+
+    fn deref(&self) -> &HelmRelease {
+        &self.base
+    }
+}
+
+impl DerefMut for Release {
+    fn deref_mut(&mut self) -> &mut HelmRelease {
+        &mut self.base
+    }
+}
+
+#[derive(Deserialize)]
+struct Wire {
+    metadata: Metadata,
+    spec: Option<Box<RawValue>>,
+    status: Option<Box<RawValue>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Metadata {
+    namespace: String,
+    name: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    deletion_timestamp: Option<Timestamp>,
+    labels: BTreeMap<String, String>,
+    annotations: BTreeMap<String, String>,
+    finalizers: Vec<String>,
+}
+
+/// An odd spec or status marks the release and fails nothing: it would fail the whole list.
+impl<'de> Deserialize<'de> for Release {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Wire { mut metadata, spec, status } = Wire::deserialize(deserializer)?;
+        let mut unreadable = None;
+        let spec: Spec = section(spec, "spec", &mut unreadable);
+        let mut status: Status = section(status, "status", &mut unreadable);
+        status.history.truncate(1);
+        status.history.shrink_to_fit();
+        if metadata.deletion_timestamp.is_none() {
+            status.inventory = Inventory::default();
+        }
+        // It holds a copy of the values.
+        metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        Ok(Self {
+            base: HelmRelease {
+                namespace: metadata.namespace,
+                name: metadata.name,
+                generation: metadata.generation,
+                deleting: metadata.deletion_timestamp.is_some(),
+                annotations: metadata.annotations,
+                finalizers: metadata.finalizers,
+                suspend: spec.suspend,
+                observed_generation: status.observed_generation,
+                conditions: std::mem::take(&mut status.conditions),
+            },
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            labels: metadata.labels,
+            deleted_at: metadata.deletion_timestamp,
+            spec,
+            status,
+            unreadable,
+        })
+    }
+}
+
+fn section<T: DeserializeOwned + Default>(
+    raw: Option<Box<RawValue>>,
+    name: &'static str,
+    unreadable: &mut Option<&'static str>,
+) -> T {
+    serde_json::from_str(raw.as_deref().map_or("{}", RawValue::get)).unwrap_or_else(|_| {
+        *unreadable = Some(name);
+        T::default()
+    })
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    pub fn read(mut object: Value) -> Release {
+        object["metadata"]["namespace"] = json!("apps");
+        if object["metadata"]["name"].is_null() {
+            object["metadata"]["name"] = json!("db");
+        }
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    #[test]
+    fn finds_helms_records_as_flux_does() {
+        let long = "a".repeat(54);
+        for (object, storage) in [
+            (json!({}), "apps/db"),
+            (json!({"spec": {"targetNamespace": "t", "storageNamespace": "s"}}), "s/t-db"),
+            (json!({"spec": {"targetNamespace": "t", "releaseName": "r"}}), "apps/r"),
+            (
+                json!({"spec": {"releaseName": "r", "storageNamespace": "s"},
+                       "status": {"storageNamespace": "old", "history": [{"name": "was"}]}}),
+                "old/was",
+            ),
+            (json!({"metadata": {"name": long[1..]}}), &format!("apps/{}", &long[1..])),
+            (json!({"metadata": {"name": long}}), &format!("apps/{}-a3f01b693925", &long[..40])),
+        ] {
+            assert_eq!(read(object).storage().to_string(), storage);
+        }
+    }
+
+    #[test]
+    fn keeps_no_values() {
+        let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": "hunter2"});
+        let release =
+            read(json!({"metadata": {"annotations": applied}, "spec": {"values": {"a": "hunter2"}}}));
+        assert!(!format!("{release:?}").contains("hunter2"));
+    }
+
+    #[test]
+    fn an_odd_section_marks_the_release() {
+        let release = read(json!({"spec": {"suspend": true}, "status": {"history": 3}}));
+        assert_eq!((release.unreadable, release.suspend), (Some("status"), true));
+    }
+}
