@@ -1,0 +1,170 @@
+//! The chart, rendered by Helm and put to work.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use helmrelease::keys;
+use serde_json::{Value, json};
+
+use crate::api::{collection, items, merged, object, path_of, text, yaml_documents};
+use crate::policy_server::{ADMISSION, PolicyServer, probe_until};
+use crate::process::{Output, command, output, scratch_file, serial};
+use crate::release::Release;
+use crate::wait::{wait_for, wait_until};
+use crate::{Rig, tools};
+
+pub struct Guard<'a> {
+    pub rig: &'a Rig,
+    pub namespace: String,
+    pub objects: Vec<Value>,
+    server: Option<PolicyServer>,
+}
+
+/// The values that every install needs.
+pub fn required_values() -> Result<Value> {
+    Ok(
+        json!({"policy": {"module": format!("file://{}", tools::module()?.display())}, "sidecar": {"image": "unused"}}),
+    )
+}
+
+pub async fn template(name: &str, values: &Value) -> Result<Output> {
+    let values: PathBuf = scratch_file("values.json", values.to_string())?;
+    let mut helm = command(tools::installed("cluster", "helm")?);
+    output(
+        helm.args(["template", name, "--namespace", name]).arg(tools::chart()?).arg("--values").arg(values),
+    )
+    .await
+}
+
+/// A preset's values.
+pub fn preset(name: &str) -> Result<Value> {
+    Ok(yaml_serde::from_slice(&std::fs::read(
+        tools::root().join(format!("charts/helmrelease-guard/presets/{name}.yaml")),
+    )?)?)
+}
+
+pub fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
+    objects.iter().filter(move |object| object["kind"] == kind)
+}
+
+impl<'a> Guard<'a> {
+    /// Applies all but the hook, confined to the scenario's own namespaces and releases.
+    pub(crate) async fn install(rig: &'a Rig, values: &Value) -> Result<Self> {
+        let namespace = format!("{}-g{}", rig.namespace, serial());
+        let scope = json!({"matchLabels": rig.labels()});
+        let confined = json!({
+            "policy": {"namespaceSelector": scope},
+            "sidecar": {"selector": rig.selector()},
+            "namespaceHold": {"enabled": false, "namespaceSelector": scope},
+            "namespaceRefusal": {"enabled": false},
+        });
+        let values = merged(merged(required_values()?, &confined), values);
+        let objects = yaml_documents(&template(&namespace, &values).await?.ok()?)?;
+        rig.api.apply(&object("v1", "Namespace", "", &namespace)).await?;
+        for object in objects.iter().filter(|object| object["kind"] != "Job") {
+            rig.apply_until_the_end(object).await?;
+        }
+        Self::adopt(rig, namespace, objects).await
+    }
+
+    /// Puts objects that are already in the cluster to work.
+    pub async fn adopt(rig: &'a Rig, namespace: String, objects: Vec<Value>) -> Result<Self> {
+        let mut policies: Vec<Value> = of_kind(&objects, "ClusterAdmissionPolicy").cloned().collect();
+        policies.sort_by_key(|policy| text(&policy["metadata"]["name"]).to_owned());
+        let server = if policies.is_empty() { None } else { Some(rig.serve(policies).await?) };
+        let guard = Self { rig, namespace, objects, server };
+        if of_kind(&guard.objects, "ValidatingAdmissionPolicy").next().is_some() {
+            guard.admission_policies_loaded().await?;
+        }
+        Ok(guard)
+    }
+
+    /// The API server finds a CRD's kind for policies up to 30 s late. A sentinel with the same kind shows when.
+    pub async fn admission_policies_loaded(&self) -> Result<()> {
+        let name = format!("rig-{}", serial());
+        let policy = json!({"spec": {
+            "paramKind": {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": keys::KIND},
+            "matchConstraints": {
+                "objectSelector": {"matchLabels": {"rig/probe": name}},
+                "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
+            },
+            "validations": [{"expression": "false"}],
+        }});
+        let binding = json!({"spec": {
+            "policyName": name, "validationActions": ["Deny"], "paramRef": {"name": "none", "parameterNotFoundAction": "Deny"},
+        }});
+        for (kind, spec) in
+            [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
+        {
+            self.rig.apply_until_the_end(&merged(object(ADMISSION, kind, "", &name), &spec)).await?;
+        }
+        probe_until(&self.rig.api, &name, "no params found").await
+    }
+
+    pub fn policy_server(&self) -> Result<&PolicyServer> {
+        self.server.as_ref().context("the policy is not installed")
+    }
+
+    pub fn object(&self, kind: &'a str) -> Result<&Value> {
+        of_kind(&self.objects, kind).next().with_context(|| format!("the chart has no {kind}"))
+    }
+
+    pub async fn records(&self) -> Result<Vec<Value>> {
+        let path = format!(
+            "{}?labelSelector={}",
+            collection("v1", "ConfigMap", &self.namespace),
+            keys::OUTCOME_LABEL
+        );
+        let config_maps = self.rig.api.list(&path).await?;
+        config_maps.iter().map(|map| Ok(serde_json::from_str(text(&map["data"]["record.json"]))?)).collect()
+    }
+
+    pub async fn record(&self, release: &Release) -> Result<Value> {
+        let find = async || Ok(self.records().await?.into_iter().find(|record| record["uid"] == release.uid));
+        wait_for(&format!("a record of {}", release.name), find).await
+    }
+
+    /// Events with this reason, in the scenario's namespace and the sidecar's.
+    pub async fn events(&self, reason: &str) -> Result<Vec<Value>> {
+        let mut events = Vec::new();
+        for namespace in [&self.rig.namespace, &self.namespace] {
+            let path = format!(
+                "{}?fieldSelector=reason%3D{reason}",
+                collection("events.k8s.io/v1", "Event", namespace)
+            );
+            events.extend(self.rig.api.list(&path).await?);
+        }
+        Ok(events)
+    }
+
+    pub async fn event(&self, reason: &str) -> Result<Value> {
+        wait_for(&format!("an Event {reason}"), async || Ok(self.events(reason).await?.pop())).await
+    }
+
+    pub async fn lease(&self) -> Result<Value> {
+        let leases =
+            self.rig.api.list(&collection("coordination.k8s.io/v1", "Lease", &self.namespace)).await?;
+        let lease = leases.into_iter().next().context("no Lease")?;
+        Ok(merged(lease, &json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"})))
+    }
+
+    /// A workload's own arguments, with each of `overrides` in place of its namesake, and its own kubeconfig.
+    pub async fn workload(&self, kind: &'a str, overrides: &[&str]) -> Result<(Vec<String>, Value)> {
+        let pod = &self.object(kind)?["spec"]["template"]["spec"];
+        let flag = |argument: &str| argument.split('=').next().map(String::from);
+        let own = items(&pod["containers"][0]["args"]).iter().map(text);
+        let own = own.filter(|argument| overrides.iter().all(|other| flag(other) != flag(argument)));
+        let arguments = own.chain(overrides.iter().copied()).map(String::from).collect();
+        let kubeconfig =
+            self.rig.cluster.plane.kubeconfig_of(&self.namespace, text(&pod["serviceAccountName"])).await?;
+        let own_rights = crate::api::Api::connect(&kubeconfig).await?;
+        let paths = [
+            path_of(&object("v1", "ConfigMap", &self.namespace, "none")),
+            path_of(&object("v1", "Secret", "default", "none")),
+        ];
+        for path in paths {
+            wait_until("RBAC to take effect", async || Ok(own_rights.get(&path).await?.is_none())).await?;
+        }
+        Ok((arguments, kubeconfig))
+    }
+}

@@ -1,0 +1,151 @@
+//! The real binary, as the chart's ServiceAccount and with the chart's arguments.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use crate::api::{Api, JSON, text};
+use crate::control_plane::kubeconfig;
+use crate::guard::Guard;
+use crate::process::{Daemon, Output, command, free_port, output, scratch_file};
+use crate::proxy::Proxy;
+use crate::release::Release;
+use crate::tools;
+use crate::wait::{wait_for, wait_until};
+
+/// A workload that has not started yet, so that a scenario can first set faults on its proxy.
+pub struct Launch<'a> {
+    guard: &'a Guard<'a>,
+    arguments: Vec<String>,
+    kubeconfig: PathBuf,
+    direct_kubeconfig: PathBuf,
+    port: u16,
+    pub proxy: Proxy,
+}
+
+pub struct Sidecar {
+    pub daemon: Daemon,
+    pub proxy: Proxy,
+    http: Api,
+}
+
+impl<'a> Guard<'a> {
+    /// A sidecar that leads.
+    pub async fn sidecar(&'a self) -> Result<Sidecar> {
+        let sidecar = self.prepare_sidecar().await?.spawn().await?;
+        sidecar.leads().await?;
+        Ok(sidecar)
+    }
+
+    pub async fn prepare_sidecar(&'a self) -> Result<Launch<'a>> {
+        let port = free_port()?;
+        self.prepare("Deployment", &[&format!("--listen=127.0.0.1:{port}")], port).await
+    }
+
+    pub async fn prepare_sweep(&'a self, overrides: &[&str]) -> Result<Launch<'a>> {
+        self.prepare("Job", overrides, 0).await
+    }
+
+    async fn prepare(&'a self, kind: &'a str, overrides: &[&str], port: u16) -> Result<Launch<'a>> {
+        let (arguments, direct) = self.workload(kind, overrides).await?;
+        let proxy = Proxy::start(Api::connect(&direct).await?).await?;
+        self.rig.check_rbac_of(&proxy);
+        let kubeconfig = scratch_file("kubeconfig", proxy.kubeconfig().to_string())?;
+        let direct_kubeconfig = scratch_file("kubeconfig", direct.to_string())?;
+        Ok(Launch { guard: self, arguments, kubeconfig, direct_kubeconfig, port, proxy })
+    }
+}
+
+impl Launch<'_> {
+    /// For measurements, which the proxy would distort.
+    pub fn direct(self) -> Self {
+        Self { kubeconfig: self.direct_kubeconfig.clone(), ..self }
+    }
+
+    fn command(&self) -> Result<tokio::process::Command> {
+        let mut binary = command(tools::guard_binary()?);
+        binary.args(&self.arguments).env("KUBECONFIG", &self.kubeconfig);
+        Ok(binary)
+    }
+
+    pub async fn spawn(&self) -> Result<Sidecar> {
+        let daemon = Daemon::spawn("sidecar", self.command()?)?;
+        self.guard.rig.check_log(&daemon.log);
+        daemon.listening(self.port).await?;
+        let http = Api::connect(&kubeconfig(
+            &json!({"server": format!("http://127.0.0.1:{}", self.port)}),
+            "unused",
+        ))
+        .await?;
+        Ok(Sidecar { daemon, proxy: self.proxy.clone(), http })
+    }
+
+    pub async fn run(&self) -> Result<Output> {
+        let result = output(&mut self.command()?).await?;
+        self.guard.rig.check_log(&scratch_file("sweep.log", format!("{}{}", result.stderr, result.stdout))?);
+        Ok(result)
+    }
+}
+
+impl Sidecar {
+    pub async fn probe(&self, path: &str) -> Result<u16> {
+        Ok(self.http.send("GET", path, JSON, &Value::Null).await?.code)
+    }
+
+    pub async fn metrics(&self) -> Result<String> {
+        Ok(text(&self.http.read("/metrics").await?).to_owned())
+    }
+
+    /// Waits for a series, named without its prefix, to have this value.
+    pub async fn reports(&self, series: &str, value: u64) -> Result<()> {
+        let line = format!("helmrelease_guard_{series} {value}");
+        wait_until(&line, async || Ok(self.metrics().await?.lines().any(|found| found == line))).await
+    }
+
+    pub async fn ready(&self) -> Result<()> {
+        wait_until("the sidecar to be ready", async || Ok(self.probe("/readyz").await? == 200)).await
+    }
+
+    pub async fn leads(&self) -> Result<()> {
+        self.reports("leader", 1).await?;
+        self.ready().await
+    }
+
+    /// Its log lines whose message starts so.
+    pub fn logged(&self, message: &str) -> Vec<Value> {
+        let log = self.daemon.logged();
+        let lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        lines.filter(|line| text(&line["message"]).starts_with(message)).collect()
+    }
+
+    pub async fn logs(&self, message: &str) -> Result<Value> {
+        wait_for(&format!("the sidecar to log {message}"), async || Ok(self.logged(message).pop())).await
+    }
+
+    /// The steps that it has taken on a release.
+    pub fn steps(&self, release: &Release) -> Vec<String> {
+        let id = format!("{}/{}", release.namespace, release.name);
+        let acted = self.logged("acted").into_iter().filter(|line| line["release"] == id);
+        acted.map(|line| text(&line["step"]).to_owned()).collect()
+    }
+
+    pub async fn outcome(&self, release: &Release) -> Result<String> {
+        let find =
+            async || Ok(self.logged("deletion ended").into_iter().find(|line| line["uid"] == release.uid));
+        let line = wait_for(&format!("an outcome for {}", release.name), find).await?;
+        line["outcome"].as_str().map(String::from).context("no outcome")
+    }
+
+    /// SIGTERM, and a clean exit.
+    pub async fn stop(&self) -> Result<()> {
+        self.daemon.signal("TERM").await?;
+        self.exits().await
+    }
+
+    pub async fn exits(&self) -> Result<()> {
+        let status = self.daemon.exited().await?;
+        ensure!(status.success(), "the sidecar ended with {status}");
+        Ok(())
+    }
+}
