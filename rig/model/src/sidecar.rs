@@ -1,0 +1,123 @@
+//! The sidecar: the shipped planner, and its writes. Each write requires the version that was
+//! read, so a stale read is a step that does nothing, and reading and writing can be one step.
+
+use std::time::Duration;
+
+use helmrelease_guard::helm::{Contents, Revision};
+use helmrelease_guard::plan::{
+    self, Authorship, Config, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step,
+};
+use helmrelease_guard::progress::Source;
+use helmrelease_guard::release::Release;
+use helmrelease_guard::timing::after;
+use jiff::Timestamp;
+
+use crate::api::update_status;
+use crate::world::{Version, World, remember};
+use crate::{Protocol, Removed, Setup};
+
+/// A quarter of the fence's timeout, which is how far apart re-arms are.
+const TICK: Duration = Duration::from_secs(150);
+
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
+pub struct Sidecar {
+    pub draining: bool,
+    /// Gone and not yet judged. It is the only thing that a crash loses.
+    pub departed: Option<Version>,
+    pub requests: u8,
+    pub writes_in_a_row: u8,
+}
+
+fn facts(world: &World, release: &Release) -> Facts {
+    let revision = Revision { status: "deployed".to_owned(), ..Revision::default() };
+    let contents = Contents { origin: Some(release.key()), ..Contents::default() };
+    let provider = match world.tenant_is_dead {
+        true => State::Deleting { uid: "provider".to_owned(), since: Timestamp::UNIX_EPOCH },
+        false => State::Staying,
+    };
+    Facts {
+        newest: Some(Ok(world.has_helm_record.then_some(revision))),
+        authorship: Some(Ok(Authorship { contents, rival: None })),
+        objects: Some(Objects {
+            others: Vec::from_iter(world.installed.then(String::new)),
+            ..Objects::default()
+        }),
+        sightings: Some(vec![Sighting {
+            source: Source::HelmRelease,
+            name: "cluster".to_owned(),
+            state: provider,
+        }]),
+        terminating: Some(plan::Terminating::default()),
+    }
+}
+
+impl Protocol {
+    fn step_at(&self, world: &World, now: Timestamp) -> Option<Step> {
+        let release = world.object.as_ref().filter(|_| self.setup != Setup::PolicyOnly)?;
+        let config = Config { draining: world.sidecar.draining, ..Config::default() };
+        match plan::next(release, &facts(world, release), &config, now).expect("every fact is given").step {
+            Step::Wait(_) => None,
+            Step::Rearm(..) if self.removed == Some(Removed::Rearm) => None,
+            step => Some(step),
+        }
+    }
+
+    /// Until the sidecar has something to do, if it ever will.
+    pub(crate) fn time_passes(&self, world: &World) -> Option<World> {
+        if self.step_at(world, world.now).is_some() || !world.is_deleting() {
+            return None;
+        }
+        let now = (1..=4)
+            .map(|ticks| after(world.now, TICK * ticks))
+            .find(|now| self.step_at(world, *now).is_some())?;
+        Some(world.with(|world| world.now = now))
+    }
+
+    pub(crate) fn sidecar_steps(&self, world: &World) -> Option<World> {
+        if let Some(release) = &world.sidecar.departed {
+            let ending = plan::judge(release, &facts(world, release)).expect("every fact is given");
+            return Some(world.with(|next| {
+                next.notes.recorded |= needs_record(&ending);
+                (next.notes.judged, next.sidecar.departed) = (true, None);
+            }));
+        }
+        let step = self.step_at(world, world.now)?;
+        let mut next = match &step {
+            Step::Conclude(ending) | Step::Abandon(ending)
+                if needs_record(ending) && !world.notes.recorded =>
+            {
+                world.with(|next| next.notes.recorded = true)
+            }
+            Step::Rearm(..) => update_status(world, |release| remember(release, true))?,
+            _ => {
+                let release = world.object.as_ref()?;
+                let edit = Edit::of(&step, release, &[])?;
+                let mut next = self.update(world, |release| apply(&edit, release))?;
+                next.notes.judged |= release.deleting && edit.finalizers.is_some();
+                // Once it is let go as an orphan, a change of mind finds no fence.
+                next.notes.excused |= next.notes.judged && release.is_orphan() && self.needs_fence(release);
+                next.sidecar.requests += u8::from(matches!(step, Step::Request { .. }));
+                next
+            }
+        };
+        next.sidecar.writes_in_a_row += 1;
+        Some(next)
+    }
+}
+
+fn needs_record(ending: &Ending) -> bool {
+    ending.outcome != Outcome::Uninstalled
+}
+
+fn apply(edit: &Edit, release: &mut Release) {
+    for (key, value) in &edit.annotations {
+        match value {
+            Some(value) => release.annotate(key, value),
+            None => drop(release.annotations.remove(key)),
+        }
+    }
+    if let Some(finalizers) = &edit.finalizers {
+        release.finalizers.clone_from(finalizers);
+    }
+    release.suspend = edit.suspend.unwrap_or(release.suspend);
+}
