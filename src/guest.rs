@@ -2,8 +2,8 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use jiff::Timestamp;
 use kubewarden_policy_sdk::{protocol_version_guest, settings::SettingsValidationResponse};
+use time::UtcDateTime;
 use wapc_guest::{CallResult, register_function};
 
 use crate::settings::Settings;
@@ -19,8 +19,11 @@ pub extern "C" fn wapc_init() {
 
 fn validate(payload: &[u8]) -> CallResult {
     let seconds = SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs();
-    let now = Timestamp::from_second(seconds.try_into()?).map_err(|_| "the clock is out of range")?;
-    Ok(crate::validate(payload, now).into_bytes())
+    let time =
+        UtcDateTime::from_unix_timestamp(seconds.cast_signed()).map_err(|_| "the clock is out of range")?;
+    let ((year, month, day), (hour, minute, second)) = (time.to_calendar_date(), time.as_hms());
+    let now = format!("{year:04}-{:02}-{day:02}T{hour:02}:{minute:02}:{second:02}Z", u8::from(month));
+    Ok(crate::validate(payload, &now).into_bytes())
 }
 
 fn validate_settings(payload: &[u8]) -> CallResult {

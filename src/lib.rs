@@ -6,27 +6,35 @@
 mod document;
 #[cfg(target_os = "wasi")]
 mod guest;
+mod json;
 mod messages;
 mod payload;
 mod reply;
 pub mod rules;
 pub mod settings;
 
-use jiff::Timestamp;
-
+use json::Json;
 use payload::Payload;
-use rules::Verdict;
+use rules::{Operation, Verdict};
 
 /// Answers Kubewarden's `validate` call. What cannot be read is denied, with its cause.
-pub fn validate(payload: &[u8], now: Timestamp) -> String {
-    let payload = match Payload::read(payload) {
-        Ok(Some(payload)) => payload,
-        Ok(None) => return reply::allow(),
-        Err(cause) => return reply::deny(reply::BAD_REQUEST, &messages::unreadable(&cause)),
+/// `now` is an RFC 3339 time.
+pub fn validate(payload: &[u8], now: &str) -> String {
+    answer(payload, now)
+        .unwrap_or_else(|cause| reply::deny(reply::BAD_REQUEST, &messages::unreadable(&cause)))
+}
+
+fn answer(payload: &[u8], now: &str) -> Result<String, String> {
+    let json = str::from_utf8(payload).ok().and_then(Json::scan).ok_or("it is not JSON")?;
+    let Some(Payload { request, settings, object }) = Payload::read(&json)? else {
+        return Ok(reply::allow());
     };
-    match rules::decide(&payload.request, &payload.settings, now) {
-        Verdict::Allow => reply::allow(),
-        Verdict::Deny { message, .. } => reply::deny(reply::FORBIDDEN, &message),
-        Verdict::Change { release, warning } => reply::change(&payload.object, &release, warning.as_deref()),
-    }
+    Ok(match (rules::decide(&request, &settings, now), &request.operation) {
+        (Verdict::Deny { message, .. }, _) => reply::deny(reply::FORBIDDEN, &message),
+        (
+            Verdict::Change { release, warning },
+            Operation::Create(sent) | Operation::Update { new: sent, .. },
+        ) => reply::change(object, sent, &release, warning.as_deref()),
+        (Verdict::Allow, _) | (_, Operation::Delete(_)) => reply::allow(),
+    })
 }

@@ -1,114 +1,59 @@
 //! Reads what Kubewarden sends. The SDK's request type would parse `spec.values` twice and
 //! quote it in its errors.
 
-use helmrelease::keys;
+use helmrelease::{HelmRelease, keys};
 use k8s_openapi::api::authentication::v1::UserInfo;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
-use crate::document::Document;
+use crate::document;
+use crate::json::Json;
 use crate::rules::{Operation, Request, User};
 use crate::settings::Settings;
 
 pub struct Payload<'a> {
     pub request: Request,
     pub settings: Settings,
-    /// The new object as it was sent. Empty for a DELETE.
-    pub object: Document<'a>,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a request and its settings")]
-struct Envelope<'a, R> {
-    request: R,
-    #[serde(borrow)]
-    settings: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase", expecting = "an admission request")]
-struct Admission<'a> {
-    kind: Kind,
-    sub_resource: Option<String>,
-    namespace: Option<String>,
-    operation: String,
-    user_info: Option<UserInfo>,
-    #[serde(borrow)]
-    object: Option<Document<'a>>,
-    #[serde(borrow)]
-    old_object: Option<Document<'a>>,
-}
-
-/// Enough of a request to tell whether it is ours.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Subject {
-    kind: Kind,
-    sub_resource: Option<String>,
-}
-
-#[derive(Deserialize)]
-#[serde(expecting = "a group and a kind")]
-struct Kind {
-    #[serde(default)]
-    group: String,
-    kind: String,
-}
-
-fn is_ours(kind: &Kind, sub_resource: Option<&str>) -> bool {
-    kind.group == keys::GROUP && kind.kind == keys::KIND && sub_resource.is_none_or(str::is_empty)
+    /// The new object as it was sent. Null for a DELETE.
+    pub object: &'a Json<'a>,
 }
 
 impl<'a> Payload<'a> {
     /// `None` for other kinds and for subresources. An error never quotes the request.
-    pub fn read(payload: &'a [u8]) -> Result<Option<Self>, String> {
-        let text = str::from_utf8(payload).map_err(|_| "it is not UTF-8")?;
-        let envelope: Envelope<'a, Admission<'a>> = match serde_json::from_str(text) {
-            Ok(envelope) => envelope,
-            // Another kind's object may have any shape.
-            Err(_) if is_someone_elses(text) => return Ok(None),
-            Err(error) => return Err(cause(&error)),
-        };
-        let admission = envelope.request;
-        if !is_ours(&admission.kind, admission.sub_resource.as_deref()) {
+    pub fn read(payload: &'a Json<'a>) -> Result<Option<Self>, String> {
+        let request = payload.section("payload", "request")?;
+        let text = |key: &str| request.field::<String>("request", key, "a string");
+        let kind = request.section("request", "kind")?;
+        let name: String =
+            kind.get("kind").and_then(Json::parse).ok_or("request.kind.kind must be a string")?;
+        let group: String = kind.field("request.kind", "group", "a string")?;
+        if group != keys::GROUP || name != keys::KIND || !text("subResource")?.is_empty() {
             return Ok(None);
         }
-        let settings = Settings::parse(envelope.settings.map_or("null", RawValue::get))?;
+        let settings = Settings::read(payload.get("settings"))?;
 
-        let old = || admission.old_object.as_ref().ok_or("oldObject is missing")?.stored("oldObject");
-        let new = || {
-            let mut new = admission.object.as_ref().ok_or("object is missing")?.desired("object")?;
-            if new.namespace.is_empty() {
-                new.namespace = admission.namespace.clone().unwrap_or_default();
-            }
-            Ok::<_, String>(new)
+        let present = |key: &str| match request.section("request", key)? {
+            absent if absent.is_null() => Err(format!("{key} is missing")),
+            object => Ok(object),
         };
-        let operation = match admission.operation.as_str() {
+        let old = || document::stored(present("oldObject")?, "oldObject");
+        let new = || -> Result<HelmRelease, String> {
+            let mut new = document::desired(present("object")?, "object")?;
+            if new.namespace.is_empty() {
+                new.namespace = text("namespace")?;
+            }
+            Ok(new)
+        };
+        let operation = match text("operation")?.as_str() {
             "CREATE" => Operation::Create(new()?),
             "UPDATE" => Operation::Update { old: old()?, new: new()? },
             "DELETE" => Operation::Delete(old()?),
-            _ => return Err("operation must be CREATE, UPDATE or DELETE".to_owned()),
+            _ => return Err("request.operation must be CREATE, UPDATE or DELETE".to_owned()),
         };
-        let user = admission.user_info.unwrap_or_default();
+        let user: UserInfo = request.field("request", "userInfo", "a user")?;
         let user = User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() };
         Ok(Some(Self {
             request: Request { operation, user },
             settings,
-            object: admission.object.unwrap_or_default(),
+            object: request.section("request", "object")?,
         }))
-    }
-}
-
-fn is_someone_elses(text: &str) -> bool {
-    serde_json::from_str::<Envelope<'_, Subject>>(text)
-        .is_ok_and(|envelope| !is_ours(&envelope.request.kind, envelope.request.sub_resource.as_deref()))
-}
-
-/// serde quotes the value that it rejects, so keep only what it expected, and where.
-fn cause(error: &serde_json::Error) -> String {
-    let text = error.to_string();
-    match text.rsplit_once(", expected ") {
-        Some((_, expected)) => format!("expected {expected}"),
-        None => text,
     }
 }

@@ -2,9 +2,10 @@
 //! need the object as a parsed tree.
 
 use helmrelease::HelmRelease;
-use serde_json::Value;
+use helmrelease::text::json_string;
 
-use crate::document::Document;
+use crate::document;
+use crate::json::Json;
 
 pub const BAD_REQUEST: u16 = 400;
 /// Any code but 404 would do: Flux takes that one for "already gone" and does not retry.
@@ -15,18 +16,18 @@ pub fn allow() -> String {
 }
 
 pub fn deny(code: u16, message: &str) -> String {
-    format!(r#"{{"accepted":false,"code":{code},"message":{}}}"#, Value::from(message))
+    format!(r#"{{"accepted":false,"code":{code},"message":{}}}"#, json_string(message))
 }
 
-pub fn change(object: &Document<'_>, release: &HelmRelease, warning: Option<&str>) -> String {
+pub fn change(object: &Json<'_>, sent: &HelmRelease, changed: &HelmRelease, warning: Option<&str>) -> String {
     const ROOM_FOR_CHANGES: usize = 2048;
-    let mut reply = String::with_capacity(object.size() + ROOM_FOR_CHANGES);
+    let mut reply = String::with_capacity(object.text.len() + ROOM_FOR_CHANGES);
     reply.push_str(r#"{"accepted":true,"#);
     if let Some(warning) = warning {
-        reply.push_str(&format!(r#""warnings":[{}],"#, Value::from(warning)));
+        reply.push_str(&format!(r#""warnings":[{}],"#, json_string(warning)));
     }
     reply.push_str(r#""mutated_object":"#);
-    object.write(release, &mut reply);
+    document::write(object, sent, changed, &mut reply);
     reply.push('}');
     reply
 }

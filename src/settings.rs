@@ -2,9 +2,9 @@
 
 use helmrelease::text::printable;
 use helmrelease::{DeletionPolicy, keys};
-use serde_json::{Map, Value};
 use wildmatch::WildMatch;
 
+use crate::json::Json;
 use crate::rules::User;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,30 +43,35 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let json = Json::scan(text).ok_or("settings are not JSON")?;
+        Self::read(Some(&json).filter(|json| !json.is_null()))
+    }
+
     /// A null setting keeps its default.
-    pub fn parse(json: &str) -> Result<Self, String> {
-        let value: Value =
-            serde_json::from_str(json).map_err(|error| format!("settings are not JSON: {error}"))?;
+    pub(crate) fn read(json: Option<&Json<'_>>) -> Result<Self, String> {
         let mut settings = Self::default();
-        if value.is_null() {
-            return Ok(settings);
+        let Some(json) = json else { return Ok(settings) };
+        only_keys(
+            json,
+            "settings",
+            &["requireOwner", "ownerAnnotations", "autoClaim", "requireDeletionPolicy"],
+        )?;
+        if let Some(value) = json.get("requireOwner") {
+            settings.require_owner = value.parse().ok_or("settings.requireOwner must be true or false")?;
         }
-        let known = ["requireOwner", "ownerAnnotations", "autoClaim", "requireDeletionPolicy"];
-        let members = object(&value, "settings", &known)?;
-        if let Some(value) = member(members, "requireOwner") {
-            settings.require_owner = value.as_bool().ok_or("settings.requireOwner must be true or false")?;
-        }
-        if let Some(value) = member(members, "ownerAnnotations") {
+        if let Some(value) = json.get("ownerAnnotations") {
             settings.owner_annotations = owner_annotations(value)?;
         }
-        if let Some(value) = member(members, "autoClaim") {
-            let entries = value.as_array().ok_or("settings.autoClaim must be a list")?;
-            for (index, entry) in entries.iter().enumerate() {
-                settings.auto_claim.push(AutoClaim::parse(entry, &format!("settings.autoClaim[{index}]"))?);
+        if let Some(value) = json.get("autoClaim") {
+            let entries =
+                value.is_array().then_some(&value.children).ok_or("settings.autoClaim must be a list")?;
+            for (index, (_, entry)) in entries.iter().enumerate() {
+                settings.auto_claim.push(AutoClaim::read(entry, &format!("settings.autoClaim[{index}]"))?);
             }
         }
-        if let Some(value) = member(members, "requireDeletionPolicy") {
-            settings.require_deletion_policy = match value.as_str() {
+        if let Some(value) = json.get("requireDeletionPolicy") {
+            settings.require_deletion_policy = match value.parse::<String>().as_deref() {
                 Some("never") => RequireDeletionPolicy::Never,
                 Some("unowned") => RequireDeletionPolicy::Unowned,
                 Some("always") => RequireDeletionPolicy::Always,
@@ -90,9 +95,9 @@ impl Settings {
 }
 
 impl AutoClaim {
-    fn parse(value: &Value, path: &str) -> Result<Self, String> {
-        let members = object(value, path, &["users", "groups", "deletionPolicy"])?;
-        let globs = |key: &str| match member(members, key) {
+    fn read(json: &Json<'_>, path: &str) -> Result<Self, String> {
+        only_keys(json, path, &["users", "groups", "deletionPolicy"])?;
+        let globs = |key: &str| match json.get(key) {
             Some(value) => strings(value, &format!("{path}.{key}")),
             None => Ok(Vec::new()),
         };
@@ -100,18 +105,20 @@ impl AutoClaim {
         if users.is_empty() && groups.is_empty() {
             return Err(format!("{path} must list users or groups"));
         }
-        let deletion_policy =
-            match member(members, "deletionPolicy").map(|value| value.as_str().map(DeletionPolicy::parse)) {
-                None => None,
-                Some(Some(DeletionPolicy::Uninstall)) => Some("uninstall"),
-                Some(Some(DeletionPolicy::Orphan)) => Some("orphan"),
-                Some(_) => return Err(format!("{path}.deletionPolicy must be uninstall or orphan")),
-            };
+        let deletion_policy = match json
+            .get("deletionPolicy")
+            .map(|value| value.parse::<String>().as_deref().map(DeletionPolicy::parse))
+        {
+            None => None,
+            Some(Some(DeletionPolicy::Uninstall)) => Some("uninstall"),
+            Some(Some(DeletionPolicy::Orphan)) => Some("orphan"),
+            Some(_) => return Err(format!("{path}.deletionPolicy must be uninstall or orphan")),
+        };
         Ok(Self { users, groups, deletion_policy })
     }
 }
 
-fn owner_annotations(value: &Value) -> Result<Vec<String>, String> {
+fn owner_annotations(value: &Json<'_>) -> Result<Vec<String>, String> {
     let annotations = strings(value, "settings.ownerAnnotations")?;
     for (index, key) in annotations.iter().enumerate() {
         // The policy writes some of its own keys itself, so they could not show who asked.
@@ -134,23 +141,18 @@ fn is_annotation_key(key: &str) -> bool {
     key.splitn(2, '/').all(is_name)
 }
 
-fn object<'a>(value: &'a Value, path: &str, known: &[&str]) -> Result<&'a Map<String, Value>, String> {
+fn only_keys(json: &Json<'_>, path: &str, known: &[&str]) -> Result<(), String> {
     let accepted = || known.join(", ");
-    let members = value.as_object().ok_or_else(|| format!("{path} must be an object with {}", accepted()))?;
-    match members.keys().find(|key| !known.contains(&key.as_str())) {
-        Some(key) => Err(format!("{path}.{} is unknown: the keys are {}", printable(key), accepted())),
-        None => Ok(members),
+    if !json.is_object() {
+        return Err(format!("{path} must be an object with {}", accepted()));
+    }
+    match json.children.iter().find(|(key, _)| !known.contains(&key.as_str())) {
+        Some((key, _)) => Err(format!("{path}.{} is unknown: the keys are {}", printable(key), accepted())),
+        None => Ok(()),
     }
 }
 
-fn member<'a>(members: &'a Map<String, Value>, key: &str) -> Option<&'a Value> {
-    members.get(key).filter(|value| !value.is_null())
-}
-
-fn strings(value: &Value, path: &str) -> Result<Vec<String>, String> {
-    let word = |item: &Value| item.as_str().filter(|text| !text.trim().is_empty()).map(String::from);
-    value
-        .as_array()
-        .and_then(|items| items.iter().map(word).collect())
-        .ok_or_else(|| format!("{path} must be a list of strings that are not blank"))
+fn strings(value: &Json<'_>, path: &str) -> Result<Vec<String>, String> {
+    let words = value.parse::<Vec<String>>().filter(|words| words.iter().all(|word| !word.trim().is_empty()));
+    words.ok_or_else(|| format!("{path} must be a list of strings that are not blank"))
 }

@@ -6,10 +6,11 @@ use proptest::sample::{select, subsequence};
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
+const NOW: &str = "2030-01-02T03:04:05Z";
 const PRIVATE: &str = "hunter2";
 
 fn validate(payload: &[u8]) -> Value {
-    let reply = helmrelease_guard_policy::validate(payload, "2030-01-02T03:04:05Z".parse().unwrap());
+    let reply = helmrelease_guard_policy::validate(payload, NOW);
     serde_json::from_str(&reply).unwrap()
 }
 
@@ -21,7 +22,7 @@ fn any_json() -> impl Strategy<Value = Value> {
     let leaf = prop_oneof![
         Just(Value::Null),
         Just(json!(PRIVATE)),
-        Just(json!(format!("x, expected {PRIVATE}"))),
+        Just(json!(format!("}}]\\\"{PRIVATE}\\"))),
         any::<bool>().prop_map(Value::from),
         any::<u64>().prop_map(Value::from),
         ".{0,6}".prop_map(Value::from),
@@ -129,6 +130,11 @@ proptest! {
     }
 
     #[test]
+    fn white_space_makes_no_difference(payload in payload()) {
+        prop_assert_eq!(validate(format!(" {payload:#}\n").as_bytes()), reply_to(&payload));
+    }
+
+    #[test]
     fn a_damaged_request_is_never_quoted(mut payload in payload(), at in any::<prop::sample::Index>(), junk in any_json()) {
         let mut places = Vec::new();
         pointers(&payload["request"], "/request".to_owned(), &mut places);
@@ -159,8 +165,8 @@ fn a_malformed_request_is_denied_with_its_cause() {
             json!({"metadata": {"finalizers": PRIVATE}}),
             "object.metadata.finalizers must be a list of strings",
         ),
-        (json!({"spec": PRIVATE}), "expected metadata and spec to be JSON objects"),
-        (json!(PRIVATE), "expected object and oldObject to be JSON objects"),
+        (json!({"spec": PRIVATE}), "object.spec must be an object"),
+        (json!(PRIVATE), "request.object must be an object"),
         (Value::Null, "object is missing"),
     ] {
         let reply = reply_to(&create(KIND, object));
@@ -188,6 +194,6 @@ fn values_go_back_byte_for_byte() {
     let values = r#"{"z": 1e400, "big": 123456789012345678901234567890, "a": "\u00e9"}"#;
     let object = json!({"metadata": {"annotations": {SUSPENDED_BY: "ann"}}, "spec": {"suspend": true, "values": "HERE"}});
     let payload = create(KIND, object).to_string().replace("\"HERE\"", values);
-    let reply = helmrelease_guard_policy::validate(payload.as_bytes(), jiff::Timestamp::UNIX_EPOCH);
+    let reply = helmrelease_guard_policy::validate(payload.as_bytes(), NOW);
     assert!(reply.contains(values), "{reply}");
 }

@@ -72,7 +72,7 @@ fn warned(words: &str) -> Seen {
 fn judge(settings: &str, user: &str, operation: Operation) -> Seen {
     let (name, group) = user.split_once('+').unwrap_or((user, "everyone"));
     let user = User { name: name.into(), groups: vec![group.into()] };
-    match decide(&Request { operation, user }, &Settings::parse(settings).unwrap(), NOW.parse().unwrap()) {
+    match decide(&Request { operation, user }, &Settings::parse(settings).unwrap(), NOW) {
         Verdict::Allow => Allowed,
         Verdict::Change { release, warning: None } => Seen::Changed(release),
         Verdict::Change { release, .. } => Seen::Warned(release),

@@ -1,8 +1,6 @@
 //! The commands and explanations that messages offer.
 
-use serde_json::Value;
-
-use crate::text::{printable_json, shell_word};
+use crate::text::{json_string, printable_json, shell_word};
 use crate::{HelmRelease, Unclear, keys};
 
 /// kustomize-controller strips what any other `kubectl` field manager wrote.
@@ -29,7 +27,7 @@ pub fn annotate_manifest(key: &str, value: &str) -> String {
 pub fn patch(release: &HelmRelease, annotations: &[(&str, &str)], suspend: bool) -> String {
     let members: Vec<String> = annotations
         .iter()
-        .map(|(key, value)| format!("{}:{}", Value::from(*key), Value::from(*value)))
+        .map(|(key, value)| format!("{}:{}", json_string(key), json_string(value)))
         .collect();
     let body = format!(
         r#"{{"metadata":{{"annotations":{{{}}}}},"spec":{{"suspend":{suspend}}}}}"#,

@@ -1,13 +1,14 @@
-use jiff::{Timestamp, civil::Date, tz::Offset};
+//! Deadlines. This is on the time crate because jiff's parser would be a third of the policy module.
 
-/// Reads `suspend-until`: an RFC 3339 time, or a date, which lasts to the end of that day in UTC.
-pub fn parse_until(text: &str) -> Option<Timestamp> {
+use time::{OffsetDateTime, format_description::well_known::Rfc3339};
+
+/// Reads `suspend-until` into Unix seconds: an RFC 3339 time, or a date, which lasts to the end of
+/// that day in UTC.
+pub fn parse_until(text: &str) -> Option<i64> {
     let text = text.trim();
-    if text.len() > "2006-01-02".len() {
-        return text.parse().ok();
-    }
-    let date: Date = text.parse().ok()?;
-    Offset::UTC.to_timestamp(date.at(23, 59, 59, 0)).ok()
+    let time_of_day = if text.len() == "2006-01-02".len() { "T23:59:59Z" } else { "" };
+    let time = OffsetDateTime::parse(&[text, time_of_day].concat(), &Rfc3339).ok()?;
+    Some(time.unix_timestamp())
 }
 
 #[cfg(test)]
@@ -16,12 +17,10 @@ mod tests {
 
     #[test]
     fn reads_times_and_dates() {
-        for (text, utc) in [
-            ("2030-01-02T03:04:05Z", "2030-01-02T03:04:05Z"),
-            ("2030-01-02T03:04:05+02:00", "2030-01-02T01:04:05Z"),
-            (" 2030-01-02\n", "2030-01-02T23:59:59Z"),
-        ] {
-            assert_eq!(parse_until(text), utc.parse().ok(), "{text}");
+        for (text, seconds) in
+            [("1970-01-01T00:01:05Z", 65), ("1970-01-01T02:00:05.5+02:00", 5), (" 1970-01-01\n", 86_399)]
+        {
+            assert_eq!(parse_until(text), Some(seconds), "{text}");
         }
     }
 

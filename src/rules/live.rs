@@ -1,7 +1,6 @@
 //! CREATE and UPDATE of a release that is not being deleted.
 
 use helmrelease::{DeletionPolicy, HelmRelease, keys, parse_until};
-use jiff::Timestamp;
 
 use super::{Rule, User, Verdict, deny, drops_flux_finalizer};
 use crate::messages;
@@ -12,7 +11,7 @@ pub fn decide(
     sent: &HelmRelease,
     user: &User,
     settings: &Settings,
-    now: Timestamp,
+    now: &str,
 ) -> Verdict {
     let mut new = sent.clone();
     let old_suspension = old.filter(|old| old.suspend);
@@ -92,8 +91,8 @@ fn check(old: Option<&HelmRelease>, new: &HelmRelease) -> Option<String> {
         .map(|_| messages::unreadable_until(new, old.is_some()))
 }
 
-fn stamp(new: &mut HelmRelease, user: &User, now: Timestamp) {
-    new.annotate(keys::SUSPENDED_AT, &now.to_string());
+fn stamp(new: &mut HelmRelease, user: &User, now: &str) {
+    new.annotate(keys::SUSPENDED_AT, now);
     if user.name.is_empty() {
         new.annotations.remove(keys::SUSPENDED_VIA);
     } else {

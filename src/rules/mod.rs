@@ -4,7 +4,6 @@ mod deleting;
 mod live;
 
 use helmrelease::{HelmRelease, Unclear, commands};
-use jiff::Timestamp;
 
 use crate::settings::{RequireDeletionPolicy, Settings};
 
@@ -58,7 +57,8 @@ pub enum Rule {
 const NAMESPACE_CONTROLLER: [&str; 2] =
     ["system:serviceaccount:kube-system:namespace-controller", "system:kube-controller-manager"];
 
-pub fn decide(request: &Request, settings: &Settings, now: Timestamp) -> Verdict {
+/// `now` is an RFC 3339 time.
+pub fn decide(request: &Request, settings: &Settings, now: &str) -> Verdict {
     let user = &request.user;
     match &request.operation {
         Operation::Create(new) => live::decide(None, new, user, settings, now),
