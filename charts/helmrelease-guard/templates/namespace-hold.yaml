@@ -10,12 +10,19 @@ matchConstraints:
   {{- with .namespaceSelector }}
   namespaceSelector: {{- toYaml . | nindent 4 }}
   {{- end }}
+  # Only deletecollection has no name, so Helm, kubectl and the garbage collector are never held.
+  # A match condition could say the same, but it would run once for every HelmRelease on every delete.
   resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [secrets, serviceaccounts, configmaps]}
-    - {apiGroups: [rbac.authorization.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [roles, rolebindings]}
-matchConditions:
-  # Only deletecollection has no name. Helm, kubectl and the garbage collector are never held.
-  - {name: deletecollection, expression: "request.?name.orValue('') == ''"}
+    - apiGroups: [""]
+      apiVersions: [v1]
+      operations: [DELETE]
+      resources: [secrets, serviceaccounts, configmaps]
+      resourceNames: [""]
+    - apiGroups: [rbac.authorization.k8s.io]
+      apiVersions: [v1]
+      operations: [DELETE]
+      resources: [roles, rolebindings]
+      resourceNames: [""]
 {{- end }}
 
 {{- if kindIs "invalid" $hold.enabled | ternary $byDefault $hold.enabled }}

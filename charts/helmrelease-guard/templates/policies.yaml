@@ -22,6 +22,13 @@ spec:
       apiVersions: ["*"]
       resources: [helmreleases]
       operations: {{ toJson .operations }}
+    {{- if .audit }}
+    # Kubewarden's audit scanner skips every rule that has a wildcard.
+    - apiGroups: [helm.toolkit.fluxcd.io]
+      apiVersions: [v2]
+      resources: [helmreleases]
+      operations: [CREATE]
+    {{- end }}
   {{- with $policy.namespaceSelector }}
   namespaceSelector: {{- include "guard.selectorAsExpressions" . | nindent 4 }}
   {{- end }}
