@@ -142,20 +142,31 @@ impl Release {
 
     /// The Helm release's name, and the namespace of its records.
     pub fn storage(&self) -> Key {
-        let namespace =
-            first_set(&[&self.status.storage_namespace, &self.spec.storage_namespace, &self.namespace]);
-        let name = match (self.status.history.first(), self.spec.target_namespace.as_str()) {
-            (Some(entry), _) if !entry.name.is_empty() => entry.name.clone(),
-            _ if !self.spec.release_name.is_empty() => self.spec.release_name.clone(),
-            (_, "") => self.name.clone(),
-            (_, target) => format!("{target}-{}", self.name),
-        };
-        Key { namespace: namespace.to_owned(), name: shorten(name) }
+        let configured = self.configured_storage();
+        let remembered = self.status.history.first().map_or("", |entry| &entry.name);
+        Key::new(
+            first_set(&[&self.status.storage_namespace, &configured.namespace]),
+            first_set(&[remembered, &configured.name]),
+        )
     }
 
-    /// Whether this release's records are the ones at `storage`, in this cluster.
+    /// Where its next install goes, whatever Flux remembers.
+    fn configured_storage(&self) -> Key {
+        let name = match (self.spec.release_name.as_str(), self.spec.target_namespace.as_str()) {
+            ("", "") => self.name.clone(),
+            ("", target) => format!("{target}-{}", self.name),
+            (name, _) => name.to_owned(),
+        };
+        Key::new(first_set(&[&self.spec.storage_namespace, &self.namespace]), &shorten(name))
+    }
+
+    /// The records, in this cluster, that it has or is about to take over.
+    pub fn claimed_storage(&self) -> impl Iterator<Item = Key> {
+        (!self.is_remote()).then(|| [self.storage(), self.configured_storage()]).into_iter().flatten()
+    }
+
     pub fn claims(&self, storage: &Key) -> bool {
-        !self.is_remote() && self.storage() == *storage
+        self.claimed_storage().any(|claimed| claimed == *storage)
     }
 
     /// `None` when it cannot be read, so that nothing is taken for overdue.
@@ -177,7 +188,8 @@ impl Release {
     }
 
     pub fn suspended_until(&self) -> Option<Timestamp> {
-        parse_until(self.annotation(keys::SUSPEND_UNTIL).filter(|_| self.suspend)?)
+        let seconds = parse_until(self.annotation(keys::SUSPEND_UNTIL).filter(|_| self.suspend)?)?;
+        Timestamp::from_second(seconds).ok()
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {
@@ -335,6 +347,15 @@ pub(crate) mod tests {
         ] {
             assert_eq!(read(object).storage().to_string(), storage);
         }
+    }
+
+    #[test]
+    fn a_renamed_release_claims_its_old_records_and_its_new_ones() {
+        let release = read(json!({"spec": {"releaseName": "new"}, "status": {"history": [{"name": "old"}]}}));
+        assert_eq!(
+            ["old", "new", "db"].map(|name| release.claims(&Key::new("apps", name))),
+            [true, true, false]
+        );
     }
 
     #[test]

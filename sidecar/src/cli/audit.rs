@@ -130,9 +130,7 @@ async fn claims(
     let mut claims = HashMap::new();
     let note = |release: Release| {
         progress.inc(1);
-        if !release.is_remote() {
-            claims.insert(release.storage(), Claim::of(&release));
-        }
+        claims.extend(release.claimed_storage().map(|storage| (storage, Claim::of(&release))));
     };
     session.cluster.each_release(namespace, "", note).await?;
     Ok(claims)

@@ -24,10 +24,15 @@ pub fn note(line: &str) {
 }
 
 pub fn emit(format: Format, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+    let json = || serde_json::to_string_pretty(data).map(|json| printable_json(&json) + "\n");
     print(&match format {
         Format::Table => text(),
-        Format::Json => printable_json(&serde_json::to_string_pretty(data)?) + "\n",
-        Format::Yaml => yaml_serde::to_string(data)?,
+        Format::Json => json()?,
+        Format::Yaml => match yaml_serde::to_string(data)? {
+            yaml if printable_json(&yaml) == yaml => yaml,
+            // The YAML writer lets marks that reorder text through. JSON is YAML too.
+            _ => json()?,
+        },
     })
 }
 
