@@ -69,8 +69,8 @@ pub fn free_port() -> Result<u16> {
 /// It sees the rig's tools, and nothing of the user's clusters or settings.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let binary = tools::guard_binary().unwrap_or_default();
-    let folders = [binary.parent().unwrap_or(Path::new("/bin")), &tools::root().join(".tools/cluster/bin")];
-    let path = format!("{}:{}:/usr/bin:/bin", folders[0].display(), folders[1].display());
+    let (built, root) = (binary.parent().unwrap_or(Path::new("/bin")).display(), tools::root().display());
+    let path = format!("{built}:{root}/.tools/cluster/bin:{root}/.tools/checks/bin:/usr/bin:/bin");
     let mut command = Command::new(program);
     command.env_clear().env("PATH", path).env("HOME", &REAPER.scratch).current_dir(&REAPER.scratch);
     command.process_group(REAPER.shell.id().cast_signed()).stdin(Stdio::null()).kill_on_drop(true);

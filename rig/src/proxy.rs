@@ -30,7 +30,7 @@ pub enum Fault {
     Refuse(u16),
     /// Forward it once the gate opens, even if the caller has gone by then.
     Delay(Gate),
-    /// Forward it, and hold the answer until the gate opens.
+    /// Forward it, and if it succeeds hold the answer until the gate opens.
     HoldAnswer(Gate),
     /// Ask the API server to watch from a version that it no longer has.
     Expire,
@@ -145,6 +145,15 @@ impl Proxy {
         self.sees(self.calls(&matches).len() + more, matches).await
     }
 
+    /// An API server that is starting refuses everything until it has loaded RBAC, which is no missing right.
+    pub async fn across_a_restart(&self, restart: impl Future<Output = Result<()>>) -> Result<()> {
+        let before = self.denied();
+        restart.await?;
+        self.sees_more(1, |call| call.is_lease() && call.code == 200).await?;
+        *lock(&self.0.denied) = before;
+        Ok(())
+    }
+
     /// What RBAC refused.
     pub fn denied(&self) -> Vec<String> {
         lock(&self.0.denied).clone()
@@ -178,10 +187,13 @@ impl Proxy {
         }
         head.headers.remove("authorization");
         head.headers.remove("host");
-        let (head, body) =
+        let (mut head, body) =
             self.0.upstream.client.send(http::Request::from_parts(head, body.into())).await?.into_parts();
+        head.headers.remove("transfer-encoding");
         lock(&self.0.calls)[index].code = head.status.as_u16();
-        if let Fault::HoldAnswer(gate) = fault {
+        if let Fault::HoldAnswer(gate) = fault
+            && head.status.is_success()
+        {
             gate.opened().await;
         }
         if call.is_watch() && head.status.is_success() {

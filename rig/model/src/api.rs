@@ -6,7 +6,6 @@ use helmrelease::HelmRelease;
 use helmrelease_guard::release::Release;
 use helmrelease_guard_policy::rules::{self, Operation, Request, User, Verdict};
 use helmrelease_guard_policy::settings::Settings;
-use jiff::Timestamp;
 
 use crate::world::{Version, World};
 use crate::{Protocol, Removed, Setup};
@@ -19,7 +18,8 @@ impl Protocol {
             return Verdict::Allow;
         }
         let is_deleting = matches!(&operation, Operation::Update { old, .. } if old.deleting);
-        match rules::decide(&Request { operation, user: User::default() }, &SETTINGS, Timestamp::UNIX_EPOCH) {
+        match rules::decide(&Request { operation, user: User::default() }, &SETTINGS, "1970-01-01T00:00:00Z")
+        {
             Verdict::Deny { rule, .. } if self.removed == Some(Removed::Denial(rule)) => Verdict::Allow,
             Verdict::Change { .. } if is_deleting && self.removed == Some(Removed::Lift) => Verdict::Allow,
             verdict => verdict,

@@ -10,7 +10,7 @@ mod sidecar;
 mod world;
 
 use helmrelease_guard_policy::rules::Rule;
-use stateright::{Checker, HasDiscoveries, Model, Property};
+use stateright::{Checker, Model, Property};
 
 use disturbances::Disturbance;
 use world::World;
@@ -80,8 +80,7 @@ pub struct Verdict {
 impl Protocol {
     pub fn check(self) -> Verdict {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        let checker =
-            self.checker().threads(threads).finish_when(HasDiscoveries::AnyFailures).spawn_bfs().join();
+        let checker = self.checker().threads(threads).spawn_bfs().join();
         let counterexamples =
             checker.discoveries().into_iter().map(|(name, path)| (name, path.into_actions()));
         Verdict { states: checker.unique_state_count(), counterexamples: counterexamples.collect() }

@@ -23,6 +23,6 @@ fn removing_a_rule_gives_a_counterexample() {
     ] {
         let verdict = Protocol { setup, disturbances: 2, removed: Some(removed) }.check();
         let broken: Vec<_> = verdict.counterexamples.iter().map(|(name, _)| *name).collect();
-        assert_eq!(broken, [property], "without {removed:?}");
+        assert!(broken.contains(&property), "without {removed:?}, only {broken:?} fail");
     }
 }

@@ -1,0 +1,180 @@
+//! What the chart renders, and installing it with the real Helm.
+
+use helmrelease_guard::timing;
+use rig::api::yaml_documents;
+use rig::guard::{Guard, of_kind, required_values, template};
+use rig::{block_on, tools};
+
+use crate::support::*;
+
+fn try_render(values: Value) -> Result<rig::process::Output> {
+    block_on(template("guard", &merged(required_values()?, &values)))
+}
+
+fn render(values: Value) -> Result<Vec<Value>> {
+    yaml_documents(&try_render(values)?.ok()?)
+}
+
+fn spec_of<'a>(objects: &'a [Value], kind: &'a str) -> &'a Value {
+    of_kind(objects, kind).next().map_or(&Value::Null, |object| &object["spec"])
+}
+
+#[test]
+fn wrong_values_are_named() -> Result<()> {
+    for (values, expected) in [
+        (json!({"policy": {"module": ""}}), "policy.module is required"),
+        (json!({"sidecar": {"image": ""}}), "sidecar.image is required"),
+        (json!({"policy": {"settings": {"requireowner": true}}}), "requireowner"),
+        (json!({"policy": {"settings": {"autoClaim": [{"deletionPolicy": "orphan"}]}}}), "autoClaim"),
+        (json!({"sidecar": {"drainTimeoutSeconds": 0}}), "drainTimeoutSeconds"),
+        (json!({"sidecar": {"fenceTimeout": "0s"}}), "fenceTimeout"),
+        (json!({"sidecar": {"terminationGracePeriodSeconds": 69}}), "must be at least 70"),
+        (json!({"sidecar": {"terminationGracePeriodSeconds": 0}}), "must be at least 70"),
+    ] {
+        assert_has(try_render(values)?.stderr, expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_policy_alone_needs_no_image_and_holds_no_namespace() -> Result<()> {
+    let objects = render(
+        json!({"sidecar": {"enabled": false, "image": null}, "namespaceRefusal": {"enabled": false}}),
+    )?;
+    assert_eq!(
+        objects.iter().map(|object| text(&object["kind"])).collect::<Vec<_>>(),
+        ["ClusterAdmissionPolicy"; 2]
+    );
+    assert_eq!(of_kind(&render(json!({}))?, "ValidatingAdmissionPolicy").count(), 3);
+    Ok(())
+}
+
+#[test]
+fn the_audit_scanner_finds_a_rule_without_a_wildcard() -> Result<()> {
+    let objects = render(json!({}))?;
+    let audited = of_kind(&objects, "ClusterAdmissionPolicy")
+        .filter(|policy| policy["spec"]["backgroundAudit"] == true);
+    let rules = audited
+        .flat_map(|policy| items(&policy["spec"]["rules"]))
+        .filter(|rule| !rule.to_string().contains('*'));
+    assert_eq!(rules.map(|rule| &rule["operations"]).collect::<Vec<_>>(), [&json!(["CREATE"])]);
+    Ok(())
+}
+
+#[test]
+fn shutdown_times_follow_the_binarys() -> Result<()> {
+    let default = timing::parse_duration(timing::DEFAULT_DRAIN_TIMEOUT).unwrap().as_secs();
+    let margin = timing::EXIT_MARGIN.as_secs();
+    for (values, drain, grace) in [
+        (json!({}), default, default + margin),
+        (json!({"drainTimeoutSeconds": 7}), 7, 7 + margin),
+        (json!({"terminationGracePeriodSeconds": 200}), default, 200),
+    ] {
+        let objects = render(json!({"sidecar": values}))?;
+        let (pod, job) = (&spec_of(&objects, "Deployment")["template"]["spec"], spec_of(&objects, "Job"));
+        assert_has(&pod["containers"], &format!("--shutdown-drain-timeout={drain}s"));
+        assert_eq!(pod["terminationGracePeriodSeconds"], grace);
+        let sweep = grace + timing::LEASE_DURATION.as_secs() + drain;
+        assert_has(&job["template"], &format!("--timeout={sweep}s"));
+        assert_eq!(job["activeDeadlineSeconds"], sweep + timing::SWEEP_MARGIN.as_secs());
+    }
+    Ok(())
+}
+
+#[test]
+fn rights_follow_the_features() -> Result<()> {
+    let verbs = |sidecar: Value, resource: &str| {
+        let objects = render(json!({"sidecar": sidecar}))?;
+        let rules = of_kind(&objects, "ClusterRole").flat_map(|role| items(&role["rules"]));
+        let rules = rules.filter(|rule| items(&rule["resources"]).contains(&json!(resource)));
+        Ok::<_, anyhow::Error>(
+            rules.flat_map(|rule| items(&rule["verbs"])).map(text).collect::<Vec<_>>().join(" "),
+        )
+    };
+    assert_eq!(verbs(json!({}), "secrets")?, "get list");
+    assert_eq!(verbs(json!({"recovery": {"enabled": true}}), "secrets")?, "get list patch");
+    assert_eq!(verbs(json!({"dryRun": true}), "helmreleases")?, "get list watch");
+    let least = json!({"tenantCleanup": {"enabled": false}, "namespaceTeardown": {"enabled": false}, "inventory": []});
+    assert_eq!(verbs(least.clone(), "namespaces")? + &verbs(least, "clusters")?, "");
+    Ok(())
+}
+
+#[test]
+fn every_alert_has_a_real_metric_and_a_runbook() -> Result<()> {
+    let objects = render(json!({"sidecar": {"alerts": {"enabled": true}, "podMonitor": {"enabled": true}}}))?;
+    assert_eq!(spec_of(&objects, "PodMonitor")["selector"], spec_of(&objects, "Deployment")["selector"]);
+    let runbooks = std::fs::read_to_string(tools::root().join("docs/runbooks.md"))?;
+    scenario(async |rig| {
+        let metrics = rig.guard(no_policy(json!({}))).await?.sidecar().await?.metrics().await?;
+        let rules = items(&spec_of(&objects, "PrometheusRule")["groups"][0]["rules"]);
+        assert_eq!(rules.len(), 5);
+        for rule in rules {
+            assert_has(&runbooks, &format!("## {}\n", text(&rule["alert"])));
+            let metric =
+                text(&rule["expr"]).split(['(', '{']).find(|word| word.starts_with("helmrelease_guard_"));
+            assert_has(&metrics, &format!("\n{}", metric.context("no metric")?));
+        }
+        Ok(())
+    })
+}
+
+async fn lifecycle(rig: &Rig, helm_folder: &str) -> Result<()> {
+    let namespace = format!("{}-guard", rig.namespace);
+    let scope = json!({"namespaceSelector": {"matchLabels": rig.labels()}});
+    let values = all([
+        required_values()?,
+        json!({"policy": scope, "namespaceHold": scope, "sidecar": {"selector": rig.selector()}}),
+    ]);
+    let values = merged(values, &json!({"namespaceRefusal": {"enabled": false}}));
+    let helm = format!("{} -n {namespace}", tools::installed(helm_folder, "helm")?.display());
+    let chart = tools::chart()?.display().to_string();
+    run(rig, &format!("echo '{values}' | {helm} install {namespace} '{chart}' --create-namespace -f -"))
+        .await?;
+    run(
+        rig,
+        &format!("{helm} upgrade {namespace} '{chart}' --reuse-values --set sidecar.recovery.enabled=true"),
+    )
+    .await?;
+    let rendered =
+        run(rig, &format!("{helm} get manifest {namespace} && {helm} get hooks {namespace}")).await?;
+    let guard = Guard::adopt(rig, namespace.clone(), yaml_documents(&rendered)?).await?;
+
+    let sidecar = guard.sidecar().await?;
+    let disk = rig.install("disk").await?;
+    disk.suspend_as("ann").await?;
+    disk.fenced().await?;
+    // The kubelet's and the Job controller's part.
+    let job = guard.object("Job")?;
+    let run_hook = async {
+        appears(rig, job).await?;
+        let stop_when_scaled_down = async {
+            let deployment = path_of(guard.object("Deployment")?);
+            wait_until("the scale-down", async || {
+                Ok(rig.api.read(&deployment).await?["spec"]["replicas"] == 0)
+            })
+            .await?;
+            sidecar.stop().await
+        };
+        let sweep = guard.prepare_sweep(&[]).await?;
+        let (report, ()) = tokio::try_join!(sweep.run(), stop_when_scaled_down)?;
+        assert_has(report.ok()?, "Fences seen: 1. Remaining: 0.");
+        complete_job(rig, job).await
+    };
+    let uninstall = format!("{helm} uninstall {namespace}");
+    tokio::try_join!(run(rig, &uninstall), run_hook)?;
+    assert!(!disk.is_fenced().await? && disk.is_suspended().await?);
+    for object in &guard.objects {
+        disappears(rig, object).await?;
+    }
+    Ok(())
+}
+
+#[test]
+fn helm_4_installs_upgrades_and_uninstalls_it() -> Result<()> {
+    scenario(async |rig| lifecycle(rig, "cluster").await)
+}
+
+#[test]
+fn helm_3_installs_upgrades_and_uninstalls_it() -> Result<()> {
+    scenario(async |rig| lifecycle(rig, "helm3").await)
+}

@@ -1,0 +1,164 @@
+//! Whatever the chart's CEL skips, the module would have left alone. Seeded dry runs go to twin
+//! releases: one behind the chart's two registrations, one behind the module alone, with no conditions.
+
+use fastrand::Rng;
+use rig::api::{Reply, yaml_documents};
+use rig::guard::{of_kind, required_values, template};
+
+use crate::support::*;
+
+const OLD_STATES: usize = 60;
+const WRITES_EACH: usize = 6;
+const TEAM_KEY: &str = "example.com/team";
+
+fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+/// A merge patch that sets each field that a rule reads with a chance of one in `rarity`.
+fn random_patch(rng: &mut Rng, rarity: u8) -> Value {
+    let mut patch = json!({"metadata": {"annotations": {}}, "spec": {}});
+    let owners = [json!("ann"), json!("\u{a0} "), Value::Null];
+    let policies = [
+        json!("orphan"),
+        json!(" ORPHAN\n"),
+        json!("Uninstall"),
+        json!("keep"),
+        json!(" "),
+        Value::Null,
+        Value::Null,
+    ];
+    for (key, choices) in [
+        (SUSPENDED_BY, &owners[..]),
+        (DEFAULT_OWNER_ANNOTATIONS[0], &owners[1..]),
+        (TEAM_KEY, &owners),
+        (DELETION_POLICY, &policies),
+        (SUSPEND_UNTIL, &[json!("2031-01-01"), json!("soon"), Value::Null]),
+        (SUSPENDED_VIA, &owners),
+        (UNINSTALL_PENDING, &[json!("true"), json!(""), Value::Null]),
+    ] {
+        if rng.u8(..rarity) == 0 {
+            patch["metadata"]["annotations"][key] = pick(rng, choices);
+        }
+    }
+    if rng.u8(..rarity) < 2 {
+        patch["spec"]["suspend"] = pick(rng, &[json!(true), json!(true), json!(false), Value::Null]);
+    }
+    patch
+}
+
+fn effect(reply: &Reply) -> Value {
+    let metadata = &reply.body["metadata"];
+    let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.entry(SUSPENDED_AT).and_modify(|time| *time = json!("some time"));
+    json!([reply.code, annotations, metadata["finalizers"], reply.body["spec"]["suspend"]])
+}
+
+/// What the model check assumes of an outage: every lift and every denial is refused, but for the
+/// spelling check on live releases.
+fn must_fail_closed(reply: &Reply) -> bool {
+    let is_denied = reply.code == 403 && !reply.message().contains("On HelmRelease");
+    is_denied || reply.warnings.iter().any(|warning| warning.contains("cannot stay suspended"))
+}
+
+async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
+    let mut rng = Rng::with_seed(seed);
+    let twin = format!("{}-twin", rig.namespace);
+    rig.api.apply(&object("v1", "Namespace", "", &twin)).await?;
+    let manifest = |namespace: &str, name: &str, patch: &Value| {
+        rig.manifest(
+            name,
+            merged(merged(served_by(flux::STOPPED), &json!({"metadata": {"namespace": namespace}})), patch),
+        )
+    };
+    let mut pairs = Vec::new();
+    for index in 0..OLD_STATES {
+        let state =
+            merged(random_patch(&mut rng, 2), &json!({"metadata": {"finalizers": [FLUX_FINALIZER, SLOW]}}));
+        let (deleting, done_at) = (rng.u8(..5) < 2, [rng.i64(1..3), rng.i64(1..3)]);
+        let create = async |namespace: &str| {
+            let release =
+                Release::create(&rig.api, manifest(namespace, &format!("r{index}"), &state)).await?;
+            if deleting {
+                release.delete().await?;
+                let released = json!({"type": "Released", "status": "False", "reason": "UninstallSucceeded", "message": "",
+                                      "observedGeneration": done_at[0], "lastTransitionTime": "2020-01-01T00:00:00Z"});
+                release
+                    .patch_status(json!({"observedGeneration": done_at[1], "conditions": [released]}))
+                    .await?;
+            }
+            Ok::<_, anyhow::Error>(release)
+        };
+        pairs.push(tokio::try_join!(create(&rig.namespace), create(&twin))?);
+    }
+
+    let values = json!({"policy": {"settings": settings}});
+    let guard = rig.guard(values.clone()).await?;
+    let rendered = yaml_documents(&template(&twin, &merged(required_values()?, &values)).await?.ok()?)?;
+    let whole =
+        of_kind(&rendered, "ClusterAdmissionPolicy").find(|policy| policy["spec"]["failurePolicy"] == "Fail");
+    let only_twin = json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [twin]}]);
+    let unconditional =
+        json!({"spec": {"matchConditions": null, "namespaceSelector": {"matchExpressions": only_twin}}});
+    let _alone = rig.serve(vec![merged(whole.context("no guard")?.clone(), &unconditional)]).await?;
+
+    let (mut denied, mut writes) = (0, 0);
+    for (round, (charted, plain)) in pairs.iter().chain(&pairs).enumerate() {
+        if round == pairs.len() {
+            guard.policy_server()?.stop().await?;
+        }
+        for _ in 0..WRITES_EACH {
+            let api = rig
+                .api
+                .as_user(pick(&mut rng, &["ann", "hook-1", "a.b", "aXb", "system:kube-controller-manager"]));
+            let (verb, mut patch) = (rng.u8(..8), random_patch(&mut rng, 6));
+            if rng.u8(..4) == 0 {
+                patch["metadata"]["finalizers"] = json!([SLOW]);
+            }
+            let send = async |release: &Release| match verb {
+                0 => api.send("DELETE", &release.path, JSON, &json!({"dryRun": ["All"]})).await,
+                1 => {
+                    let path = format!(
+                        "{}?dryRun=All",
+                        rig::api::collection("helm.toolkit.fluxcd.io/v2", KIND, &release.namespace)
+                    );
+                    api.send("POST", &path, JSON, &manifest(&release.namespace, "new", &patch)).await
+                }
+                _ => api.patch(&format!("{}?dryRun=All", release.path), patch.clone()).await,
+            };
+            let (with_conditions, without) = tokio::try_join!(send(charted), send(plain))?;
+            assert!([200, 201, 403].contains(&without.code), "{without:?}");
+            let case = format!("verb {verb}, {patch} on {}", charted.manifest);
+            if round < pairs.len() {
+                assert_eq!(effect(&with_conditions), effect(&without), "{case}");
+            } else if must_fail_closed(&without) {
+                assert_eq!(with_conditions.code, 500, "{case}");
+            }
+            denied += u64::from(without.code == 403);
+            writes += 1;
+        }
+    }
+    let calls = guard.policy_server()?.calls(&rig.api).await?;
+    assert!(denied > 20 && calls < writes, "{denied} denied and {calls} calls in {writes} writes");
+    Ok(())
+}
+
+#[test]
+fn with_the_default_settings() -> Result<()> {
+    scenario(async |rig| compare(rig, 1, json!({})).await)
+}
+
+#[test]
+fn with_strict_settings_and_claims() -> Result<()> {
+    let claims = json!([{"users": ["a.b"]}, {"users": ["hook-?", "a.*"], "deletionPolicy": "orphan"}]);
+    let settings =
+        json!({"ownerAnnotations": [TEAM_KEY], "requireDeletionPolicy": "always", "autoClaim": claims});
+    scenario(async |rig| compare(rig, 2, settings).await)
+}
+
+#[test]
+fn with_lax_settings_and_a_claim_by_group() -> Result<()> {
+    let claims = json!([{"users": ["ann"]}, {"groups": ["system:mast*"], "deletionPolicy": "uninstall"}]);
+    let settings = json!({"requireOwner": false, "ownerAnnotations": [], "requireDeletionPolicy": "never", "autoClaim": claims});
+    scenario(async |rig| compare(rig, 3, settings).await)
+}

@@ -1,0 +1,22 @@
+//! Every scenario, in one binary so that they can share a control plane.
+
+mod chart;
+mod cli;
+mod conditions;
+mod crashes;
+mod drain;
+mod fence;
+mod manual;
+mod namespaces;
+mod orderings;
+mod outage;
+mod outcomes;
+mod policy;
+mod recovery;
+mod sweep;
+mod teardown;
+mod tenants;
+mod why;
+mod writers;
+
+mod support;

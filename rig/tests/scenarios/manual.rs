@@ -1,0 +1,56 @@
+//! What the manual tells people to type.
+
+use crate::support::*;
+
+/// The shell block that follows a heading.
+fn block_after(page: &str, heading: &str) -> Result<String> {
+    let page = std::fs::read_to_string(rig::tools::root().join("docs").join(page))?;
+    let block =
+        page.split_once(heading).and_then(|(_, rest)| rest.split_once("```sh\n")?.1.split_once("```"));
+    Ok(block.context("no such block")?.0.to_owned())
+}
+
+#[test]
+fn fences_can_be_removed_by_hand() -> Result<()> {
+    scenario(async |rig| {
+        let releases = fenced_releases(rig, &["live"], &["deleting"]).await?;
+        // Other scenarios share the cluster.
+        let script =
+            block_after("removal.md", "## By hand")?.replace(" -A ", &format!(" -n {} ", rig.namespace));
+        run(rig, &script).await?;
+        for release in releases {
+            assert_eq!(release.read().await?["metadata"]["finalizers"], json!([FLUX_FINALIZER]));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_reference_names_every_flag_value_and_metric() -> Result<()> {
+    scenario(async |rig| {
+        let reference = std::fs::read_to_string(rig::tools::root().join("docs/reference.md"))?;
+        let mut names = Vec::new();
+        for command in ["status", "why", "audit", "suspend", "resume", "orphan", "teardown", "run", "sweep"] {
+            let help = rig.cli(&format!("{command} --help")).await?.ok()?;
+            let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
+            names.extend(flags.map(String::from));
+        }
+        let metrics = rig.guard(no_policy(json!({}))).await?.sidecar().await?.metrics().await?;
+        names.extend(
+            metrics
+                .lines()
+                .filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next())
+                .map(String::from),
+        );
+        let values: Value = yaml_serde::from_slice(&std::fs::read(
+            rig::tools::root().join("charts/helmrelease-guard/values.yaml"),
+        )?)?;
+        let sections = values.as_object().into_iter().flatten();
+        names.extend(
+            sections.flat_map(|(_, keys)| keys.as_object().into_iter().flatten().map(|(key, _)| key.clone())),
+        );
+        names.retain(|name| !reference.contains(name));
+        assert_eq!(names, [""; 0]);
+        Ok(())
+    })
+}

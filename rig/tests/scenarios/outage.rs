@@ -1,0 +1,50 @@
+//! With the policy server down.
+
+use crate::support::*;
+
+#[test]
+fn nothing_leaks_and_the_ways_out_stay_open() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(json!({})).await?;
+        let (waiting, freed, live) =
+            tokio::try_join!(rig.install("waiting"), rig.install("freed"), rig.install("live"))?;
+        guard.policy_server()?.stop().await?;
+
+        assert_has(live.patch(suspension(json!({}))).await?.refused()?, "failed calling webhook");
+        live.suspend_as("ann").await?;
+        live.patch(json!({"metadata": {"finalizers": null}})).await?.refused()?;
+        live.resume().await?;
+        live.orphan().await?;
+        live.patch(json!({"metadata": {"annotations": {DELETION_POLICY: null}}})).await?.refused()?;
+
+        for release in [&waiting, &freed] {
+            release.suspend_as("ann").await?;
+            release.delete().await?;
+            // Flux has tried to drop its finalizer, and gone on to its last write.
+            assert!(has_finalizer(&release.handled().await?, FLUX_FINALIZER));
+        }
+        assert_has(rig.cli("why waiting").await?.ok()?, "the policy server is down");
+        rig.cli("orphan freed").await?.ok()?;
+        assert_eq!(freed.leftovers_after_deletion().await?, EVERYTHING);
+
+        assert_eq!(waiting.leftovers().await?, EVERYTHING);
+        guard.policy_server()?.start_again().await?;
+        waiting.uninstalled().await
+    })
+}
+
+#[test]
+fn the_sidecar_clears_a_record_that_a_resume_left() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(json!({})).await?;
+        let disk = rig.install("disk").await?;
+        disk.orphan().await?;
+        guard.policy_server()?.stop().await?;
+        disk.resume().await?;
+        assert_eq!(disk.annotation(DELETION_POLICY).await?, "orphan");
+        let _sidecar = guard.sidecar().await?;
+        disk.until("to lose its record", |release| release["metadata"]["annotations"].is_null())
+            .await
+            .map(drop)
+    })
+}

@@ -1,0 +1,172 @@
+//! What the scenario files share.
+
+pub use anyhow::{Context, Result};
+pub use futures::future::try_join_all;
+pub use helmrelease::keys::*;
+pub use rig::api::{APPLY, JSON, JSON_PATCH, MERGE, items, merged, object, path_of, text};
+pub use rig::cluster::Cluster;
+pub use rig::flux::{self, Point};
+pub use rig::proxy::{Call, Fault, Gate};
+pub use rig::release::{Release, condition, has_finalizer, suspension};
+pub use rig::wait::{wait_for, wait_until};
+pub use rig::{Rig, isolated, records, scenario};
+pub use serde_json::{Value, json};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use rig::control_plane::{ControlPlane, Role};
+
+pub const EVERYTHING: [&str; 4] = ["ConfigMap", "PersistentVolumeClaim", "ClusterRole", "record"];
+pub const SLOW: &str = "example.com/slow";
+
+#[track_caller]
+pub fn assert_has(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "expected {part:?} in:\n{text}");
+}
+
+pub fn served_by(which: &str) -> Value {
+    json!({"metadata": {"labels": {flux::LABEL: which}}})
+}
+
+pub fn always_fenced() -> Value {
+    json!({"metadata": {"labels": {FENCE_LABEL: "true"}}})
+}
+
+pub fn no_policy(sidecar: Value) -> Value {
+    json!({"policy": {"enabled": false}, "sidecar": sidecar})
+}
+
+pub fn with_objects(objects: Value) -> Value {
+    json!({"spec": {"values": {"objects": objects}}})
+}
+
+/// Several merge patches as one. A null removes a field from the result, and does not stay in it.
+pub fn all<const N: usize>(patches: [Value; N]) -> Value {
+    patches.iter().fold(json!({}), merged)
+}
+
+pub fn uninstall_timeout(timeout: &str) -> Value {
+    json!({"spec": {"uninstall": {"timeout": timeout}}})
+}
+
+pub fn as_hook(object: Value) -> Value {
+    merged(object, &json!({"metadata": {"annotations": {"helm.sh/hook": "pre-delete"}}}))
+}
+
+/// A pre-delete Job. No Pod runs, so it never ends unless the scenario ends it.
+pub fn hook_job(namespace: &str, name: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "hook", "image": "none"}]});
+    as_hook(merged(object("batch/v1", "Job", namespace, name), &json!({"spec": {"template": {"spec": pod}}})))
+}
+
+/// A release whose uninstall fails in its hook, soon and every time.
+pub fn failing_hook(rig: &Rig, name: &str) -> Value {
+    all([with_objects(json!([hook_job(&rig.namespace, name)])), uninstall_timeout("2s")])
+}
+
+pub async fn appears(rig: &Rig, object: &Value) -> Result<Value> {
+    wait_for(&path_of(object), async || rig.api.get(&path_of(object)).await).await
+}
+
+pub async fn disappears(rig: &Rig, object: &Value) -> Result<()> {
+    wait_until(&format!("{} to go", path_of(object)), async || {
+        Ok(rig.api.get(&path_of(object)).await?.is_none())
+    })
+    .await
+}
+
+/// Reports a Job as complete, as its controller would.
+pub async fn complete_job(rig: &Rig, job: &Value) -> Result<()> {
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
+    let status = json!({"status": {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}});
+    rig.api.patch(&format!("{}/status", path_of(job)), status).await?.ok().map(drop)
+}
+
+/// A ServiceAccount for Flux to impersonate, and the binding that gives it every right in the namespace.
+pub async fn service_account(rig: &Rig, name: &str) -> Result<(Value, Value)> {
+    let account = object("v1", "ServiceAccount", &rig.namespace, name);
+    rig.api.apply(&account).await?;
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": rig.namespace}],
+    });
+    let binding =
+        merged(object("rbac.authorization.k8s.io/v1", "RoleBinding", &rig.namespace, name), &binding);
+    rig.api.apply(&binding).await?;
+    Ok((account, binding))
+}
+
+pub fn impersonating(account: &str) -> Value {
+    json!({"spec": {"serviceAccountName": account, "values": {"clusterRole": false}}})
+}
+
+/// The commands in a message: its indented lines.
+pub fn commands(message: &str) -> Vec<&str> {
+    message.lines().filter_map(|line| line.strip_prefix("  ")).collect()
+}
+
+pub async fn run(rig: &Rig, command: &str) -> Result<String> {
+    rig.shell(command).await?.ok().with_context(|| command.to_owned())
+}
+
+/// Fenced releases that no Flux serves. Those named in `deleting` are being deleted, and so wait for ever.
+pub async fn fenced_releases(rig: &Rig, live: &[&str], deleting: &[&str]) -> Result<Vec<Release>> {
+    let fenced = all([always_fenced(), json!({"metadata": {"finalizers": [FLUX_FINALIZER, FENCE]}})]);
+    let releases =
+        try_join_all(live.iter().chain(deleting).map(|name| rig.seed(name, fenced.clone()))).await?;
+    try_join_all(releases[live.len()..].iter().map(Release::delete)).await?;
+    Ok(releases)
+}
+
+/// A second real API server, and the Secret that points Flux at it.
+pub struct Tenant {
+    pub plane: std::sync::Arc<ControlPlane>,
+    pub secret: Value,
+}
+
+impl Tenant {
+    /// One of its own, which the scenario may break.
+    pub async fn start(rig: &Rig) -> Result<Self> {
+        Self::on(rig, ControlPlane::start(Role::Tenant).await?.into()).await
+    }
+
+    /// One that stays up.
+    pub async fn shared(rig: &Rig) -> Result<Self> {
+        static SHARED: tokio::sync::OnceCell<std::sync::Arc<ControlPlane>> =
+            tokio::sync::OnceCell::const_new();
+        let plane =
+            SHARED.get_or_try_init(async || ControlPlane::start(Role::Tenant).await.map(Into::into)).await?;
+        Self::on(rig, plane.clone()).await
+    }
+
+    async fn on(rig: &Rig, plane: std::sync::Arc<ControlPlane>) -> Result<Self> {
+        plane.api.apply(&object("v1", "Namespace", "", &rig.namespace)).await?;
+        let data = json!({"data": {"value": STANDARD.encode(std::fs::read(&plane.kubeconfig)?)}});
+        let secret = merged(object("v1", "Secret", &rig.namespace, "tenant-kubeconfig"), &data);
+        rig.api.apply(&secret).await?;
+        Ok(Self { plane, secret })
+    }
+
+    /// A release in the tenant, whose cluster the release `cluster` provides.
+    pub async fn install(&self, rig: &Rig, name: &str, patch: Value) -> Result<Release> {
+        let remote = json!({
+            "metadata": {"labels": {CLUSTER_RELEASE_LABEL: "cluster"}},
+            "spec": {"kubeConfig": {"secretRef": {"name": "tenant-kubeconfig"}}, "values": {"volume": false}},
+        });
+        let release = rig.install_with(name, merged(remote, &patch)).await?;
+        Ok(Release { target: self.plane.api.clone(), ..release })
+    }
+
+    pub async fn corrupt_kubeconfig(&self, rig: &Rig) -> Result<()> {
+        rig.api
+            .patch(&path_of(&self.secret), json!({"data": {"value": STANDARD.encode("{not a kubeconfig")}}))
+            .await?
+            .ok()
+            .map(drop)
+    }
+}
+
+pub fn short_graces() -> Value {
+    json!({"sidecar": {"tenantCleanup": {"grace": "1s", "namespaceGrace": "1s"}}})
+}
