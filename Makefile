@@ -18,9 +18,7 @@ test: lint unit scenarios
 
 lint: checks
 	cargo fmt --all --check
-	rustfmt --edition 2024 --check fuzz/fuzz_targets/*.rs
-	cargo clippy --locked --workspace --all-targets -- -D warnings
-	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
+	cargo clippy --locked --workspace --all-targets --features rig-fuzz/targets -- -D warnings
 	$(call WASM_CLIPPY,wasm32-wasip1,--package helmrelease-guard-policy --package rig-baselines)
 	$(call WASM_CLIPPY,wasm32-wasip1,--package rig-baselines --features sdk)
 	$(call WASM_CLIPPY,wasm32-unknown-unknown,--package helmrelease-guard-policy --test rule_table)
