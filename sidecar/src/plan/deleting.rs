@@ -60,7 +60,9 @@ fn see_through(
     if release.suspend {
         return Ok(Step::Resume.because(Reason::SuspendedWhileDeleting));
     }
-    if !release.flux_handled_generation() || release.request_is_pending() {
+    // Proof comes with Flux's first write. Waiting for its last one would cost a timer and a round trip.
+    let flux_is_working = !release.flux_handled_generation() || release.request_is_pending();
+    if flux_is_working && !(has_proof(release) && (release.is_remote() || facts.live_record()? == Ok(None))) {
         return Ok(Step::Wait(None).because(Reason::FluxWorking));
     }
     if release.is_remote() {

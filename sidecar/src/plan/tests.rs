@@ -112,6 +112,20 @@ fn only_this_deletions_success_is_proof() {
 }
 
 #[test]
+fn proof_ends_the_wait_for_flux_unless_a_record_is_live() {
+    let mut release = left_by_flux(json!({"fluxLeftAt": at(100)}));
+    release.observed_generation = Some(1);
+    assert_eq!(step(&release, &storage(""), 100).name(), "wait");
+    let released =
+        json!([{"type": "Released", "message": "Helm uninstall succeeded", "observedGeneration": 2}]);
+    release.conditions = serde_json::from_value(released).unwrap();
+    assert_eq!(
+        ["", "deployed"].map(|status| step(&release, &storage(status), 100).name()),
+        ["conclude", "wait"]
+    );
+}
+
+#[test]
 fn the_grace_runs_from_the_later_deletion_and_depends_on_the_evidence() {
     for (source, since, end) in
         [(Source::HelmRelease, 0, 220), (Source::Secret, 500, 620), (Source::Namespace, 0, 700)]

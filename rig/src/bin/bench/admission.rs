@@ -3,9 +3,15 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use futures::FutureExt;
+use rig::api::{merged, object, path_of};
 use rig::cluster::Cluster;
+use rig::guard::of_kind;
+use rig::release::Release;
+use rig::wait::PATIENCE;
 use rig::{Rig, isolated};
 use serde_json::json;
+use tokio::time::{sleep, timeout};
 
 use crate::{compare, timed, values};
 
@@ -16,61 +22,79 @@ pub fn writes() -> Result<()> {
         let guard = charted
             .guard(json!({"namespaceHold": {"enabled": true}, "namespaceRefusal": {"enabled": true}}))
             .await?;
-        for kilobytes in [1, 20] {
-            let (name, spec) =
-                (format!("r{kilobytes}"), json!({"spec": {"values": values(kilobytes * 1000)}}));
-            let releases = [bare.seed(&name, spec.clone()).await?, charted.seed(&name, spec).await?];
-            compare(
-                &format!("an ordinary write at {kilobytes} kB, against no chart"),
-                600,
-                async |with_guard, round| {
-                    timed(
-                        releases[usize::from(with_guard)]
-                            .change(json!({"spec": {"values": {"round": round}}})),
-                    )
-                    .await
-                },
-            )
-            .await?;
-        }
+        compare_writes(&bare, charted, "chart", "no chart").await?;
+        // What any two registrations cost the API server, before their conditions do anything.
+        let never = json!({"spec": {"matchConditions": [{"name": "never", "expression": "false"}]}});
+        let policies =
+            of_kind(&guard.objects, "ClusterAdmissionPolicy").map(|policy| merged(policy.clone(), &never));
+        let same_scope = json!({"metadata": {"labels": charted.labels()}});
+        bare.api.patch(&path_of(&object("v1", "Namespace", "", &bare.namespace)), same_scope).await?.ok()?;
+        let _floor = bare.serve(policies.collect()).await?;
+        compare_writes(&bare, charted, "floor", "two webhooks whose condition is `false`").await?;
         println!("webhook calls: {}", guard.policy_server()?.calls(&charted.api).await?);
         Ok(())
     })
 }
 
-pub fn deletion() -> Result<()> {
-    isolated(Cluster::start(), async |guarded| {
-        let plain = Rig::new(guarded.cluster.clone()).await?;
-        let guard = guarded.guard(json!({})).await?;
-        let sidecar = guard.prepare_sidecar().await?.direct().spawn().await?;
-        sidecar.leads().await?;
+async fn compare_writes(other: &Rig, charted: &Rig, prefix: &str, against: &str) -> Result<()> {
+    for kilobytes in [1, 20] {
+        let (name, spec) =
+            (format!("{prefix}{kilobytes}"), json!({"spec": {"values": values(kilobytes * 1000)}}));
+        let releases = [other.seed(&name, spec.clone()).await?, charted.seed(&name, spec).await?];
         compare(
-            "DELETE to gone, suspended with the guard against unsuspended without",
-            31,
+            &format!("an ordinary write at {kilobytes} kB, against {against}"),
+            600,
             async |with_guard, round| {
-                let release = if with_guard { guarded } else { &plain }.install(&format!("r{round}")).await?;
-                if with_guard {
-                    release.suspend_as("bench").await?;
-                    release.fenced().await?;
-                    release.handled().await?;
-                }
-                // After an install, helm-controller polls its cache for up to a second before it takes more work.
-                tokio::time::sleep(Duration::from_millis(1200)).await;
-                let time = timed(async {
-                    release.delete().await?;
-                    tokio::time::timeout(rig::wait::PATIENCE, async {
-                        while release.get().await?.is_some() {
-                            tokio::time::sleep(Duration::from_millis(10)).await;
-                        }
-                        Ok(())
-                    })
-                    .await?
-                })
-                .await?;
-                release.uninstalled().await?;
-                Ok(time)
+                timed(releases[usize::from(with_guard)].change(json!({"spec": {"values": {"round": round}}})))
+                    .await
             },
         )
-        .await
+        .await?;
+    }
+    Ok(())
+}
+
+/// Against an unsuspended release with no guard. The policy alone is measured too, to show each part's share.
+pub fn deletion() -> Result<()> {
+    isolated(Cluster::start(), async |plain| {
+        for with_sidecar in [false, true] {
+            let guarded = Rig::new(plain.cluster.clone()).await?;
+            let guard = guarded.guard(json!({})).await?;
+            let launch = guard.prepare_sidecar().await?.direct();
+            let _sidecar = if with_sidecar { Some(launch.spawn().await?) } else { None };
+            let label = if with_sidecar { "policy and sidecar" } else { "policy alone" };
+            compare(&format!("DELETE to gone, suspended, {label}"), 21, async |with_guard, round| {
+                let rig = if with_guard { &guarded } else { plain };
+                let release = rig.install(&format!("r{round}-{with_sidecar}")).await?;
+                if with_guard {
+                    release.suspend_as("bench").await?;
+                    release.handled().await?;
+                }
+                if with_guard && with_sidecar {
+                    release.fenced().await?;
+                }
+                time_deletion(&release).await
+            })
+            .await?;
+        }
+        Ok(())
     })
+}
+
+async fn time_deletion(release: &Release) -> Result<Duration> {
+    // After an install, helm-controller polls its cache for up to a second before it takes more work.
+    sleep(Duration::from_millis(1100)).await;
+    let time = timed(
+        timeout(PATIENCE, async {
+            release.delete().await?;
+            while release.get().await?.is_some() {
+                sleep(Duration::from_millis(5)).await;
+            }
+            Ok(())
+        })
+        .map(|result| result?),
+    )
+    .await?;
+    release.uninstalled().await?;
+    Ok(time)
 }
