@@ -94,8 +94,9 @@ impl Protocol {
                 let edit = Edit::of(&step, release, &[])?;
                 let mut next = self.update(world, |release| apply(&edit, release))?;
                 next.notes.judged |= release.deleting && edit.finalizers.is_some();
-                // Once it is let go as an orphan, a change of mind finds no fence.
-                next.notes.excused |= next.notes.judged && release.is_orphan() && self.needs_fence(release);
+                // The mark is doubt, so the sidecar lets it go on record. A change of mind then finds no fence.
+                next.notes.excused |=
+                    next.notes.judged && release.is_marked_orphan() && self.needs_fence(release);
                 next.sidecar.requests += u8::from(matches!(step, Step::Request { .. }));
                 next
             }

@@ -10,9 +10,11 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde_json::{Value, json};
 
+type Section = fn() -> Result<()>;
+
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, fn() -> Result<()>); 4] = [
+    let sections: [(&str, Section); 4] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("deletion", admission::deletion),
