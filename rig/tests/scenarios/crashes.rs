@@ -92,6 +92,27 @@ async fn still_works(rig: &Rig, sidecar: &Sidecar, name: &str) -> Result<()> {
 }
 
 #[test]
+fn a_look_that_outlasts_its_release_counts_nothing() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(no_policy(json!({}))).await?;
+        let disk = fenced_releases(rig, &[], &["disk"]).await?.remove(0);
+        disk.label(flux::LABEL, flux::STAND_IN).await?;
+        disk.handled().await?;
+        let launch = guard.prepare_sidecar().await?;
+        let (lists_records, mut first) = (|call: &Call| call.path.ends_with("/secrets"), true);
+        let gate = launch.proxy.delay(move |call| lists_records(call) && std::mem::take(&mut first));
+        let sidecar = launch.spawn().await?;
+        launch.proxy.sees(1, lists_records).await?;
+        disk.change(json!({"metadata": {"finalizers": null}})).await?;
+        sidecar.outcome(&disk).await?;
+        gate.open();
+        still_works(rig, &sidecar, "next").await?;
+        assert_eq!(sidecar.logged("deletion ended").len(), 2);
+        Ok(())
+    })
+}
+
+#[test]
 fn conflicts_and_throttling_only_slow_it_down() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(no_policy(json!({}))).await?;

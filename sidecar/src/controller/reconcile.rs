@@ -135,6 +135,11 @@ impl<'a> Reconciler<'a> {
         let release = cache.borrow().releases.get(key).cloned();
         let Some(release) = release.filter(|release| self.is_ours(release)) else { return Ok(None) };
         let plan = self.observer(cache).plan(&release).await;
+        // The watch moved on during the look-ups, and has queued what follows. If the release is
+        // gone it may be judged already, and this plan would count it again.
+        if !cache.borrow().releases.get(key).is_some_and(|current| Rc::ptr_eq(current, &release)) {
+            return Ok(None);
+        }
         let Step::Wait(until) = plan.step else {
             self.engine.apply(&release, &plan).await?;
             if !self.engine.dry_run {
