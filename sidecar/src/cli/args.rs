@@ -287,3 +287,17 @@ fn object_name(text: &str) -> Result<String, &'static str> {
         false => Err("a Kubernetes name has only lower-case letters, digits, - and ."),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The model check and `teardown` use the planner's defaults, and users get the flags'.
+    #[test]
+    fn the_flags_default_to_the_planners_defaults() {
+        let Cli { command: Command::Run(run), global } = Cli::parse_from(["helmrelease-guard", "run"]) else {
+            panic!()
+        };
+        assert_eq!(run.shard.planner.config(&global.owner_annotations()), Config::default());
+    }
+}

@@ -27,7 +27,7 @@ use crate::progress::Progress;
 use crate::release::Release;
 use crate::timing::after;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     /// Give up every fence, and start nothing new.
     pub draining: bool,
