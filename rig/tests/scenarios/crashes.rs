@@ -151,7 +151,10 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
         sidecar.proxy.set_rule(move |call| {
             if is_watch(call) && std::mem::take(&mut first) { Fault::Expire } else { Fault::None }
         });
-        assert_eq!(guard.record(&missed).await?["outcome"], "leaked");
+        let record = guard.record(&missed).await?;
+        assert_eq!(record["outcome"], "leaked");
+        // It could as well have been made an orphan.
+        assert_has(&record["cleanup"], "helm history");
         assert_has(sidecar.daemon.logged(), "too old resource version");
         still_works(rig, &sidecar, "disk").await
     })

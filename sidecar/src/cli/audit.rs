@@ -232,7 +232,7 @@ impl Report {
         let mut text =
             output::table(["NAMESPACE", "HELM RELEASE", "FINDING", "STATUS", "AGE", "HELMRELEASE"], rows);
         if !self.findings.is_empty() {
-            text += "\nTo clean up, once you know that nothing needs them (an uninstall deletes volumes):\n";
+            text += "\nAn orphan with no outcome record looks like a leak, and an uninstall deletes volumes.\nOnce you know that nothing needs them:\n";
             text.extend(self.findings.iter().map(|item| format!("  {}\n", printable(&item.cleanup))));
             text += "\n";
         }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, interval, sleep};
 
 use super::metrics::Metrics;
 use super::queue::Queue;
-use super::watch::{self, Tracker};
+use super::watch::{self, Departure, Tracker};
 use crate::cluster::{ApiError, ApiResult};
 use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
@@ -42,7 +42,7 @@ pub struct Reconciler<'a> {
     metrics: &'a Metrics,
     keep_records: usize,
     /// By uid: releases that are gone and not yet judged.
-    departed: RefCell<HashMap<String, (Rc<Release>, Instant)>>,
+    departed: RefCell<HashMap<String, (Departure, Instant)>>,
     /// By uid: what has been warned of, so that it is said once.
     warned: RefCell<HashMap<String, HashSet<String>>>,
 }
@@ -108,9 +108,9 @@ impl<'a> Reconciler<'a> {
         for key in changes.look_at {
             queue.add(Job::Look(key), now);
         }
-        for release in changes.departed.into_iter().filter(|release| self.is_ours(release)) {
-            queue.add(Job::Judge(release.uid.clone()), now);
-            self.departed.borrow_mut().insert(release.uid.clone(), (release, now));
+        for gone in changes.departed.into_iter().filter(|gone| self.is_ours(&gone.release)) {
+            queue.add(Job::Judge(gone.release.uid.clone()), now);
+            self.departed.borrow_mut().insert(gone.release.uid.clone(), (gone, now));
         }
     }
 
@@ -185,7 +185,9 @@ impl<'a> Reconciler<'a> {
 
     /// Gives a release that is gone its outcome, unless it got one at the fence.
     async fn judge(&self, uid: &str, cache: &RefCell<Cache>, patience: Duration) -> ApiResult<()> {
-        let Some((release, since)) = self.departed.borrow().get(uid).cloned() else { return Ok(()) };
+        let Some((Departure { release, witnessed }, since)) = self.departed.borrow().get(uid).cloned() else {
+            return Ok(());
+        };
         if !self.engine.has_reported(uid) {
             let judge =
                 |facts: &plan::Facts| Ok((plan::judge(&release, facts)?, facts.failure().map(String::from)));
@@ -193,6 +195,7 @@ impl<'a> Reconciler<'a> {
             if let Some(cause) = failure.filter(|_| since.elapsed() < patience) {
                 return Err(ApiError::unanswered(cause));
             }
+            let ending = if witnessed { ending } else { ending.unwitnessed() };
             self.engine.report(&release, &ending).await?;
         }
         self.departed.borrow_mut().remove(uid);

@@ -33,7 +33,19 @@ pub enum Update {
 #[derive(Default)]
 pub struct Changes {
     pub look_at: Vec<Key>,
-    pub departed: Vec<Rc<Release>>,
+    pub departed: Vec<Departure>,
+}
+
+#[derive(Clone)]
+pub struct Departure {
+    /// As last seen.
+    pub release: Rc<Release>,
+    /// False when it went while the watch was down, and so may have changed first.
+    pub witnessed: bool,
+}
+
+fn unwitnessed(release: Rc<Release>) -> Departure {
+    Departure { release, witnessed: false }
 }
 
 pub fn updates(cluster: &Cluster, with_namespaces: bool) -> LocalBoxStream<'static, Update> {
@@ -99,22 +111,24 @@ impl Tracker {
                 if release.deleting || (before.is_none() && self.has_listed) {
                     providers.push(key.clone());
                 }
-                changes.departed.extend(before.filter(|before| before.uid != release.uid));
+                changes.departed.extend(before.filter(|before| before.uid != release.uid).map(unwitnessed));
                 changes.look_at.push(key);
             }
             watcher::Event::Delete(Watched { release, .. }) => {
                 cache.releases.remove(&release.key());
                 cache.note_departure(&release);
-                changes.departed.push(Rc::new(release));
+                changes.departed.push(Departure { release: Rc::new(release), witnessed: true });
             }
             // How these ended was not seen, so they leave no note: one may have been made an orphan.
             watcher::Event::InitDone => {
                 let vanished = std::mem::take(&mut self.unseen_releases);
-                changes.departed.extend(vanished.iter().filter_map(|key| cache.releases.remove(key)));
+                changes
+                    .departed
+                    .extend(vanished.iter().filter_map(|key| cache.releases.remove(key)).map(unwitnessed));
                 self.has_listed = true;
             }
         }
-        providers.extend(changes.departed.iter().map(|release| release.key()));
+        providers.extend(changes.departed.iter().map(|gone| gone.release.key()));
         for provider in providers {
             let children = cache.releases.values().filter(|child| {
                 config.provider(child) == Some(provider.name.as_str())

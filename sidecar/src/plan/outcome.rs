@@ -62,6 +62,17 @@ impl Ending {
         Self::new(Outcome::Abandoned, Remedy::Uninstall, reason)
     }
 
+    /// It may have been made an orphan unseen, so its record must not offer an uninstall.
+    pub fn unwitnessed(self) -> Self {
+        match self.outcome {
+            Outcome::Leaked | Outcome::Unverified if self.remedy == Remedy::Uninstall => {
+                Self { remedy: Remedy::Inspect, ..self }
+                    .after("It went while the sidecar could not watch, so it may have been kept on purpose")
+            }
+            _ => self,
+        }
+    }
+
     /// Adds what cut the deletion short.
     pub(super) fn after(self, cause: &str) -> Self {
         Self { reason: format!("{}. {cause}", self.reason), ..self }
