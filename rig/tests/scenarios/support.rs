@@ -78,9 +78,17 @@ pub async fn disappears(rig: &Rig, object: &Value) -> Result<()> {
 /// Reports a Job as complete, as its controller would.
 pub async fn complete_job(rig: &Rig, job: &Value) -> Result<()> {
     let now = format!("{:.0}", jiff::Timestamp::now());
-    let conditions = ["SuccessCriteriaMet", "Complete"].map(|kind| json!({"type": kind, "status": "True"}));
-    let status = json!({"status": {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}});
-    rig.api.patch(&format!("{}/status", path_of(job)), status).await?.ok().map(drop)
+    let report = async |kinds: &[&str]| {
+        let conditions: Value = kinds.iter().map(|kind| json!({"type": kind, "status": "True"})).collect();
+        let status =
+            json!({"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions});
+        rig.api.patch(&format!("{}/status", path_of(job)), json!({"status": status})).await?.ok().map(drop)
+    };
+    // Newer API servers require the first condition, and older ones refuse it.
+    match report(&["SuccessCriteriaMet", "Complete"]).await {
+        Ok(()) => Ok(()),
+        Err(_) => report(&["Complete"]).await,
+    }
 }
 
 /// A ServiceAccount for Flux to impersonate, and the binding that gives it every right in the namespace.

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
 use super::Engine;
-use crate::cluster::{ApiError, ApiResult, records, releases};
+use crate::cluster::{ApiError, ApiResult, found, records, releases};
 use crate::plan::{Edit, Ending, Outcome, Plan, Step};
 use crate::progress::Progress;
 use crate::record::Record;
@@ -42,10 +42,12 @@ impl Engine {
             _ => {}
         }
         if let Some(edit) = Edit::of(&plan.step, release, &self.owner_annotations) {
-            match plan.step {
-                Step::Fence => self.fence(release, &edit).await?,
-                _ => self.cluster.edit(release, &edit).await?,
-            }
+            let written = match plan.step {
+                Step::Fence => self.fence(release, &edit).await,
+                _ => self.cluster.edit(release, &edit).await,
+            };
+            // Losing a race to Flux's last write is ordinary, and no error to count.
+            found(written)?.ok_or_else(|| stale("the release has gone since it was read"))?;
         }
         tracing::info!(release = id, step, reason, "acted");
         let event = match plan.step {

@@ -144,7 +144,7 @@ impl<'a> Execution<'a> {
         match read().await? {
             Some(release) => {
                 let plan = Plan { step: Step::Abandon(ending), reason: Reason::Ended };
-                crate::cluster::found(engine.apply(&release, &plan).await).map(drop)
+                engine.apply(&release, &plan).await
             }
             None => Ok(()),
         }
