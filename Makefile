@@ -60,7 +60,7 @@ soak: rig binary
 	RIG_BINARY=$(RELEASE_BINARY) target/debug/soak $(or $(SEED),1) $(or $(RELEASES),500)
 
 fuzz:
-	scripts/fuzz.sh $(or $(SECONDS),60)
+	scripts/fuzz.sh $(or $(FUZZ_SECONDS),60)
 
 bench: rig binary
 	scripts/build-module.sh rig-baselines target/baseline-nothing.wasm

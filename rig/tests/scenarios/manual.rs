@@ -4,10 +4,31 @@ use crate::support::*;
 
 /// The shell block that follows a heading.
 fn block_after(page: &str, heading: &str) -> Result<String> {
-    let page = std::fs::read_to_string(rig::tools::root().join("docs").join(page))?;
+    let page = std::fs::read_to_string(rig::tools::root().join(page))?;
     let block =
         page.split_once(heading).and_then(|(_, rest)| rest.split_once("```sh\n")?.1.split_once("```"));
     Ok(block.context("no such block")?.0.to_owned())
+}
+
+#[test]
+fn the_readmes_commands_work_as_written() -> Result<()> {
+    scenario(async |rig| {
+        let _guard = rig.guard(json!({})).await?;
+        let type_in = async |after: &str| {
+            let block =
+                block_after("README.md", after)?.replace("-n apps ", &format!("-n {} ", rig.namespace));
+            run(rig, &format!("set -e\n{block}")).await
+        };
+        for break_glass in ["## Break-glass", "with kubectl alone"] {
+            let db = rig.install("db").await?;
+            assert_has(type_in("roll it out in stages").await?, "for volume repair");
+            assert!(!db.is_suspended().await?);
+            type_in(break_glass).await?;
+            db.delete().await?;
+            db.kept().await?;
+        }
+        Ok(())
+    })
 }
 
 #[test]
@@ -16,7 +37,7 @@ fn fences_can_be_removed_by_hand() -> Result<()> {
         let releases = fenced_releases(rig, &["live"], &["deleting"]).await?;
         // Other scenarios share the cluster.
         let script =
-            block_after("removal.md", "## By hand")?.replace(" -A ", &format!(" -n {} ", rig.namespace));
+            block_after("docs/removal.md", "## By hand")?.replace(" -A ", &format!(" -n {} ", rig.namespace));
         run(rig, &script).await?;
         for release in releases {
             assert_eq!(release.read().await?["metadata"]["finalizers"], json!([FLUX_FINALIZER]));

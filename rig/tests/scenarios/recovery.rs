@@ -70,7 +70,9 @@ fn deleted_before_the_repair_it_is_rearmed_and_uninstalled() -> Result<()> {
         let releases = try_join_all([stuck(rig, "plain", json!({})), stuck(rig, &long, elsewhere)]).await?;
         let guard = rig.guard(json!({})).await?;
         let sidecar = guard.sidecar().await?;
-        assert_has(rig.cli("why plain").await?.ok()?, "With recovery on");
+        let why = rig.cli("why plain").await?.ok()?;
+        assert_has(&why, "With recovery on");
+        assert_has(run(rig, commands(&why)[0]).await?, "uninstalling");
         for release in &releases {
             release.fenced().await?;
             release.delete().await?;
