@@ -73,9 +73,16 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
     };
     let mut pairs = Vec::new();
     for index in 0..OLD_STATES {
-        let state =
+        let mut state =
             merged(random_patch(&mut rng, 2), &json!({"metadata": {"finalizers": [FLUX_FINALIZER, SLOW]}}));
-        let (deleting, done_at) = (rng.u8(..5) < 2, [rng.i64(1..3), rng.i64(1..3)]);
+        // The DELETE makes the generation 2.
+        let (deleting, done_at) = (index % 5 < 2, [(); 2].map(|()| pick(&mut rng, &[1, 1, 1, 2])));
+        // Chance alone seldom gives a release that has been lifted.
+        if index % 5 == 0 {
+            let lifted =
+                json!({"metadata": {"annotations": {UNINSTALL_PENDING: "true"}}, "spec": {"suspend": false}});
+            state = merged(state, &lifted);
+        }
         let create = async |namespace: &str| {
             let release =
                 Release::create(&rig.api, manifest(namespace, &format!("r{index}"), &state)).await?;
