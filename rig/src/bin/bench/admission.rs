@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
-use rig::api::{merged, object, path_of};
 use rig::cluster::Cluster;
-use rig::guard::of_kind;
 use rig::release::Release;
 use rig::wait::PATIENCE;
 use rig::{Rig, isolated};
@@ -19,30 +17,25 @@ use crate::{compare, timed, values};
 pub fn writes() -> Result<()> {
     isolated(Cluster::start(), async |charted| {
         let bare = Rig::new(Cluster::start().await?).await?;
-        let guard = charted
-            .guard(json!({"namespaceHold": {"enabled": true}, "namespaceRefusal": {"enabled": true}}))
-            .await?;
-        compare_writes(&bare, charted, "chart", "no chart").await?;
-        // What any two registrations cost the API server, before their conditions do anything.
-        let never = json!({"spec": {"matchConditions": [{"name": "never", "expression": "false"}]}});
-        let policies =
-            of_kind(&guard.objects, "ClusterAdmissionPolicy").map(|policy| merged(policy.clone(), &never));
-        let same_scope = json!({"metadata": {"labels": charted.labels()}});
-        bare.api.patch(&path_of(&object("v1", "Namespace", "", &bare.namespace)), same_scope).await?.ok()?;
-        let _floor = bare.serve(policies.collect()).await?;
-        compare_writes(&bare, charted, "floor", "two webhooks whose condition is `false`").await?;
+        // The first comparison has nothing on either side, and shows how far two control planes differ by chance.
+        compare_writes(&bare, charted, "nothing").await?;
+        let guard = charted.guard(json!({})).await?;
+        compare_writes(&bare, charted, "policies").await?;
+        let holds = json!({"policy": {"enabled": false}, "namespaceHold": {"enabled": true}, "namespaceRefusal": {"enabled": true}});
+        charted.guard(holds).await?;
+        compare_writes(&bare, charted, "chart").await?;
         println!("webhook calls: {}", guard.policy_server()?.calls(&charted.api).await?);
         Ok(())
     })
 }
 
-async fn compare_writes(other: &Rig, charted: &Rig, prefix: &str, against: &str) -> Result<()> {
+async fn compare_writes(other: &Rig, charted: &Rig, installed: &str) -> Result<()> {
     for kilobytes in [1, 20] {
         let (name, spec) =
-            (format!("{prefix}{kilobytes}"), json!({"spec": {"values": values(kilobytes * 1000)}}));
+            (format!("{installed}{kilobytes}"), json!({"spec": {"values": values(kilobytes * 1000)}}));
         let releases = [other.seed(&name, spec.clone()).await?, charted.seed(&name, spec).await?];
         compare(
-            &format!("an ordinary write at {kilobytes} kB, against {against}"),
+            &format!("an ordinary write at {kilobytes} kB with {installed}, against no chart"),
             600,
             async |with_guard, round| {
                 timed(releases[usize::from(with_guard)].change(json!({"spec": {"values": {"round": round}}})))
