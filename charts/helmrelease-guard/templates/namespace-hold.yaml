@@ -2,6 +2,8 @@
 {{- $sidecar := .Values.sidecar }}
 {{- $byDefault := and $sidecar.enabled $sidecar.namespaceTeardown.enabled (not $sidecar.dryRun) }}
 {{- $name := printf "%s-hold" (include "guard.name" .) }}
+{{- $keptFor := "kept until Flux has uninstalled HelmRelease " }}
+{{- $checks := 3 }}
 
 {{- define "hold.scope" }}
 # Never Fail: an API server that has not yet resolved the HelmRelease kind would refuse ordinary deletes.
@@ -49,7 +51,7 @@ spec:
         && params.?status.?storageNamespace.orValue(params.spec.?storageNamespace.orValue('')) == request.namespace)
   validations:
     - expression: "!({{ include "cel.deleting" "namespaceObject" }} && variables.pending && variables.needsThisNamespace)"
-      messageExpression: "'kept until Flux has uninstalled HelmRelease ' + params.metadata.namespace + '/' + params.metadata.name"
+      messageExpression: "'{{ $keptFor }}' + params.metadata.namespace + '/' + params.metadata.name"
       reason: Forbidden
 {{- range prepend ($hold.releaseNamespaces | default list) "" }}
 ---
@@ -80,15 +82,38 @@ spec:
   {{- include "hold.scope" $hold | indent 2 }}
   variables:
     - name: report
+      expression: namespaceObject.?status.?conditions.orValue([]).filter(c, c.status == 'True')
+    - name: remaining
+      expression: variables.report.filter(c, c.type in ['NamespaceContentRemaining', 'NamespaceFinalizersRemaining'])
+    - name: pending
       expression: >-
-        namespaceObject.?status.?conditions.orValue([]).filter(c, c.status == 'True'
-        && c.type in ['NamespaceContentRemaining', 'NamespaceFinalizersRemaining'])
+        variables.remaining.exists(c, c.message.contains('helmreleases.helm.toolkit.fluxcd.io'))
+        && variables.remaining.exists(c, c.message.contains({{ include "cel.fluxFinalizer" . }})
+        || c.message.contains({{ include "cel.fence" . }}))
+    # A starting API server fails calls and leaves CRDs out of discovery, so one pass that shows no HelmRelease
+    # proves nothing. The report quotes each refusal, which lets the refusals count the passes since.
+    - name: failures
+      expression: >-
+        variables.report.filter(c, c.type == 'NamespaceDeletionDiscoveryFailure'
+        || c.type == 'NamespaceDeletionContentFailure' && c.message.startsWith('Failed to delete all resource types'))
+    - name: checksDone
+      expression: >-
+        {{ until (add1 $checks | int) | toJson }}.filter(n, n == 0
+        || variables.failures.exists(c, c.message.contains('(check ' + string(n) + ' of {{ $checks }})'))).max()
+    # No pass ever shows such a release, so counting would only hide its name.
+    - name: heldFromElsewhere
+      expression: >-
+        variables.failures.exists(c, c.message.contains('{{ $keptFor }}')
+        && !c.message.contains('{{ $keptFor }}' + request.namespace + '/'))
   validations:
-    - expression: >-
-        !(variables.report.exists(c, c.message.contains('helmreleases.helm.toolkit.fluxcd.io'))
-        && variables.report.exists(c, c.message.contains({{ include "cel.fluxFinalizer" . }})
-        || c.message.contains({{ include "cel.fence" . }})))
+    - expression: "!variables.pending"
       message: kept until the HelmReleases of this namespace are gone
+      reason: Forbidden
+    - expression: >-
+        variables.pending || variables.failures.size() == 0 || variables.checksDone == {{ $checks }}
+        || variables.heldFromElsewhere || {{ include "cel.deleting" "oldObject" }}
+      messageExpression: >-
+        'kept until it is certain that no HelmRelease is left (check ' + string(variables.checksDone + 1) + ' of {{ $checks }})'
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

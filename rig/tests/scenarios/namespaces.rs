@@ -4,7 +4,7 @@ use rig::guard::Guard;
 
 use crate::support::*;
 
-async fn with_hold(rig: &Rig, values: Value) -> Result<Guard<'_>> {
+pub async fn with_hold(rig: &Rig, values: Value) -> Result<Guard<'_>> {
     rig.guard(merged(json!({"namespaceHold": {"enabled": true}}), &values)).await
 }
 
@@ -12,16 +12,16 @@ fn with_webhook() -> Value {
     json!({"spec": {"values": {"webhook": true}}})
 }
 
-fn namespace(name: &str) -> Value {
+pub fn namespace(name: &str) -> Value {
     object("v1", "Namespace", "", name)
 }
 
-async fn delete_namespace(rig: &Rig, name: &str) -> Result<()> {
+pub async fn delete_namespace(rig: &Rig, name: &str) -> Result<()> {
     run(rig, &format!("kubectl delete namespace {name} --wait=false")).await.map(drop)
 }
 
 /// The namespace controller has been through the namespace at least once.
-async fn reported(rig: &Rig, name: &str, part: &str) -> Result<()> {
+pub async fn reported(rig: &Rig, name: &str, part: &str) -> Result<()> {
     let conditions = async || {
         Ok::<_, anyhow::Error>(
             rig.api.read(&path_of(&namespace(name))).await?["status"]["conditions"].to_string(),
