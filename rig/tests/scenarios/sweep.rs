@@ -96,3 +96,19 @@ fn a_listing_that_fails_is_a_failure_and_no_count() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_failed_scale_down_is_tried_again_once_the_lease_is_held() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(no_policy(json!({}))).await?;
+        let sweep = guard.prepare_sweep(&["--timeout=100s"]).await?;
+        let mut tries = 0;
+        sweep.proxy.set_rule(move |call| {
+            tries += u32::from(call.path.ends_with("/scale"));
+            if call.path.ends_with("/scale") && tries <= 2 { Fault::Refuse(500) } else { Fault::None }
+        });
+        sweep.run().await?.ok()?;
+        assert_eq!(rig.api.read(&path_of(guard.object("Deployment")?)).await?["spec"]["replicas"], 0);
+        Ok(())
+    })
+}

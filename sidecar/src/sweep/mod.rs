@@ -1,19 +1,21 @@
 //! `helmrelease-guard sweep`: stop the sidecar, take its Lease, and leave no fence behind.
 
+mod takeover;
+
 use std::time::Duration;
 
 use jiff::Timestamp;
 use k8s_openapi::api::batch::v1::Job;
 use serde::Serialize;
-use serde_json::json;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, timeout_at};
 
+use self::takeover::Takeover;
+use crate::cluster::Path;
 use crate::cluster::lease::Election;
-use crate::cluster::{Path, found};
 use crate::drain::{Drain, Entry, Standing, by};
 use crate::engine::Engine;
 use crate::plan::Config;
-use crate::timing::{LEASE_POLL, SWEEP_CLOSING, between};
+use crate::timing::{SWEEP_CLOSING, between};
 
 pub struct Options {
     pub deployment: Option<String>,
@@ -58,39 +60,23 @@ pub async fn run(engine: &Engine, config: &Config, options: &Options) -> Report 
 
     let drain = Drain::new(engine, config);
     let mut election = Election::new(&engine.cluster, engine.lease.clone());
-    let mut problems = Vec::new();
+    let takeover = Takeover::new(engine, options.deployment.as_deref());
     let take_over_by = Instant::now() + stop_waiting.saturating_duration_since(Instant::now()) * 2 / 3;
     // Before the sidecar drains, so that the report has its fences too.
     let _ = drain.list(take_over_by.min(Instant::now() + closing / 4)).await;
-    let mut stopped = Err("there was no time to stop the sidecar".to_owned());
-    let mut leads = false;
-    let _ =
-        timeout_at(take_over_by, take_over(engine, options, &mut election, &mut stopped, &mut leads)).await;
 
     let work = async {
+        // It goes on without the Lease: every write has preconditions, and fences must not outlive the chart.
+        takeover.wait_to_lead(take_over_by).await;
         if !drain.work_until(stop_waiting).await {
             let _ = drain.list(stop_waiting + closing / 4).await;
             drain.let_go(end - closing / 3).await;
         }
+        takeover.wait_for_the_stop(stop_waiting).await;
         drain.list(end - closing / 8).await
     };
-    // It goes on without the Lease: every write has preconditions, and fences must not outlive the chart.
-    let keep_leading = async {
-        loop {
-            take_over(engine, options, &mut election, &mut stopped, &mut leads).await;
-            election.hold().await;
-            leads = false;
-        }
-    };
-    let last_listing = tokio::select! {
-        listing = work => listing,
-        never = keep_leading => never,
-    };
-    problems.extend(stopped.err());
-    if !leads {
-        problems
-            .push(format!("could not take Lease {}, so a sidecar may fence releases again", engine.lease));
-    }
+    let last_listing = takeover.during(&mut election, work).await;
+    let mut problems = takeover.problems();
     let remaining = last_listing
         .map_err(|error| problems.push(format!("could not list HelmReleases at the end: {error}")))
         .map(|fences| fences.len())
@@ -123,33 +109,6 @@ async fn job_age(engine: &Engine, options: &Options) -> Duration {
             Duration::ZERO
         }
     }
-}
-
-/// Returns once it holds the Lease. It may be cut short, so it reports through `stopped` and `leads`.
-async fn take_over(
-    engine: &Engine,
-    options: &Options,
-    election: &mut Election,
-    stopped: &mut Result<(), String>,
-    leads: &mut bool,
-) {
-    loop {
-        if stopped.is_err() {
-            *stopped = scale_down(engine, options).await;
-        }
-        *leads = *leads || election.try_to_lead().await.unwrap_or(false);
-        if *leads {
-            return;
-        }
-        sleep(LEASE_POLL).await;
-    }
-}
-
-async fn scale_down(engine: &Engine, options: &Options) -> Result<(), String> {
-    let Some(name) = &options.deployment else { return Ok(()) };
-    let scale = Path::of("apps/v1", Some(&engine.lease.namespace), "deployments").join(name).join("scale");
-    let result = found(engine.cluster.patch(&scale, &json!({"spec": {"replicas": 0}})).await);
-    result.map(drop).map_err(|error| format!("could not stop Deployment {name}: {error}"))
 }
 
 async fn account_for(engine: &Engine, entry: Entry, deadline: Instant) -> Fence {
