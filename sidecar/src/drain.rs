@@ -9,7 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::runtime::events::EventType;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use crate::cluster::{ApiError, ApiResult};
+use crate::cluster::{ApiError, ApiResult, by};
 use crate::engine::Engine;
 use crate::plan::{self, Config, Ending, Reason, Step};
 use crate::release::{Key, Release};
@@ -219,10 +219,4 @@ fn turn_end(deadline: Instant, rounds: usize) -> Instant {
     let share =
         deadline.saturating_duration_since(now) / u32::try_from(2 * rounds.max(1)).unwrap_or(u32::MAX);
     deadline.min(now + share.clamp(SHORTEST_TURN, CALL_TIMEOUT))
-}
-
-pub async fn by<T>(deadline: Instant, call: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
-    timeout_at(deadline, call)
-        .await
-        .unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer in time")))
 }

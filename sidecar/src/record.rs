@@ -75,7 +75,7 @@ impl Record {
     }
 }
 
-fn helm_command(verb: &str, storage: &Key) -> String {
+pub fn helm_command(verb: &str, storage: &Key) -> String {
     format!("helm {verb} -n {} -- {}", shell_word(&storage.namespace), shell_word(&storage.name))
 }
 

@@ -9,9 +9,9 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use super::{ApiError, ApiResult, Cluster, FIELD_MANAGER, Path};
+use super::{ApiResult, Cluster, FIELD_MANAGER, Path, by};
 use crate::release::{Key, short_digest};
 use crate::selector::Selector;
 use crate::timing::{LEASE_ATTEMPT, LEASE_DURATION, LEASE_RENEW, LEASE_STEP_DOWN};
@@ -151,9 +151,7 @@ fn holder(lease: &Lease) -> &str {
 }
 
 async fn bounded<T>(attempt: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
-    timeout(LEASE_ATTEMPT, attempt)
-        .await
-        .unwrap_or_else(|_| Err(ApiError::unanswered("the Lease call timed out")))
+    by(Instant::now() + LEASE_ATTEMPT, attempt).await
 }
 
 impl Cluster {

@@ -19,6 +19,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
 
 use crate::timing::CALL_TIMEOUT;
 
@@ -141,10 +142,14 @@ pub fn found<T>(result: ApiResult<T>) -> ApiResult<Option<T>> {
     }
 }
 
-pub async fn within_deadline<T>(call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
-    let late =
-        || ApiError::unanswered(format!("the API server did not answer within {}s", CALL_TIMEOUT.as_secs()));
-    Ok(tokio::time::timeout(CALL_TIMEOUT, call).await.map_err(|_| late())??)
+pub async fn by<T>(deadline: Instant, call: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
+    timeout_at(deadline, call)
+        .await
+        .unwrap_or_else(|_| Err(ApiError::unanswered("the API server did not answer in time")))
+}
+
+async fn within_deadline<T>(call: impl Future<Output = kube::Result<T>>) -> ApiResult<T> {
+    by(Instant::now() + CALL_TIMEOUT, async { Ok(call.await?) }).await
 }
 
 impl Cluster {

@@ -97,7 +97,7 @@ impl Engine {
         let unconfirmed: Vec<Release> = self.unconfirmed_fences.borrow().values().cloned().collect();
         let settle = async |release: Release| {
             let mut progress = Progress::of(&release);
-            progress.requests = progress.requests.wrapping_add(1);
+            progress.next_request(Timestamp::now());
             match self.cluster.edit(&release, &Edit::default().set(keys::PROGRESS, &progress.to_json())).await
             {
                 Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error),

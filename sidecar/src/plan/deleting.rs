@@ -54,7 +54,7 @@ fn see_through(
     config: &Config,
     now: Timestamp,
 ) -> Decided<Plan> {
-    if !means_uninstall(release) && release.suspend || release.unreadable.is_some() {
+    if release.unreadable.is_some() || release.suspend && !may_resume(release) {
         return conclude(release, facts);
     }
     if release.suspend {

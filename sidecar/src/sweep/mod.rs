@@ -10,9 +10,9 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use self::takeover::Takeover;
-use crate::cluster::Path;
 use crate::cluster::lease::Election;
-use crate::drain::{Drain, Entry, Standing, by};
+use crate::cluster::{Path, by};
+use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
 use crate::plan::Config;
 use crate::timing::{SWEEP_CLOSING, between};

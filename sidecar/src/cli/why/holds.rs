@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::cluster::lease;
 use crate::plan::{Config, Plan, Reason, Step};
+use crate::record::helm_command;
 use crate::release::Release;
 use crate::timing::{age, between};
 
@@ -54,9 +55,7 @@ pub fn of(release: &Release, config: &Config, around: &Surroundings) -> Vec<Hold
     } else if around.is_uninstalling && !release.is_ready() {
         let detail = "Its Helm record says uninstalling, which Helm cannot upgrade from. With recovery on, \
                       the sidecar repairs it after the uninstall timeout";
-        let storage = release.storage();
-        let command =
-            format!("helm history -n {} -- {}", shell_word(&storage.namespace), shell_word(&storage.name));
+        let command = helm_command("history", &release.storage());
         holds.push(hold("stuck-record", detail.to_owned(), "To see its revisions", command));
     }
     if around.namespace_is_terminating {
