@@ -106,6 +106,12 @@ impl Api {
         Ok(Self { client: config.try_into()?, user: None })
     }
 
+    /// Any plain HTTP server.
+    pub async fn on_loopback(port: u16) -> Result<Self> {
+        let server = json!({"server": format!("http://127.0.0.1:{port}")});
+        Self::connect(&crate::control_plane::kubeconfig(&server, "unused")).await
+    }
+
     /// Another name, with every right.
     pub fn as_user(&self, user: &str) -> Self {
         Self { client: self.client.clone(), user: Some(user.to_owned()) }

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::api::{Api, JSON, text};
-use crate::control_plane::kubeconfig;
 use crate::guard::Guard;
 use crate::process::{Daemon, Output, command, free_port, output, scratch_file};
 use crate::proxy::Proxy;
@@ -27,6 +26,7 @@ pub struct Launch<'a> {
 pub struct Sidecar {
     pub daemon: Daemon,
     pub proxy: Proxy,
+    pub port: u16,
     http: Api,
 }
 
@@ -73,12 +73,8 @@ impl Launch<'_> {
         let daemon = Daemon::spawn("sidecar", self.command()?)?;
         self.guard.rig.check_log(&daemon.log);
         daemon.listening(self.port).await?;
-        let http = Api::connect(&kubeconfig(
-            &json!({"server": format!("http://127.0.0.1:{}", self.port)}),
-            "unused",
-        ))
-        .await?;
-        Ok(Sidecar { daemon, proxy: self.proxy.clone(), http })
+        let http = Api::on_loopback(self.port).await?;
+        Ok(Sidecar { daemon, proxy: self.proxy.clone(), port: self.port, http })
     }
 
     pub async fn run(&self) -> Result<Output> {

@@ -99,25 +99,6 @@ fn rights_follow_the_features() -> Result<()> {
     Ok(())
 }
 
-#[test]
-fn every_alert_has_a_real_metric_and_a_runbook() -> Result<()> {
-    let objects = render(json!({"sidecar": {"alerts": {"enabled": true}, "podMonitor": {"enabled": true}}}))?;
-    assert_eq!(spec_of(&objects, "PodMonitor")["selector"], spec_of(&objects, "Deployment")["selector"]);
-    let runbooks = std::fs::read_to_string(tools::root().join("docs/runbooks.md"))?;
-    scenario(async |rig| {
-        let metrics = rig.guard(no_policy(json!({}))).await?.sidecar().await?.metrics().await?;
-        let rules = items(&spec_of(&objects, "PrometheusRule")["groups"][0]["rules"]);
-        assert_eq!(rules.len(), 5);
-        for rule in rules {
-            assert_has(&runbooks, &format!("## {}\n", text(&rule["alert"])));
-            let metric =
-                text(&rule["expr"]).split(['(', '{']).find(|word| word.starts_with("helmrelease_guard_"));
-            assert_has(&metrics, &format!("\n{}", metric.context("no metric")?));
-        }
-        Ok(())
-    })
-}
-
 async fn lifecycle(rig: &Rig, helm_folder: &str) -> Result<()> {
     let namespace = format!("{}-guard", rig.namespace);
     let scope = json!({"namespaceSelector": {"matchLabels": rig.labels()}});

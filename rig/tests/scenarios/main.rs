@@ -1,5 +1,6 @@
 //! Every scenario, in one binary so that they can share a control plane.
 
+mod alerts;
 mod backstop;
 mod chart;
 mod cli;

@@ -1,0 +1,100 @@
+//! The chart's alert rules, in a real Prometheus that scrapes the sidecar.
+
+use rig::api::Api;
+use rig::guard::Guard;
+use rig::process::{Daemon, command, free_port, scratch, scratch_file};
+use rig::sidecar::Sidecar;
+use rig::tools;
+
+use crate::support::*;
+
+struct Prometheus {
+    _daemon: Daemon,
+    http: Api,
+}
+
+impl Prometheus {
+    /// The target has the labels that a PodMonitor gives a Pod of the Deployment.
+    async fn start(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<Self> {
+        let pod = format!("{}-5d8f7c9b6-x2k4q", text(&guard.object("Deployment")?["metadata"]["name"]));
+        let target = json!({
+            "targets": [format!("127.0.0.1:{}", sidecar.port)],
+            "labels": {"namespace": guard.namespace, "pod": pod},
+        });
+        let config = json!({
+            "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
+            "rule_files": [scratch_file("rules.yml", guard.object("PrometheusRule")?["spec"].to_string())?],
+            "scrape_configs": [{"job_name": "guard", "static_configs": [target]}],
+        });
+        let port = free_port()?;
+        let mut prometheus = command(tools::installed("checks", "prometheus")?);
+        prometheus.arg(format!("--web.listen-address=127.0.0.1:{port}"));
+        prometheus.arg("--config.file").arg(scratch_file("prometheus.yml", config.to_string())?);
+        prometheus.arg("--storage.tsdb.path").arg(scratch("tsdb"));
+        let daemon = Daemon::spawn("prometheus", prometheus)?;
+        daemon.listening(port).await?;
+        Ok(Self { _daemon: daemon, http: Api::on_loopback(port).await? })
+    }
+
+    async fn query(&self, query: &str) -> Result<Vec<Value>> {
+        Ok(items(&self.http.read(&format!("/api/v1/query?query={query}")).await?["data"]["result"]).to_vec())
+    }
+
+    /// Pending ones count too: they only have their `for` to wait out.
+    async fn raises(&self, expected: &[&str]) -> Result<()> {
+        wait_until(&format!("exactly {expected:?}"), async || {
+            let alerts = self.query("ALERTS").await?;
+            let mut names: Vec<&str> =
+                alerts.iter().map(|alert| text(&alert["metric"]["alertname"])).collect();
+            names.sort();
+            anyhow::ensure!(names == expected, "it raises {names:?}");
+            Ok(true)
+        })
+        .await
+    }
+}
+
+#[test]
+fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
+    const TROUBLE: [&str; 4] = [
+        "HelmReleaseDeletionStuck",
+        "HelmReleaseLeftBehind",
+        "HelmReleaseSuspensionOverdue",
+        "HelmReleaseSuspensionOwnerless",
+    ];
+    scenario(async |rig| {
+        let alerts =
+            json!({"alerts": {"enabled": true, "stuckDeletionSeconds": 1}, "podMonitor": {"enabled": true}});
+        let guard = rig.guard(no_policy(alerts)).await?;
+        assert_eq!(
+            guard.object("PodMonitor")?["spec"]["selector"],
+            guard.object("Deployment")?["spec"]["selector"]
+        );
+        let runbooks = std::fs::read_to_string(tools::root().join("docs/runbooks.md"))?;
+        let rules = items(&guard.object("PrometheusRule")?["spec"]["groups"][0]["rules"]);
+        assert_eq!(rules.len(), TROUBLE.len() + 1);
+        for rule in rules {
+            assert_has(&runbooks, &format!("## {}\n", text(&rule["alert"])));
+        }
+
+        let sidecar = guard.sidecar().await?;
+        let prometheus = Prometheus::start(&guard, &sidecar).await?;
+        wait_until("a scrape", async || Ok(!prometheus.query("helmrelease_guard_leader").await?.is_empty()))
+            .await?;
+        prometheus.raises(&[]).await?;
+
+        rig.seed("stuck", json!({})).await?.delete().await?;
+        prometheus.raises(&TROUBLE[..1]).await?;
+        let leaked = rig.seed("leaked", json!({})).await?;
+        leaked.delete().await?;
+        leaked.change(json!({"metadata": {"finalizers": null}})).await?;
+        prometheus.raises(&TROUBLE[..2]).await?;
+        rig.seed("overdue", suspension(json!({SUSPENDED_BY: "ann", SUSPEND_UNTIL: "2020-01-01"}))).await?;
+        prometheus.raises(&TROUBLE[..3]).await?;
+        rig.seed("ownerless", suspension(json!({}))).await?;
+        prometheus.raises(&TROUBLE).await?;
+
+        sidecar.stop().await?;
+        prometheus.raises(&["HelmReleaseGuardNoLeader", "HelmReleaseLeftBehind"]).await
+    })
+}
