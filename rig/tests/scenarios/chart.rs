@@ -159,3 +159,23 @@ fn helm_4_installs_upgrades_and_uninstalls_it() -> Result<()> {
 fn helm_3_installs_upgrades_and_uninstalls_it() -> Result<()> {
     scenario(async |rig| lifecycle(rig, "helm3").await)
 }
+
+#[test]
+fn the_notes_say_whether_it_acts_yet() -> Result<()> {
+    scenario(async |rig| {
+        let chart = tools::chart()?.display().to_string();
+        for (values, acts) in [
+            ("policy.mode=protect,sidecar.dryRun=true", true),
+            ("policy.mode=monitor", true),
+            ("policy.mode=monitor,sidecar.dryRun=true", false),
+            ("policy.mode=monitor,sidecar.enabled=false", false),
+            ("policy.enabled=false,sidecar.dryRun=true", false),
+        ] {
+            let set = format!("--set policy.module=module,sidecar.image=image,{values}");
+            let printed = run(rig, &format!("helm install notes '{chart}' --dry-run=client {set}")).await?;
+            let said = (printed.contains("now uninstalls it"), printed.contains("changes nothing yet"));
+            assert_eq!(said, (acts, !acts), "{values}");
+        }
+        Ok(())
+    })
+}
