@@ -56,7 +56,7 @@ pub fn deletion() -> Result<()> {
             let launch = guard.prepare_sidecar().await?.direct();
             let _sidecar = if with_sidecar { Some(launch.spawn().await?) } else { None };
             let label = if with_sidecar { "policy and sidecar" } else { "policy alone" };
-            compare(&format!("DELETE to gone, suspended, {label}"), 21, async |with_guard, round| {
+            compare(&format!("DELETE to gone, suspended, {label}"), 61, async |with_guard, round| {
                 let rig = if with_guard { &guarded } else { plain };
                 let release = rig.install(&format!("r{round}-{with_sidecar}")).await?;
                 if with_guard {
