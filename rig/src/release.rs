@@ -187,9 +187,7 @@ impl Release {
             ("webhook", "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", &global),
         ] {
             let is_off = self.manifest["spec"]["values"][switch] == false;
-            if !is_off
-                && self.target.get(&path_of(&object(api_version, kind, namespace, name))).await?.is_some()
-            {
+            if !is_off && self.remains(&path_of(&object(api_version, kind, namespace, name))).await? {
                 left.push(kind);
             }
         }
@@ -198,6 +196,17 @@ impl Release {
             newest.filter(|record| record["metadata"]["labels"]["status"] != "uninstalled").map(|_| "record"),
         );
         Ok(left)
+    }
+
+    /// Helm may be done while an object is still terminating, so such a one is waited for.
+    async fn remains(&self, path: &str) -> Result<bool> {
+        wait_for(&format!("{path} to stay or go"), async || {
+            Ok(match self.target.get(path).await? {
+                Some(object) => object["metadata"]["deletionTimestamp"].is_null().then_some(true),
+                None => Some(false),
+            })
+        })
+        .await
     }
 
     pub async fn leftovers_after_deletion(&self) -> Result<Vec<&'static str>> {

@@ -149,10 +149,13 @@ fn it_outlasts_a_slow_finalizer_that_helm_gave_up_on() -> Result<()> {
             object("v1", "ConfigMap", &rig.namespace, "slow"),
             &json!({"metadata": {"finalizers": [SLOW]}}),
         );
+        // Helm 4 takes an object that it has not seen yet to be gone. It would report success if it
+        // first saw one of another kind go, or if it ran out of time before it saw any.
+        let one_kind = json!({"spec": {"values": {"volume": false, "clusterRole": false}}});
         let disk = rig
             .install_with(
                 "disk",
-                all([with_objects(json!([slow])), uninstall_timeout("2s"), always_fenced()]),
+                all([with_objects(json!([slow])), one_kind, uninstall_timeout("10s"), always_fenced()]),
             )
             .await?;
         disk.fenced().await?;
