@@ -2,36 +2,61 @@
 //! else, `spec.values` above all, returns to the host as the text that it came as.
 
 use helmrelease::HelmRelease;
+use helmrelease::identity::{Key, KubeConfigRef, Names, Naming};
 use helmrelease::text::json_string;
+use serde::de::IgnoredAny;
 
+use crate::fields::{self, Object};
 use crate::json::Json;
 
 /// What the writer asks for.
-pub fn desired(object: &Json<'_>, path: &str) -> Result<HelmRelease, String> {
-    let (metadata, spec) = (object.section(path, "metadata")?, object.section(path, "spec")?);
-    let in_metadata = format!("{path}.metadata");
+pub fn desired(object: Object<'_>) -> Result<HelmRelease, String> {
     Ok(HelmRelease {
-        namespace: metadata.field(&in_metadata, "namespace", "a string")?,
-        name: metadata.field(&in_metadata, "name", "a string")?,
-        annotations: metadata.field(&in_metadata, "annotations", "a map of strings")?,
-        finalizers: metadata.field(&in_metadata, "finalizers", "a list of strings")?,
-        suspend: spec.field(&format!("{path}.spec"), "suspend", "true or false")?,
+        namespace: object.read(fields::NAMESPACE)?,
+        name: object.read(fields::NAME)?,
+        annotations: object.read(fields::ANNOTATIONS)?,
+        finalizers: object.read(fields::FINALIZERS)?,
+        suspend: object.read(fields::SUSPEND)?,
         ..HelmRelease::default()
     })
 }
 
 /// Adds what only the stored object can tell: on a PUT the new one holds whatever was sent.
-pub fn stored(object: &Json<'_>, path: &str) -> Result<HelmRelease, String> {
-    let mut release = desired(object, path)?;
-    let metadata = object.section(path, "metadata")?;
-    release.deleting = metadata.get("deletionTimestamp").is_some();
+pub fn stored(object: Object<'_>) -> Result<HelmRelease, String> {
+    let mut release = desired(object)?;
+    release.deleting = object.read::<Option<IgnoredAny>>(fields::DELETED_AT)?.is_some();
     if release.deleting {
-        release.generation = metadata.field(&format!("{path}.metadata"), "generation", "a whole number")?;
-        let (status, in_status) = (object.section(path, "status")?, format!("{path}.status"));
-        release.observed_generation = status.field(&in_status, "observedGeneration", "a whole number")?;
-        release.conditions = status.field(&in_status, "conditions", "a list of conditions")?;
+        release.generation = object.read(fields::GENERATION)?;
+        release.observed_generation = object.read(fields::OBSERVED_GENERATION)?;
+        release.conditions = object.read(fields::CONDITIONS)?;
     }
     Ok(release)
+}
+
+/// The text that a [`Naming`] borrows.
+#[derive(Default)]
+pub struct NamingFields {
+    namespace: String,
+    target_namespace: String,
+    kube_config: Option<KubeConfigRef>,
+    history: Vec<Key>,
+}
+
+impl NamingFields {
+    pub fn read(object: Object<'_>) -> Result<Self, String> {
+        Ok(Self {
+            namespace: object.read(fields::NAMESPACE)?,
+            target_namespace: object.read(fields::TARGET_NAMESPACE)?,
+            kube_config: object.read(fields::KUBE_CONFIG)?,
+            history: object.read(fields::HISTORY)?,
+        })
+    }
+
+    pub fn borrow(&self) -> Naming<'_> {
+        let installed = self.history.first().map(|entry| Names::new(&entry.name, &entry.namespace, ""));
+        let spec = Names::new("", &self.target_namespace, "");
+        Naming::new(&self.namespace, "", self.kube_config.as_ref(), spec, installed.unwrap_or_default())
+    }
 }
 
 /// Appends `object`, which reads as `sent`, with the annotations, finalizers and suspension of `changed`.

@@ -1,21 +1,23 @@
 //! A Kubewarden policy: every suspension of a Flux HelmRelease has an owner, and a
 //! suspension never skips an uninstall unless someone asked for that.
 //!
-//! [`rules::decide`] is the whole decision. The rest reads requests and writes replies.
+//! [`rules::decide_with`] is the whole decision. The rest reads requests and writes replies.
 
 mod document;
+pub mod fields;
 #[cfg(target_os = "wasi")]
 mod guest;
 mod json;
 mod messages;
 mod payload;
 mod reply;
+mod request;
 pub mod rules;
 pub mod settings;
 
 use json::Json;
 use payload::Payload;
-use rules::{Operation, Verdict};
+use rules::{Namings, Operation, Verdict};
 
 /// Answers Kubewarden's `validate` call. What cannot be read is denied, with its cause.
 /// `now` is an RFC 3339 time.
@@ -26,10 +28,11 @@ pub fn validate(payload: &[u8], now: &str) -> String {
 
 fn answer(payload: &[u8], now: &str) -> Result<String, String> {
     let json = str::from_utf8(payload).ok().and_then(Json::scan).ok_or("it is not JSON")?;
-    let Some(Payload { request, settings, object }) = Payload::read(&json)? else {
+    let Some(Payload { request, old_naming, settings, object }) = Payload::read(&json)? else {
         return Ok(reply::allow());
     };
-    Ok(match (rules::decide(&request, &settings, now), &request.operation) {
+    let namings = Namings { old: old_naming.borrow() };
+    Ok(match (rules::decide_with(&request, &namings, &settings, now), &request.operation) {
         (Verdict::Deny { message, .. }, _) => reply::deny(reply::FORBIDDEN, &message),
         (
             Verdict::Change { release, warning },

@@ -1,22 +1,38 @@
 //! What users read. A denial says what happened, why it matters and what to type. A warning
 //! states the rule and not the deed, because monitor mode keeps warnings and drops changes.
 
+use helmrelease::intent::{Choice, Doubt};
 use helmrelease::text::printable;
 use helmrelease::{HelmRelease, commands, keys};
 
-use crate::rules::User;
+use crate::request::User;
 
 pub const LIFTED: &str = "a HelmRelease that is being deleted cannot stay suspended: it is uninstalled unless helmrelease-guard.io/deletion-policy is orphan";
+
+pub const RESUMED_ORPHAN: &str = "a HelmRelease that is marked orphan keeps the mark when it is resumed, and cannot be deleted until it is suspended again or the mark is removed";
 
 pub fn claimed(user: &User) -> String {
     format!("a suspension by {} that names no owner is owned by that user (autoClaim)", printable(&user.name))
 }
 
-pub fn claimed_with_policy(user: &User, policy: &str) -> String {
-    format!(
-        "a suspended HelmRelease that {} writes has the deletion policy {policy} unless it names one (autoClaim)",
-        printable(&user.name)
-    )
+pub fn claimed_with_policy(user: &User, choice: Choice) -> String {
+    let (user, word) = (printable(&user.name), choice.word().unwrap_or_default());
+    match choice {
+        Choice::Confirm => format!(
+            "a suspension by {user} that names no owner is owned by that user, and has the deletion policy confirm (autoClaim)"
+        ),
+        _ => format!(
+            "a suspended HelmRelease that {user} writes has the deletion policy {word} unless it names one (autoClaim)"
+        ),
+    }
+}
+
+pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt, user: &User) -> String {
+    let advice = match user.is_applier() {
+        true => commands::CHOICES_IN_GIT.to_owned(),
+        false => commands::choices(release, user.as_owner()),
+    };
+    format!("{}\n{advice}", commands::unclear_deletion(release, doubt))
 }
 
 pub fn unreadable(cause: &str) -> String {
@@ -40,7 +56,7 @@ pub fn no_owner(release: &HelmRelease, exists: bool, user: &User) -> String {
 }
 
 pub fn unreadable_deletion_policy(release: &HelmRelease, exists: bool) -> String {
-    wrong_annotation(release, exists, keys::DELETION_POLICY, "uninstall or orphan", "uninstall")
+    wrong_annotation(release, exists, keys::DELETION_POLICY, "uninstall, orphan or confirm", "uninstall")
 }
 
 pub fn unreadable_until(release: &HelmRelease, exists: bool) -> String {
@@ -71,7 +87,12 @@ pub fn unreadable_break_glass(release: &HelmRelease, user: &User) -> String {
     with_break_glass(release, "is being deleted, and its deletion policy must be uninstall or orphan", user)
 }
 
-pub fn held(release: &HelmRelease, user: &User) -> String {
+pub fn awaits_sidecar(release: &HelmRelease, user: &User) -> String {
+    let what = "is being deleted while suspended, so Flux's finalizer stays until the sidecar has seen whether to uninstall it. Flux retries by itself";
+    with_break_glass(release, what, user)
+}
+
+pub fn awaits_uninstall(release: &HelmRelease, user: &User) -> String {
     let what = "is being deleted and Flux has not uninstalled it yet, so Flux's finalizer and the uninstall-pending mark stay. Flux retries by itself";
     with_break_glass(release, what, user)
 }
@@ -84,10 +105,11 @@ fn with_break_glass(release: &HelmRelease, what: &str, user: &User) -> String {
     )
 }
 
-pub fn orphan_stays(release: &HelmRelease) -> String {
+pub fn stays(release: &HelmRelease) -> String {
     format!(
-        "HelmRelease {} is being deleted as an orphan, and resuming it or removing the mark would uninstall it.\nIf that is what you want:\n  {}",
+        "HelmRelease {} is being deleted {}, and resuming it or removing the mark would uninstall it.\nIf that is what you want:\n  {}",
         release.id(),
+        if release.is_orphan() { "as an orphan" } else { "with the deletion policy confirm" },
         commands::patch(release, &[(keys::DELETION_POLICY, "uninstall")], false)
     )
 }

@@ -4,13 +4,15 @@
 use helmrelease::{HelmRelease, keys};
 use k8s_openapi::api::authentication::v1::UserInfo;
 
-use crate::document;
+use crate::document::{self, NamingFields};
+use crate::fields::Object;
 use crate::json::Json;
-use crate::rules::{Operation, Request, User};
+use crate::request::{Operation, Request, User};
 use crate::settings::Settings;
 
 pub struct Payload<'a> {
     pub request: Request,
+    pub old_naming: NamingFields,
     pub settings: Settings,
     /// The new object as it was sent. Null for a DELETE.
     pub object: &'a Json<'a>,
@@ -30,13 +32,13 @@ impl<'a> Payload<'a> {
         }
         let settings = Settings::read(payload.get("settings"))?;
 
-        let present = |key: &str| match request.section("request", key)? {
+        let present = |key: &'static str| match request.section("request", key)? {
             absent if absent.is_null() => Err(format!("{key} is missing")),
-            object => Ok(object),
+            object => Ok(Object::new(object, key)),
         };
-        let old = || document::stored(present("oldObject")?, "oldObject");
+        let old = || document::stored(present("oldObject")?);
         let new = || -> Result<HelmRelease, String> {
-            let mut new = document::desired(present("object")?, "object")?;
+            let mut new = document::desired(present("object")?)?;
             if new.namespace.is_empty() {
                 new.namespace = text("namespace")?;
             }
@@ -48,10 +50,17 @@ impl<'a> Payload<'a> {
             "DELETE" => Operation::Delete(old()?),
             _ => return Err("request.operation must be CREATE, UPDATE or DELETE".to_owned()),
         };
+        let old_naming = match &operation {
+            Operation::Update { old, .. } if old.deleting && old.suspend => {
+                NamingFields::read(present("oldObject")?)?
+            }
+            _ => NamingFields::default(),
+        };
         let user: UserInfo = request.field("request", "userInfo", "a user")?;
         let user = User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() };
         Ok(Some(Self {
             request: Request { operation, user },
+            old_naming,
             settings,
             object: request.section("request", "object")?,
         }))

@@ -1,11 +1,13 @@
 //! The policy's settings. A wrong one is refused with its path and what it accepts.
 
+pub use helmrelease::intent::RequireDeletionPolicy;
+use helmrelease::intent::{Choice, Intent};
 use helmrelease::text::printable;
-use helmrelease::{DeletionPolicy, keys};
+use helmrelease::{HelmRelease, keys};
 use wildmatch::WildMatch;
 
 use crate::json::Json;
-use crate::rules::User;
+use crate::request::User;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -21,14 +23,6 @@ pub struct AutoClaim {
     pub users: Vec<String>,
     pub groups: Vec<String>,
     pub deletion_policy: Option<&'static str>,
-}
-
-/// Which suspended releases need a deletion policy before they can be deleted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RequireDeletionPolicy {
-    Never,
-    Unowned,
-    Always,
 }
 
 impl Default for Settings {
@@ -71,14 +65,16 @@ impl Settings {
             }
         }
         if let Some(value) = json.get("requireDeletionPolicy") {
-            settings.require_deletion_policy = match value.parse::<String>().as_deref() {
-                Some("never") => RequireDeletionPolicy::Never,
-                Some("unowned") => RequireDeletionPolicy::Unowned,
-                Some("always") => RequireDeletionPolicy::Always,
-                _ => return Err("settings.requireDeletionPolicy must be never, unowned or always".to_owned()),
-            };
+            settings.require_deletion_policy = value
+                .parse::<String>()
+                .and_then(|word| RequireDeletionPolicy::parse(&word))
+                .ok_or("settings.requireDeletionPolicy must be never, unowned or always")?;
         }
         Ok(settings)
+    }
+
+    pub(crate) fn intent(&self, release: &HelmRelease) -> Intent {
+        release.intent(&self.owner_annotations, self.require_deletion_policy)
     }
 
     /// The first entry that matches. The audit scanner sends no user, and must never match.
@@ -105,15 +101,11 @@ impl AutoClaim {
         if users.is_empty() && groups.is_empty() {
             return Err(format!("{path} must list users or groups"));
         }
-        let deletion_policy = match json
-            .get("deletionPolicy")
-            .map(|value| value.parse::<String>().as_deref().map(DeletionPolicy::parse))
-        {
-            None => None,
-            Some(Some(DeletionPolicy::Uninstall)) => Some("uninstall"),
-            Some(Some(DeletionPolicy::Orphan)) => Some("orphan"),
-            Some(_) => return Err(format!("{path}.deletionPolicy must be uninstall or orphan")),
+        let word = |value: &Json<'_>| {
+            let word = value.parse::<String>().and_then(|text| Choice::parse(&text).word());
+            word.ok_or_else(|| format!("{path}.deletionPolicy must be uninstall or orphan, or confirm"))
         };
+        let deletion_policy = json.get("deletionPolicy").map(word).transpose()?;
         Ok(Self { users, groups, deletion_policy })
     }
 }

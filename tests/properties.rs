@@ -37,8 +37,8 @@ fn any_json() -> impl Strategy<Value = Value> {
 
 prop_compose! {
     fn object()(
-        keys in subsequence([RECORD.as_slice(), &DEFAULT_OWNER_ANNOTATIONS, &[UNINSTALL_PENDING, "a/b"]].concat(), 0..5),
-        texts in prop::collection::vec(select(vec!["orphan", " Uninstall", "", " ", "2031-01-01", "a'\"\n"]), 5),
+        keys in subsequence([ANNOTATIONS, &DEFAULT_OWNER_ANNOTATIONS, &["a/b"]].concat(), 0..8),
+        texts in prop::collection::vec(select(vec!["orphan", "confirm", " Uninstall", "hook", "git", "", " ", "2031-01-01", "a'\"\n"]), 8),
         finalizers in subsequence(vec![FLUX_FINALIZER, FENCE, "a/b"], 0..=3),
         suspend in select(vec![json!(true), json!(true), json!(false), Value::Null]),
         deleting in any::<bool>(),
@@ -68,7 +68,7 @@ prop_compose! {
     fn payload()(
         operation in select(vec!["CREATE", "UPDATE", "UPDATE", "UPDATE", "DELETE"]),
         version in select(vec!["v2", "v2beta1", "v3"]),
-        user in select(vec!["ann", "hook", "flux", ""]),
+        user in select(vec!["ann", "hook", "flux", "git", ""]),
         require_owner in any::<bool>(),
         required in select(vec!["never", "unowned", "always"]),
         old in object(),
@@ -78,7 +78,7 @@ prop_compose! {
             "settings": {
                 "requireOwner": require_owner,
                 "requireDeletionPolicy": required,
-                "autoClaim": [{"users": ["hook"], "deletionPolicy": "orphan"}, {"users": ["flux"]}],
+                "autoClaim": [{"users": ["hook"], "deletionPolicy": "orphan"}, {"users": ["flux"]}, {"users": ["git"], "deletionPolicy": "confirm"}],
             },
             "request": {
                 "kind": {"group": GROUP, "version": version, "kind": KIND},
@@ -100,7 +100,7 @@ fn pointers(value: &Value, at: String, found: &mut Vec<String>) {
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 1500,
+        cases: 3000,
         rng_seed: RngSeed::Fixed(2),
         failure_persistence: None,
         ..ProptestConfig::default()

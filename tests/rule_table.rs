@@ -9,6 +9,7 @@ use wasm_bindgen_test::wasm_bindgen_test;
 const NOW: &str = "2030-01-02T03:04:05Z";
 const CLAIMS: &str = r#"{"autoClaim": [
     {"users": ["system:serviceaccount:*:*-cleanup"], "deletionPolicy": "orphan"},
+    {"users": ["git"], "deletionPolicy": "confirm"},
     {"users": ["*-cleanup", "flux"], "groups": ["sr?"]}]}"#;
 const HOOK: &str = "system:serviceaccount:tenant:k8s-cleanup";
 
@@ -25,11 +26,13 @@ fn release(words: &str) -> HelmRelease {
         match word.split_once('=').unwrap_or((word, "")) {
             ("suspended", _) => release.suspend = true,
             ("deleting", _) => release.deleting = true,
-            ("-flux", _) => release.finalizers.clear(),
+            ("-flux", _) => release.finalizers.retain(|name| name != FLUX_FINALIZER),
             ("owned", _) => release.annotate(SUSPENDED_BY, "team"),
             ("by", owner) => release.annotate(SUSPENDED_BY, owner),
             ("weave", _) => release.annotate("metadata.weave.works/suspended-by", "ui"),
-            ("orphan" | "uninstall", _) => release.annotate(DELETION_POLICY, word),
+            ("fenced", _) => release.finalizers.push(FENCE.into()),
+            ("via", user) => release.annotate(DELETION_POLICY_VIA, user),
+            ("orphan" | "uninstall" | "confirm", _) => release.annotate(DELETION_POLICY, word),
             ("policy", policy) => release.annotate(DELETION_POLICY, &policy.replace('_', " ")),
             ("until", until) => release.annotate(SUSPEND_UNTIL, until),
             ("reason", _) => release.annotate(SUSPEND_REASON, "repair"),
@@ -114,7 +117,7 @@ fn own() {
 
 #[wasm_bindgen_test(unsupported = test)]
 fn auto_claim() {
-    let by_hook = format!("suspended by={HOOK} stamped={HOOK} orphan");
+    let by_hook = format!("suspended by={HOOK} stamped={HOOK} orphan via={HOOK}");
     for (user, old, new, expected) in [
         ("flux", "", "suspended", warned("suspended by=flux stamped=flux")),
         ("bob+sre", "", "suspended", warned("suspended by=bob stamped=bob")),
@@ -122,7 +125,18 @@ fn auto_claim() {
         ("ann", "", "suspended", Denied(Rule::Own)),
         ("+sre", "", "suspended", Denied(Rule::Own)),
         (HOOK, "", "suspended", warned(&by_hook)),
-        (HOOK, "suspended owned", "suspended owned", warned("suspended owned orphan")),
+        (HOOK, "suspended owned", "suspended owned", warned(&format!("suspended owned orphan via={HOOK}"))),
+        (
+            HOOK,
+            "suspended confirm via=git",
+            "suspended confirm via=git",
+            warned(&format!("suspended orphan via={HOOK}")),
+        ),
+        (HOOK, "suspended confirm", "suspended confirm", Allowed),
+        ("git", "", "suspended", warned("suspended by=git stamped=git confirm via=git")),
+        ("git", "", "suspended owned", changed("suspended owned stamped=git")),
+        ("git", "", "suspended uninstall", warned("suspended by=git stamped=git uninstall")),
+        ("git", "suspended owned", "suspended owned other", Allowed),
         (HOOK, "suspended uninstall", "suspended uninstall", Allowed),
         (HOOK, "", "other", Allowed),
     ] {
@@ -139,7 +153,27 @@ fn carry_and_clear() {
         ("suspended owned", "suspended by=ann", Allowed),
         ("suspended owned", "suspended owned stamped=forged", changed("suspended owned")),
         ("suspended other", "suspended", Allowed),
-        (record, "owned weave reason until=2031-01-01 orphan stamped=bob other", changed("other")),
+        (record, "owned weave reason until=2031-01-01 orphan stamped=bob other", warned("orphan other")),
+        (record, "other", Allowed),
+        ("suspended owned confirm", "owned confirm", changed("confirm")),
+        ("suspended owned uninstall", "owned uninstall", changed("")),
+        ("suspended owned uninstall", "suspended owned", Allowed),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn a_stamped_choice_ends_with_the_suspension_and_a_chosen_one_does_not() {
+    let claimed = "suspended owned confirm via=git";
+    check_updates([
+        (claimed, "owned confirm via=git", changed("")),
+        ("suspended orphan via=hook", "orphan via=hook", changed("")),
+        (claimed, "suspended", changed(claimed)),
+        (claimed, "suspended owned orphan via=git", changed("suspended owned orphan")),
+        (claimed, "owned orphan via=git", warned("orphan")),
+        (claimed, "suspended owned confirm", Allowed),
+        (claimed, "suspended owned uninstall via=git", Allowed),
+        ("suspended owned uninstall via=git", "suspended owned via=git", changed(claimed)),
+        ("suspended owned", claimed, Allowed),
     ]);
 }
 
@@ -181,6 +215,9 @@ fn delete() {
         ("ann", "deleting suspended policy=keep", [true, true, true]),
         (controller, "suspended", [true, true, true]),
         ("system:kube-controller-manager", "suspended", [true, true, true]),
+        ("ann", "confirm", [false, false, false]),
+        ("ann", "suspended owned policy=_Confirm", [false, false, false]),
+        (controller, "suspended confirm", [true, true, true]),
         (controller, "orphan", [false, false, false]),
     ] {
         for (required, passes) in ["never", "unowned", "always"].into_iter().zip(passes) {
@@ -205,6 +242,9 @@ fn orphan_stay_and_half() {
         ("deleting suspended orphan", "suspended", Denied(Rule::Stay)),
         ("deleting suspended orphan", "", Denied(Rule::Stay)),
         ("deleting suspended orphan", "uninstall", warned("uninstall pending")),
+        ("deleting suspended confirm", "confirm", Denied(Rule::Stay)),
+        ("deleting suspended confirm fenced", "suspended owned fenced", Denied(Rule::Stay)),
+        ("deleting suspended confirm", "uninstall", warned("uninstall pending")),
     ]);
 }
 
@@ -217,6 +257,42 @@ fn lift() {
         ("deleting suspended -flux", "suspended -flux", warned("pending -flux")),
         ("deleting", "-flux", Allowed),
     ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn the_sidecar_looks_first() {
+    let waiting = "deleting suspended owned fenced";
+    check_updates([
+        (waiting, "suspended owned fenced -flux", Denied(Rule::Hold)),
+        (waiting, "suspended owned -flux", Denied(Rule::Hold)),
+        (waiting, "suspended owned fenced other", Allowed),
+        (waiting, "owned fenced", warned("owned fenced pending")),
+        (waiting, "suspended orphan -flux", Allowed),
+        ("deleting fenced", "suspended fenced", warned("fenced pending")),
+    ]);
+}
+
+#[wasm_bindgen_test(unsupported = test)]
+fn doubt_is_not_lifted() {
+    check_updates([
+        ("deleting suspended confirm", "suspended confirm -flux", Allowed),
+        ("deleting suspended policy=keep", "suspended policy=keep -flux", Allowed),
+        ("deleting suspended policy=keep", "suspended", Allowed),
+        ("deleting suspended confirm", "suspended uninstall", warned("uninstall pending")),
+        ("deleting pending", "suspended confirm pending", warned("confirm pending")),
+    ]);
+    for (old, new, expected) in [
+        ("deleting suspended owned", "suspended owned -flux", Allowed),
+        ("deleting suspended", "suspended -flux", Allowed),
+        ("deleting suspended uninstall", "suspended uninstall -flux", warned("uninstall pending")),
+        ("deleting", "suspended", warned("pending")),
+    ] {
+        assert_eq!(
+            judge(r#"{"requireDeletionPolicy": "always"}"#, "ann", update(old, new)),
+            expected,
+            "[{old}]"
+        );
+    }
 }
 
 #[wasm_bindgen_test(unsupported = test)]

@@ -17,6 +17,8 @@ policy:
       - metadata.weave.works/suspended-by
     autoClaim: []
     requireDeletionPolicy: unowned
+  # Named lists of autoClaim entries, which presets add to. They match after autoClaim, in the order of their names.
+  claimSets: {}
 
 sidecar:
   enabled: true

@@ -1,7 +1,10 @@
 //! The commands and explanations that messages offer.
 
+use crate::intent::{Doubt, Unclear};
+use crate::keys;
+use crate::release::HelmRelease;
 use crate::text::{json_string, printable_json, shell_word};
-use crate::{HelmRelease, Unclear, keys};
+use crate::write::Write;
 
 /// kustomize-controller strips what any other `kubectl` field manager wrote.
 const FIELD_MANAGER: &str = "--field-manager=flux-client-side-apply";
@@ -25,45 +28,49 @@ pub fn annotate_manifest(key: &str, value: &str) -> String {
 
 /// One write that sets annotations and `spec.suspend`.
 pub fn patch(release: &HelmRelease, annotations: &[(&str, &str)], suspend: bool) -> String {
-    let members: Vec<String> = annotations
-        .iter()
-        .map(|(key, value)| format!("{}:{}", json_string(key), json_string(value)))
-        .collect();
+    let write = annotations.iter().fold(Write::default(), |write, (key, value)| write.set(key, value));
+    send(release, &write.suspended(suspend))
+}
+
+fn send(release: &HelmRelease, write: &Write) -> String {
+    let member = |(key, value): &(String, Option<String>)| {
+        format!("{}:{}", json_string(key), value.as_deref().map_or("null".to_owned(), json_string))
+    };
     let body = format!(
-        r#"{{"metadata":{{"annotations":{{{}}}}},"spec":{{"suspend":{suspend}}}}}"#,
-        members.join(",")
+        r#"{{"metadata":{{"annotations":{{{}}}}},"spec":{{"suspend":{}}}}}"#,
+        write.annotations.iter().map(member).collect::<Vec<String>>().join(","),
+        write.suspend.unwrap_or(release.suspend)
     );
     let body = shell_word(&printable_json(&body));
     format!("{} --type=merge {FIELD_MANAGER} -p {body}", kubectl(release, "patch"))
 }
 
-/// Marks and suspends in one write, which passes with the policy server down.
+/// [`Write::orphan`] as a command.
 pub fn break_glass(release: &HelmRelease, user: &str) -> String {
-    let mut annotations = vec![(keys::DELETION_POLICY, "orphan")];
-    if release.deleting {
-        // If it is already suspended the generation stays, and Flux would sleep out its backoff.
-        annotations.push((keys::REQUESTED_AT, "orphan"));
-    } else if !release.suspend {
-        annotations.push((keys::SUSPENDED_BY, user));
-    }
-    patch(release, &annotations, true)
+    send(release, &Write::orphan(release, &[], user, "orphan"))
 }
 
-/// Says why a deletion is refused, and gives the command for each of the two choices.
-pub fn choose_deletion_policy(release: &HelmRelease, doubt: Unclear, user: &str) -> String {
-    let cause = match doubt {
-        Unclear::SuspendedWithoutOwner => "is suspended and nobody owns the suspension",
-        Unclear::SuspendedWithoutPolicy => "is suspended and has no deletion policy",
-        Unclear::OrphanNotSuspended => {
-            "is marked orphan but is not suspended, and Flux uninstalls whatever is not suspended"
-        }
-        Unclear::UnreadablePolicy => "has a deletion policy that is neither uninstall nor orphan",
-    };
+/// The command for each of the two ways to settle a doubt.
+pub fn choices(release: &HelmRelease, user: &str) -> String {
     format!(
-        "HelmRelease {} {cause}, so it is unclear whether deleting it should uninstall it.\n\
-         Choose, then delete it again. To uninstall it:\n  {}\nTo keep what it installed:\n  {}",
-        release.id(),
+        "Choose, then delete it again. To uninstall it:\n  {}\nTo keep what it installed:\n  {}",
         annotate(release, keys::DELETION_POLICY, "uninstall"),
         break_glass(release, user),
     )
+}
+
+/// The same two ways, for a release that Git or a parent chart applies.
+pub const CHOICES_IN_GIT: &str = "If this is a mistake, put it back in Git. To go ahead, put it back with one of these, \
+    let Flux apply that, and remove it again.\nTo uninstall it, this annotation:\n  \
+    helmrelease-guard.io/deletion-policy: uninstall\nTo keep what it installed, spec.suspend: true and these annotations:\n  \
+    helmrelease-guard.io/deletion-policy: orphan\n  helmrelease-guard.io/suspended-by: git";
+
+/// Says why a deletion is refused.
+pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt) -> String {
+    format!("HelmRelease {} {doubt}, so it is unclear whether deleting it should uninstall it.", release.id())
+}
+
+/// [`unclear_deletion`], and the [`choices`].
+pub fn choose_deletion_policy(release: &HelmRelease, doubt: Unclear, user: &str) -> String {
+    format!("{}\n{}", unclear_deletion(release, doubt.into()), choices(release, user))
 }

@@ -3,15 +3,31 @@
 pub const GROUP: &str = "helm.toolkit.fluxcd.io";
 pub const KIND: &str = "HelmRelease";
 
-pub const SUSPENDED_BY: &str = "helmrelease-guard.io/suspended-by";
-pub const SUSPEND_REASON: &str = "helmrelease-guard.io/suspend-reason";
-pub const SUSPEND_UNTIL: &str = "helmrelease-guard.io/suspend-until";
-pub const SUSPENDED_AT: &str = "helmrelease-guard.io/suspended-at";
-pub const SUSPENDED_VIA: &str = "helmrelease-guard.io/suspended-via";
-pub const DELETION_POLICY: &str = "helmrelease-guard.io/deletion-policy";
-pub const UNINSTALL_PENDING: &str = "helmrelease-guard.io/uninstall-pending";
+/// Declares annotations and lists them, so that a new one cannot escape the tests that take the list.
+macro_rules! annotations {
+    ($($(#[$doc:meta])* $name:ident = $key:literal;)*) => {
+        $($(#[$doc])* pub const $name: &str = $key;)*
+        /// Every annotation that an admission rule may read, less the owner keys of other tools.
+        pub const ANNOTATIONS: &[&str] = &[$($name),*];
+    };
+}
 
-/// The suspension record, less the owner keys of other tools, which are a setting.
+annotations! {
+    SUSPENDED_BY = "helmrelease-guard.io/suspended-by";
+    SUSPEND_REASON = "helmrelease-guard.io/suspend-reason";
+    SUSPEND_UNTIL = "helmrelease-guard.io/suspend-until";
+    SUSPENDED_AT = "helmrelease-guard.io/suspended-at";
+    SUSPENDED_VIA = "helmrelease-guard.io/suspended-via";
+    DELETION_POLICY = "helmrelease-guard.io/deletion-policy";
+    /// The user whose claim stamped the deletion policy.
+    DELETION_POLICY_VIA = "helmrelease-guard.io/deletion-policy-via";
+    UNINSTALL_PENDING = "helmrelease-guard.io/uninstall-pending";
+}
+
+/// What says who suspended a release, why and when.
+const SUSPENSION: [&str; 5] = [SUSPENDED_BY, SUSPEND_REASON, SUSPEND_UNTIL, SUSPENDED_AT, SUSPENDED_VIA];
+
+/// The annotations of a suspension, and the deletion policy.
 pub const RECORD: [&str; 6] =
     [SUSPENDED_BY, SUSPEND_REASON, SUSPEND_UNTIL, SUSPENDED_AT, SUSPENDED_VIA, DELETION_POLICY];
 
@@ -31,8 +47,12 @@ pub const RESET_AT: &str = "reconcile.fluxcd.io/resetAt";
 pub const ORIGIN_NAME_LABEL: &str = "helm.toolkit.fluxcd.io/name";
 pub const ORIGIN_NAMESPACE_LABEL: &str = "helm.toolkit.fluxcd.io/namespace";
 
-/// Every key of the suspension record.
+/// The annotations that last exactly as long as a suspension.
+pub fn suspension_keys(owner_annotations: &[String]) -> impl Iterator<Item = &str> {
+    owner_annotations.iter().map(String::as_str).chain(SUSPENSION)
+}
+
+/// [`suspension_keys`], and the deletion policy.
 pub fn record_keys(owner_annotations: &[String]) -> impl Iterator<Item = &str> {
-    let others = owner_annotations.iter().map(String::as_str);
-    others.chain(RECORD)
+    suspension_keys(owner_annotations).chain([DELETION_POLICY])
 }

@@ -1,11 +1,16 @@
-//! The vocabulary that the policy and the sidecar share: names, a partial
-//! HelmRelease, and predicates on it. Nothing here does I/O or reads a clock.
+//! What the policy, the sidecar and the command line must agree on: which Helm release a HelmRelease
+//! names ([`identity`]), what deleting it should do ([`intent`]), and the writes that they share
+//! ([`write`]). Nothing here does I/O or reads a clock.
 
 pub mod commands;
+pub mod identity;
+pub mod intent;
 pub mod keys;
 mod release;
 pub mod text;
 mod until;
+pub mod write;
 
-pub use release::{Condition, DeletionPolicy, HelmRelease, Unclear};
+pub use intent::{DeletionPolicy, Unclear};
+pub use release::{Condition, HelmRelease};
 pub use until::parse_until;

@@ -30,35 +30,6 @@ pub struct Condition {
     pub last_transition_time: Option<String>,
 }
 
-/// What the `deletion-policy` annotation says.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeletionPolicy {
-    Unset,
-    Uninstall,
-    Orphan,
-    Unreadable,
-}
-
-/// Why nobody can tell whether deleting a release should uninstall it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unclear {
-    SuspendedWithoutOwner,
-    SuspendedWithoutPolicy,
-    OrphanNotSuspended,
-    UnreadablePolicy,
-}
-
-impl DeletionPolicy {
-    pub fn parse(text: &str) -> Self {
-        match text.trim() {
-            "" => Self::Unset,
-            word if word.eq_ignore_ascii_case("uninstall") => Self::Uninstall,
-            word if word.eq_ignore_ascii_case("orphan") => Self::Orphan,
-            _ => Self::Unreadable,
-        }
-    }
-}
-
 impl HelmRelease {
     /// An annotation without its outer spaces. A blank one counts as absent.
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -74,19 +45,6 @@ impl HelmRelease {
     pub fn owner(&self, owner_annotations: &[String]) -> Option<&str> {
         self.annotation(keys::SUSPENDED_BY)
             .or_else(|| owner_annotations.iter().find_map(|key| self.annotation(key)))
-    }
-
-    pub fn deletion_policy(&self) -> DeletionPolicy {
-        DeletionPolicy::parse(self.annotation(keys::DELETION_POLICY).unwrap_or_default())
-    }
-
-    pub fn is_marked_orphan(&self) -> bool {
-        self.deletion_policy() == DeletionPolicy::Orphan
-    }
-
-    /// The mark alone is not enough: Flux uninstalls whatever is not suspended.
-    pub fn is_orphan(&self) -> bool {
-        self.suspend && self.is_marked_orphan()
     }
 
     pub fn has_flux_finalizer(&self) -> bool {
@@ -118,19 +76,6 @@ impl HelmRelease {
                     && condition.reason == "UninstallSucceeded"
                     && condition.observed_generation == Some(self.generation)
             })
-    }
-
-    /// Every doubt about a deletion. Callers choose which ones they accept.
-    pub fn unclear_intent(&self, owner_annotations: &[String]) -> Option<Unclear> {
-        match self.deletion_policy() {
-            DeletionPolicy::Unreadable => Some(Unclear::UnreadablePolicy),
-            DeletionPolicy::Orphan if !self.suspend => Some(Unclear::OrphanNotSuspended),
-            DeletionPolicy::Unset if self.suspend => Some(match self.owner(owner_annotations) {
-                Some(_) => Unclear::SuspendedWithoutPolicy,
-                None => Unclear::SuspendedWithoutOwner,
-            }),
-            _ => None,
-        }
     }
 
     /// `namespace/name`, safe to print. Admission sees names before the API server validates them.

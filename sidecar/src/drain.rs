@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::cluster::{ApiError, ApiResult, by};
 use crate::engine::Engine;
-use crate::plan::{self, Config, Ending, Reason, Step};
+use crate::plan::{self, Ending, Settings, Step};
 use crate::release::{Key, Release};
 use crate::timing::{CALL_TIMEOUT, DRAIN_PAUSE};
 
@@ -22,7 +22,7 @@ const CLOSING: Duration = Duration::from_secs(10);
 
 pub struct Drain<'a> {
     engine: &'a Engine,
-    config: Config,
+    config: Settings,
     /// By uid: every fence that a listing has shown.
     ledger: RefCell<BTreeMap<String, Entry>>,
 }
@@ -39,7 +39,7 @@ pub struct Entry {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Standing {
     /// Still fenced, and what it last waited for or failed at.
-    Held(String),
+    Fenced(String),
     /// A live release that this process unfenced.
     Unfenced,
     Ended(Ending),
@@ -48,8 +48,10 @@ pub enum Standing {
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(engine: &'a Engine, config: &Config) -> Self {
-        Self { engine, config: Config { draining: true, ..config.clone() }, ledger: RefCell::default() }
+    pub fn new(engine: &'a Engine, settings: &Settings) -> Self {
+        let mut config = settings.clone();
+        config.config.draining = true;
+        Self { engine, config, ledger: RefCell::default() }
     }
 
     /// What it cannot finish stays fenced, for the next leader.
@@ -95,14 +97,14 @@ impl<'a> Drain<'a> {
         false
     }
 
-    /// Records and unfences whatever is still held, without waiting for it.
+    /// Records and unfences whatever is still fenced, without waiting for it.
     pub async fn let_go(&self, deadline: Instant) {
         while Instant::now() < deadline {
-            let held: Vec<Entry> = self.entries().into_iter().filter(Entry::is_held).collect();
-            if held.is_empty() {
+            let fenced: Vec<Entry> = self.entries().into_iter().filter(Entry::is_fenced).collect();
+            if fenced.is_empty() {
                 return;
             }
-            self.pass(held, deadline, true).await;
+            self.pass(fenced, deadline, true).await;
             sleep_until(deadline.min(Instant::now() + DRAIN_PAUSE)).await;
         }
     }
@@ -115,7 +117,7 @@ impl<'a> Drain<'a> {
         let mut standing = HashSet::new();
         for ObjectMeta { uid, namespace, name, deletion_timestamp, .. } in fenced {
             let uid = uid.unwrap_or_default();
-            let not_tried = || Standing::Held("it has not been tried".to_owned());
+            let not_tried = || Standing::Fenced("it has not been tried".to_owned());
             let entry = ledger.entry(uid.clone()).or_insert_with(|| Entry {
                 key: Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() },
                 uid: uid.clone(),
@@ -124,15 +126,15 @@ impl<'a> Drain<'a> {
                 state: not_tried(),
             });
             entry.deleting = deletion_timestamp.is_some();
-            if !entry.is_held() {
+            if !entry.is_fenced() {
                 entry.state = not_tried();
             }
             standing.insert(uid);
         }
-        for entry in ledger.values_mut().filter(|entry| entry.is_held() && !standing.contains(&entry.uid)) {
+        for entry in ledger.values_mut().filter(|entry| entry.is_fenced() && !standing.contains(&entry.uid)) {
             entry.state = Standing::Vanished;
         }
-        Ok(ledger.values().filter(|entry| entry.is_held()).cloned().collect())
+        Ok(ledger.values().filter(|entry| entry.is_fenced()).cloned().collect())
     }
 
     pub fn entries(&self) -> Vec<Entry> {
@@ -159,9 +161,9 @@ impl<'a> Drain<'a> {
         let failure = result.as_ref().err().filter(|error| !error.is_conflict()).cloned();
         entry.state = match result {
             Ok(state) => state,
-            // What it was last held by says more than a turn that was cut short or lost a race.
+            // What it last waited for says more than a turn that was cut short or lost a race.
             Err(error) if entry.attempts > 1 && (error.is_conflict() || Instant::now() >= end) => entry.state,
-            Err(error) => Standing::Held(error.message),
+            Err(error) => Standing::Fenced(error.message),
         };
         self.ledger.borrow_mut().insert(entry.uid.clone(), entry);
         if let Some((error, release)) = failure.zip(subject) {
@@ -182,14 +184,12 @@ impl<'a> Drain<'a> {
         let Some(release) = subject.as_ref() else { return Ok(Standing::Vanished) };
         let observer = self.engine.observer(&self.config);
         let mut plan = observer.plan(release).await;
-        if force && !matches!(plan.step, Step::Unfence | Step::Conclude(_)) {
+        if force && !matches!(plan.step, Step::Unfence | Step::Conclude(_) | Step::Abandon(_)) {
             let cause = match &entry.state {
-                Standing::Held(cause) => cause.clone(),
+                Standing::Fenced(cause) => cause.clone(),
                 _ => plan.reason.to_string(),
             };
-            plan.step =
-                Step::Conclude(observer.decide(release, |facts| plan::give_up(release, facts, &cause)).await);
-            plan.reason = Reason::Draining;
+            plan = observer.decide(release, |findings| plan::out_of_time(release, findings, &cause)).await;
         }
         if !matches!(plan.step, Step::Wait(_)) {
             self.engine.apply(release, &plan).await.map_err(|error| match plan.step {
@@ -201,15 +201,15 @@ impl<'a> Drain<'a> {
         }
         Ok(match plan.step {
             Step::Unfence => Standing::Unfenced,
-            Step::Conclude(ending) => Standing::Ended(ending),
-            _ => Standing::Held(plan.reason.to_string()),
+            Step::Conclude(ending) | Step::Abandon(ending) => Standing::Ended(ending),
+            _ => Standing::Fenced(plan.reason.to_string()),
         })
     }
 }
 
 impl Entry {
-    fn is_held(&self) -> bool {
-        matches!(self.state, Standing::Held(_))
+    fn is_fenced(&self) -> bool {
+        matches!(self.state, Standing::Fenced(_))
     }
 }
 

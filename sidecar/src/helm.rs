@@ -1,5 +1,5 @@
-//! Helm's release records: base64 of gzipped JSON, in a Secret that tenants may be able to write.
-//! No error here quotes a record.
+//! Helm's revisions: base64 of gzipped JSON, in a Secret that tenants may be able to write.
+//! No error here quotes one.
 
 use std::collections::BTreeMap;
 use std::io::{Read, Write};
@@ -26,10 +26,12 @@ pub struct Revision {
     pub resource_version: String,
     pub number: u64,
     pub status: String,
+    /// When Helm wrote this revision. It is not the `modifiedAt` label, which Helm copies from the
+    /// first install to every later revision.
     pub modified_at: Option<Timestamp>,
 }
 
-/// What the sidecar needs from inside a record.
+/// What the sidecar needs from inside a revision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Contents {
     /// The HelmRelease whose labels the manifest carries. The Helm CLI adds none.
@@ -39,6 +41,16 @@ pub struct Contents {
     pub chart_version: String,
     pub first_deployed: Option<Timestamp>,
     pub last_deployed: Option<Timestamp>,
+}
+
+/// What else a revision says about itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Details {
+    /// When the newest uninstall of this revision began. A repair leaves it as it is.
+    pub uninstall_began: Option<Timestamp>,
+    /// Its manifest has no object, and so no label that could name a HelmRelease.
+    pub is_empty: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,11 +66,9 @@ pub enum RecordError {
 }
 
 impl Revision {
-    /// `None` for a Secret whose labels are not a Helm record's.
+    /// `None` for a Secret whose labels are not a Helm revision's.
     pub fn from_metadata(metadata: ObjectMeta) -> Option<Self> {
         let labels = metadata.labels?;
-        let stamp = labels.get("modifiedAt").or(labels.get("createdAt"));
-        let stamp = stamp.and_then(|seconds| Timestamp::from_second(seconds.parse().ok()?).ok());
         Some(Self {
             storage: Key::new(&metadata.namespace?, labels.get("name")?),
             secret: metadata.name?,
@@ -66,7 +76,7 @@ impl Revision {
             resource_version: metadata.resource_version?,
             number: labels.get("version")?.parse().ok()?,
             status: labels.get("status").cloned().unwrap_or_default(),
-            modified_at: stamp.or(metadata.creation_timestamp.map(|time| time.0)),
+            modified_at: metadata.creation_timestamp.map(|time| time.0),
         })
     }
 
@@ -76,6 +86,11 @@ impl Revision {
 
     pub fn is_uninstalling(&self) -> bool {
         self.status == "uninstalling"
+    }
+
+    /// Since when an uninstall has been running or has lain dead, if one has.
+    pub(crate) fn uninstalling_since(&self, details: &Details) -> Option<Timestamp> {
+        details.uninstall_began.or(self.modified_at).filter(|_| self.is_uninstalling())
     }
 }
 
@@ -92,6 +107,7 @@ struct Stored {
 struct Info {
     first_deployed: Option<String>,
     last_deployed: Option<String>,
+    deleted: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -106,21 +122,39 @@ struct ChartMetadata {
     version: String,
 }
 
-/// Reads the `release` key of a record's Secret.
+/// Reads the `release` key of a revision's Secret.
 pub fn decode(payload: &[u8]) -> Result<Contents, RecordError> {
+    read(payload).map(|(contents, _)| contents)
+}
+
+pub(crate) fn read(payload: &[u8]) -> Result<(Contents, Details), RecordError> {
     let stored: Stored = serde_json::from_slice(&inflate(payload)?).map_err(|_| RecordError::Json)?;
     let chart = stored.chart.map(|chart| chart.metadata).unwrap_or_default();
-    Ok(Contents {
+    let details = Details {
+        // Go writes "never" as an empty string, or as the year 1.
+        uninstall_began: stored
+            .info
+            .deleted
+            .and_then(|time| time.parse().ok())
+            .filter(|time| *time > Timestamp::UNIX_EPOCH),
+        is_empty: stored
+            .manifest
+            .lines()
+            .map(str::trim)
+            .all(|line| matches!(line, "" | "---") || line.starts_with('#')),
+    };
+    let contents = Contents {
         origin: origin(&stored.manifest),
         target_namespace: stored.namespace,
         chart_name: chart.name,
         chart_version: chart.version,
         first_deployed: stored.info.first_deployed.and_then(|time| time.parse().ok()),
         last_deployed: stored.info.last_deployed.and_then(|time| time.parse().ok()),
-    })
+    };
+    Ok((contents, details))
 }
 
-/// The same record with the status `failed`, from which Helm can upgrade or uninstall.
+/// The same revision with the status `failed`, from which Helm can upgrade or uninstall.
 pub fn mark_failed(payload: &[u8]) -> Result<String, RecordError> {
     let json = with_failed_status(&inflate(payload)?).map_err(|_| RecordError::Json)?;
     encode(&json)
@@ -208,6 +242,17 @@ mod tests {
         assert_eq!(origin(&object("db").replace("labels:", "annotations:")), None);
         let embedded = format!("data:\n  file: |{}", object("db").replace('\n', "\n    "));
         assert_eq!(origin(&embedded.replace("---", "")), None);
+    }
+
+    #[test]
+    fn an_uninstall_that_never_began_has_no_time() {
+        for (deleted, began) in
+            [("", None), ("0001-01-01T00:00:00Z", None), ("1970-01-01T01:00:09.5+01:00", Some(9))]
+        {
+            let json = format!(r#"{{"namespace": "apps", "info": {{"deleted": "{deleted}"}}}}"#);
+            let (_, details) = read(STANDARD.encode(json).as_bytes()).unwrap();
+            assert_eq!(details.uninstall_began.map(Timestamp::as_second), began, "{deleted}");
+        }
     }
 
     #[test]

@@ -51,6 +51,7 @@ pub struct Evidence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
     HelmRelease,
+    /// The kubeconfig: a Secret, or a ConfigMap.
     Secret,
     Cluster,
     Namespace,

@@ -52,7 +52,7 @@ impl Record {
             Remedy::Inspect => helm_command("history", &storage),
             Remedy::FindObjects => find_objects_command(release),
         };
-        Self {
+        let record = Self {
             format_version: FORMAT_VERSION,
             outcome: ending.outcome,
             reason: clip(&ending.reason),
@@ -66,12 +66,21 @@ impl Record {
             suspend_reason: release.annotation(keys::SUSPEND_REASON).map(clip),
             flux_error: release.flux_error().map(clip),
             may_remain,
-            cleanup: match release.is_remote() {
-                // Pasted as it is, it must stop, and not act on a namesake in this cluster.
-                true => format!(r#"(export KUBECONFIG="${{TENANT_KUBECONFIG:?}}"; {command})"#),
-                false => command,
-            },
+            cleanup: String::new(),
+        };
+        Self { cleanup: record.aimed(command), ..record }
+    }
+
+    /// Pasted as it is, a command for another cluster must stop, and not act on a namesake in this one.
+    pub(crate) fn aimed(&self, command: String) -> String {
+        match self.remote {
+            true => format!(r#"(export KUBECONFIG="${{TENANT_KUBECONFIG:?}}"; {command})"#),
+            false => command,
         }
+    }
+
+    pub(crate) fn advises_uninstall(&self) -> bool {
+        self.cleanup.contains("helm uninstall ")
     }
 }
 

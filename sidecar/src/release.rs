@@ -1,26 +1,19 @@
 //! What the sidecar keeps of a HelmRelease. `spec.values` is never among it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use helmrelease::identity::{Identity, KubeConfigRef, Names, Naming};
+pub use helmrelease::identity::{Key, short_digest};
 use helmrelease::{Condition, HelmRelease, keys, parse_until};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use sha2::{Digest, Sha256};
 
 use crate::timing::parse_duration;
-
-/// A namespace and a name.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Key {
-    pub namespace: String,
-    pub name: String,
-}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Release {
@@ -47,6 +40,9 @@ pub struct Spec {
     pub depends_on: Vec<Key>,
     pub timeout: Option<String>,
     pub uninstall: Uninstall,
+    /// All of `kubeConfig`.
+    #[serde(skip)]
+    cluster: Option<Box<KubeConfigRef>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -75,6 +71,9 @@ pub struct Status {
     pub history: Vec<Key>,
     /// Kept only while the release is being deleted.
     pub inventory: Inventory,
+    /// The HelmRelease's `metadata.creationTimestamp`.
+    #[serde(skip)]
+    pub created_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -91,30 +90,22 @@ pub struct InventoryEntry {
     pub version: String,
 }
 
-impl Key {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
-    }
-}
-
-impl fmt::Display for Key {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}/{}", self.namespace, self.name)
-    }
-}
-
 impl Release {
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
 
-    /// It installs into another cluster, where its Helm records are too.
+    /// It installs into another cluster, where its Helm revisions are too.
     pub fn is_remote(&self) -> bool {
         self.spec.kube_config.is_some()
     }
 
     pub fn kubeconfig_secret(&self) -> Option<&str> {
         Some(&self.spec.kube_config.as_ref()?.secret_ref.as_ref()?.name)
+    }
+
+    pub(crate) fn kubeconfig_config_map(&self) -> Option<&str> {
+        Some(&self.spec.cluster.as_ref()?.config_map_ref.as_ref()?.name)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -134,35 +125,39 @@ impl Release {
         self.status.inventory.entries.as_deref().unwrap_or_default()
     }
 
-    /// Where the chart's objects and hooks go.
-    pub fn target_namespace(&self) -> &str {
-        let remembered = self.status.history.first().map_or("", |entry| &entry.namespace);
-        first_set(&[remembered, &self.spec.target_namespace, &self.namespace])
-    }
-
-    /// The Helm release's name, and the namespace of its records.
-    pub fn storage(&self) -> Key {
-        let configured = self.configured_storage();
-        let remembered = self.status.history.first().map_or("", |entry| &entry.name);
-        Key::new(
-            first_set(&[&self.status.storage_namespace, &configured.namespace]),
-            first_set(&[remembered, &configured.name]),
+    pub(crate) fn naming(&self) -> Naming<'_> {
+        static UNNAMED: LazyLock<KubeConfigRef> = LazyLock::new(KubeConfigRef::default);
+        let (spec, status) = (&self.spec, &self.status);
+        let (name, target) = status.history.first().map_or(("", ""), |entry| (&entry.name, &entry.namespace));
+        Naming::new(
+            &self.namespace,
+            &self.name,
+            self.is_remote().then(|| spec.cluster.as_deref().unwrap_or(&UNNAMED)),
+            Names::new(&spec.release_name, &spec.target_namespace, &spec.storage_namespace),
+            Names::new(name, target, &status.storage_namespace),
         )
     }
 
-    /// Where its next install goes, whatever Flux remembers.
-    fn configured_storage(&self) -> Key {
-        let name = match (self.spec.release_name.as_str(), self.spec.target_namespace.as_str()) {
-            ("", "") => self.name.clone(),
-            ("", target) => format!("{target}-{}", self.name),
-            (name, _) => name.to_owned(),
-        };
-        Key::new(first_set(&[&self.spec.storage_namespace, &self.namespace]), &shorten(name))
+    pub(crate) fn identity(&self) -> Identity {
+        self.naming().identity()
     }
 
-    /// The records, in this cluster, that it has or is about to take over.
+    /// Where the chart's objects and hooks go.
+    pub fn target_namespace(&self) -> &str {
+        self.naming().target_namespace()
+    }
+
+    /// The Helm release's name, and the namespace of its revisions.
+    pub fn storage(&self) -> Key {
+        self.identity().storage
+    }
+
+    /// The Helm releases, in this cluster, that it has or is about to take over.
     pub fn claimed_storage(&self) -> impl Iterator<Item = Key> {
-        (!self.is_remote()).then(|| [self.storage(), self.configured_storage()]).into_iter().flatten()
+        self.naming()
+            .resolves_to()
+            .filter(|identity| identity.cluster.is_none())
+            .map(|identity| identity.storage)
     }
 
     pub fn claims(&self, storage: &Key) -> bool {
@@ -216,23 +211,6 @@ impl Release {
 
 pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);
 
-fn first_set<'a>(choices: &[&'a str]) -> &'a str {
-    choices.iter().copied().find(|choice| !choice.is_empty()).unwrap_or_default()
-}
-
-/// Flux's way to fit a name into Helm's 53 characters.
-fn shorten(name: String) -> String {
-    match name.get(..40) {
-        Some(head) if name.len() > 53 => format!("{head}-{}", short_digest(&name)),
-        _ => name,
-    }
-}
-
-/// Twelve hex digits of the SHA-256.
-pub fn short_digest(text: &str) -> String {
-    Sha256::digest(text)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
 impl Deref for Release {
     type Target = HelmRelease;
 
@@ -262,10 +240,17 @@ struct Metadata {
     uid: String,
     resource_version: String,
     generation: i64,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     finalizers: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RemoteSpec {
+    kube_config: Option<Box<KubeConfigRef>>,
 }
 
 /// An odd spec or status marks the release and fails nothing: it would fail the whole list.
@@ -273,8 +258,13 @@ impl<'de> Deserialize<'de> for Release {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Wire { mut metadata, spec, status } = Wire::deserialize(deserializer)?;
         let mut unreadable = None;
-        let spec: Spec = section(spec, "spec", &mut unreadable);
-        let mut status: Status = section(status, "status", &mut unreadable);
+        let raw_spec = spec.as_deref();
+        let mut spec: Spec = section(raw_spec, "spec", &mut unreadable);
+        if spec.kube_config.is_some() {
+            spec.cluster = section::<RemoteSpec>(raw_spec, "spec", &mut unreadable).kube_config;
+        }
+        let mut status: Status = section(status.as_deref(), "status", &mut unreadable);
+        status.created_at = metadata.creation_timestamp;
         status.history.truncate(1);
         status.history.shrink_to_fit();
         if metadata.deletion_timestamp.is_none() {
@@ -306,11 +296,11 @@ impl<'de> Deserialize<'de> for Release {
 }
 
 fn section<T: DeserializeOwned + Default>(
-    raw: Option<Box<RawValue>>,
+    raw: Option<&RawValue>,
     name: &'static str,
     unreadable: &mut Option<&'static str>,
 ) -> T {
-    serde_json::from_str(raw.as_deref().map_or("{}", RawValue::get)).unwrap_or_else(|_| {
+    serde_json::from_str(raw.map_or("{}", RawValue::get)).unwrap_or_else(|_| {
         *unreadable = Some(name);
         T::default()
     })

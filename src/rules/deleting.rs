@@ -4,25 +4,46 @@
 //! saves nothing. And a reconcile that read the suspended state can land its patch after someone
 //! else has resumed, so restoring the finalizer once is not enough either.
 
-use helmrelease::{DeletionPolicy, HelmRelease, keys};
+use helmrelease::identity::Naming;
+use helmrelease::intent::{Choice, Doubt, Intent, RequireDeletionPolicy};
+use helmrelease::{HelmRelease, keys};
 
-use super::{Rule, User, Verdict, deny, drops_flux_finalizer};
+use super::verdict::{Rule, Verdict, change, deny};
 use crate::messages;
+use crate::request::{User, drops_flux_finalizer};
+use crate::settings::Settings;
 
-pub fn decide(old: &HelmRelease, new: &HelmRelease, user: &User) -> Verdict {
+pub fn decide(
+    old: &HelmRelease,
+    new: &HelmRelease,
+    naming: &Naming<'_>,
+    user: &User,
+    settings: &Settings,
+) -> Verdict {
     if new.is_orphan() {
         return Verdict::Allow;
     }
-    let policy = new.deletion_policy();
-    if policy == DeletionPolicy::Unreadable && old.deletion_policy() != policy {
+    let (before, choice) = (old.choice(), new.choice());
+    if choice == Choice::Unreadable && before != choice {
         return deny(Rule::Check, messages::unreadable_break_glass(old, user));
     }
-    // A repair tool's resume, or a stale manifest, must not uninstall what was to be kept.
-    if old.is_orphan() && policy != DeletionPolicy::Uninstall {
-        return deny(Rule::Stay, messages::orphan_stays(old));
-    }
-    if new.is_marked_orphan() && !old.is_marked_orphan() {
+    if choice == Choice::Orphan && before != choice {
         return deny(Rule::Half, messages::half_orphan(old, user));
+    }
+    // A repair tool's resume, or a stale manifest, must not uninstall what was to be kept.
+    let keeps_waiting = new.suspend && choice == before;
+    if old.suspend && before.guards_data() && choice != Choice::Uninstall && !keeps_waiting {
+        return deny(Rule::Stay, messages::stays(old));
+    }
+    // Only the sidecar can see whether another HelmRelease needs this Helm release.
+    if old.is_fenced() && old.suspend && new.suspend {
+        return match drops_flux_finalizer(old, new) {
+            true => deny(Rule::Hold, messages::awaits_sidecar(old, user)),
+            false => Verdict::Allow,
+        };
+    }
+    if new.suspend && !old.is_uninstall_pending() && is_in_doubt(old, new, naming, settings) {
+        return Verdict::Allow;
     }
     if old.suspend || new.suspend {
         return lift(old, new);
@@ -30,9 +51,26 @@ pub fn decide(old: &HelmRelease, new: &HelmRelease, user: &User) -> Verdict {
     let lets_go = drops_flux_finalizer(old, new) || !new.is_uninstall_pending();
     // A denial, because a mutation that woke Flux again would loop with no backoff.
     if old.is_uninstall_pending() && lets_go && !old.flux_is_done() {
-        return deny(Rule::Hold, messages::held(old, user));
+        return deny(Rule::Hold, messages::awaits_uninstall(old, user));
     }
     Verdict::Allow
+}
+
+/// Deleting a namespace or Flux's CRD gets past the rule for DELETE, so a doubt can come this far.
+fn is_in_doubt(old: &HelmRelease, new: &HelmRelease, naming: &Naming<'_>, settings: &Settings) -> bool {
+    let was_in_doubt = match settings.intent(old) {
+        // Its objects go with its namespace anyway, and only cluster-scoped ones could be kept.
+        Intent::InDoubt(Doubt::NoOwner) => {
+            settings.require_deletion_policy == RequireDeletionPolicy::Always || naming.installs_elsewhere()
+        }
+        Intent::InDoubt(Doubt::OrphanNotSuspended) => false,
+        intent => intent != Intent::Uninstall,
+    };
+    match new.choice() {
+        Choice::Uninstall => false,
+        Choice::Unset => was_in_doubt,
+        _ => true,
+    }
 }
 
 fn lift(old: &HelmRelease, new: &HelmRelease) -> Verdict {
@@ -42,8 +80,5 @@ fn lift(old: &HelmRelease, new: &HelmRelease) -> Verdict {
     if drops_flux_finalizer(old, new) {
         release.finalizers.push(keys::FLUX_FINALIZER.to_owned());
     }
-    match release == *new {
-        true => Verdict::Allow,
-        false => Verdict::Change { release, warning: Some(messages::LIFTED.to_owned()) },
-    }
+    change(new, release, Some(messages::LIFTED.to_owned()))
 }

@@ -1,9 +1,12 @@
 //! CREATE and UPDATE of a release that is not being deleted.
 
-use helmrelease::{DeletionPolicy, HelmRelease, keys, parse_until};
+use helmrelease::intent::Choice;
+use helmrelease::write::Write;
+use helmrelease::{HelmRelease, keys, parse_until};
 
-use super::{Rule, User, Verdict, deny, drops_flux_finalizer};
+use super::verdict::{Rule, Verdict, change, deny};
 use crate::messages;
+use crate::request::{User, drops_flux_finalizer};
 use crate::settings::Settings;
 
 pub fn decide(
@@ -14,21 +17,31 @@ pub fn decide(
     now: &str,
 ) -> Verdict {
     let mut new = sent.clone();
+    let claim = settings.claim_for(user).filter(|_| new.suspend);
+    let claimed_choice = Choice::parse(claim.and_then(|claim| claim.deletion_policy).unwrap_or_default());
+    let mut warning = None;
+
+    if old.is_some_and(|old| overwrites_stamped_choice(old, &new, user, claimed_choice)) {
+        new.annotations.remove(keys::DELETION_POLICY_VIA);
+    }
     let old_suspension = old.filter(|old| old.suspend);
     match old_suspension {
         Some(old) if new.suspend => carry(old, &mut new, settings),
-        Some(_) => clear(&mut new, settings),
+        Some(_) => {
+            Write::end_suspension(&new, &settings.owner_annotations).apply(&mut new);
+            warning = new.is_marked_orphan().then(|| messages::RESUMED_ORPHAN.to_owned());
+        }
         None => {}
     }
     if let Some(message) = check(old, &new) {
         return deny(Rule::Check, message);
     }
 
-    let claim = settings.claim_for(user).filter(|_| new.suspend);
-    let mut warning = None;
+    let mut claims_now = false;
     if new.suspend && old_suspension.is_none() {
         if new.owner(&settings.owner_annotations).is_none() {
-            if claim.is_some() {
+            claims_now = claim.is_some();
+            if claims_now {
                 new.annotate(keys::SUSPENDED_BY, &user.name);
                 warning = Some(messages::claimed(user));
             } else if settings.require_owner {
@@ -37,11 +50,10 @@ pub fn decide(
         }
         stamp(&mut new, user, now);
     }
-    if let Some(policy) = claim.and_then(|claim| claim.deletion_policy)
-        && new.deletion_policy() == DeletionPolicy::Unset
-    {
-        new.annotate(keys::DELETION_POLICY, policy);
-        warning = Some(messages::claimed_with_policy(user, policy));
+    if let Some(word) = claimed_choice.word().filter(|_| takes(&new, claimed_choice, claims_now)) {
+        new.annotate(keys::DELETION_POLICY, word);
+        new.annotate(keys::DELETION_POLICY_VIA, &user.name);
+        warning = Some(messages::claimed_with_policy(user, claimed_choice));
     }
 
     // Without Flux's finalizer, a DELETE would be over before any rule could act.
@@ -51,30 +63,59 @@ pub fn decide(
     {
         return deny(Rule::Keep, messages::finalizer_needed(old, user));
     }
-    match new == *sent {
-        true => Verdict::Allow,
-        false => Verdict::Change { release: new, warning },
+    change(sent, new, warning)
+}
+
+/// Whether a claim stamps its deletion policy in this write.
+fn takes(release: &HelmRelease, claimed: Choice, claims_now: bool) -> bool {
+    match (claimed, release.choice()) {
+        (Choice::Confirm, Choice::Unset) => claims_now,
+        (_, Choice::Unset) => true,
+        (Choice::Orphan, Choice::Confirm) => release.choice_is_stamped(),
+        _ => false,
     }
+}
+
+/// The writer puts its own `orphan` or `confirm` where a claim's choice stood, and leaves the stamp.
+/// Under an `uninstall` the stamp stays, so that withdrawing it brings `confirm` back.
+fn overwrites_stamped_choice(old: &HelmRelease, new: &HelmRelease, user: &User, claimed: Choice) -> bool {
+    let (stamp, choice) = (new.annotation(keys::DELETION_POLICY_VIA), new.choice());
+    // The second registration sees what the first one wrote.
+    let is_our_own = (choice == claimed && stamp == Some(user.name.trim()))
+        || (choice == Choice::Confirm && old.choice() == Choice::Uninstall);
+    stamp == old.annotation(keys::DELETION_POLICY_VIA)
+        && choice.guards_data()
+        && choice != old.choice()
+        && !is_our_own
 }
 
 /// Git appliers strip the annotations that kubectl set. Writers never choose the stamps.
 fn carry(old: &HelmRelease, new: &mut HelmRelease, settings: &Settings) {
-    for key in keys::record_keys(&settings.owner_annotations) {
+    for key in keys::suspension_keys(&settings.owner_annotations) {
         let is_stamp = key == keys::SUSPENDED_AT || key == keys::SUSPENDED_VIA;
-        let is_lost = new.annotation(key).is_none() && old.annotation(key).is_some();
-        if is_stamp || is_lost {
-            match old.annotations.get(key) {
-                Some(value) => new.annotate(key, value),
-                None => drop(new.annotations.remove(key)),
-            }
+        if is_stamp || (new.annotation(key).is_none() && old.annotation(key).is_some()) {
+            restore(old, new, key);
         }
+    }
+    match (old.choice(), new.choice()) {
+        (Choice::Uninstall, Choice::Unset) if old.choice_is_stamped() => {
+            new.annotate(keys::DELETION_POLICY, "confirm");
+            restore(old, new, keys::DELETION_POLICY_VIA);
+        }
+        // Reverting an approval withdraws it.
+        (Choice::Uninstall | Choice::Unset, _) => {}
+        (_, Choice::Unset) => {
+            restore(old, new, keys::DELETION_POLICY);
+            restore(old, new, keys::DELETION_POLICY_VIA);
+        }
+        _ => {}
     }
 }
 
-/// An old owner must not authorise the next suspension.
-fn clear(new: &mut HelmRelease, settings: &Settings) {
-    for key in keys::record_keys(&settings.owner_annotations) {
-        new.annotations.remove(key);
+fn restore(old: &HelmRelease, new: &mut HelmRelease, key: &str) {
+    match old.annotations.get(key) {
+        Some(value) => new.annotate(key, value),
+        None => drop(new.annotations.remove(key)),
     }
 }
 
@@ -83,7 +124,7 @@ fn check(old: Option<&HelmRelease>, new: &HelmRelease) -> Option<String> {
     let set = |key: &str| {
         new.annotation(key).filter(|value| old.and_then(|old| old.annotation(key)) != Some(value))
     };
-    if set(keys::DELETION_POLICY).is_some() && new.deletion_policy() == DeletionPolicy::Unreadable {
+    if set(keys::DELETION_POLICY).is_some() && new.choice() == Choice::Unreadable {
         return Some(messages::unreadable_deletion_policy(new, old.is_some()));
     }
     set(keys::SUSPEND_UNTIL)

@@ -10,7 +10,7 @@ request.operation == 'DELETE' ? ({{ include "match.intent" . }})
 : {{ include "cel.deleting" "oldObject" }} ? ({{ include "match.deleting" . }})
 : (!{{ include "cel.suspended" "oldObject" }} && {{ include "match.own" . }})
   || ({{ include "match.keep" . }})
-  || ({{ include "match.lostOrphanMark" . }})
+  || ({{ include "match.lostChoice" . }})
 {{- end -}}
 
 {{- define "match.intent" -}}
@@ -41,9 +41,11 @@ false
 {{- end -}}
 
 {{/* The one annotation whose loss during an outage would turn a keep into an uninstall. */}}
-{{- define "match.lostOrphanMark" -}}
-{{ include "cel.orphan" "oldObject" }}
-  && {{ include "cel.suspended" "object" }} && {{ include "cel.policy" "object" }} == ''
+{{- define "match.lostChoice" -}}
+{{- $before := include "cel.policy" "oldObject" -}}
+{{ include "cel.suspended" "oldObject" }} && {{ include "cel.suspended" "object" }}
+  && {{ include "cel.policy" "object" }} == ''
+  && ({{ $before }} in ['orphan', 'confirm'] || {{ $before }} == 'uninstall' && {{ include "cel.stamped" "oldObject" }})
 {{- end -}}
 
 {{- define "match.deleting" -}}
@@ -61,7 +63,7 @@ false
   && !{{ include "cel.fluxIsDone" "oldObject" }}
 {{- end -}}
 
-{{/* The rules that keep the suspension record tidy. They fail open. */}}
+{{/* The rules that keep a suspension's annotations tidy. They fail open. */}}
 {{- define "match.bookkeeping" -}}
 {{- $suspended := include "cel.suspended" "object" -}}
 oldObject == null
@@ -72,8 +74,9 @@ oldObject == null
   || ({{ $suspended }} && oldObject.metadata.?annotations.orValue({}) != object.metadata.?annotations.orValue({}))
   || {{ include "cel.policy" "oldObject" }} != {{ include "cel.policy" "object" }}
   || {{ include "cel.until" "oldObject" }} != {{ include "cel.until" "object" }}
-  {{- range .autoClaim }}{{ if .deletionPolicy }}
-  || ({{ $suspended }} && {{ include "cel.policy" "object" }} == ''
+  {{- range .autoClaim }}{{ if has .deletionPolicy (list "orphan" "uninstall") }}
+  || ({{ $suspended }} && ({{ include "cel.policy" "object" }} == ''
+    || {{ include "cel.policy" "object" }} == 'confirm' && {{ include "cel.stamped" "object" }})
     && ({{ include "match.claimant" . }}))
   {{- end }}{{ end }})
 {{- end -}}

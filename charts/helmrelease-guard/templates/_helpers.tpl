@@ -23,3 +23,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- dict "matchExpressions" $expressions | toYaml -}}
 {{- end -}}
+
+{{/* The policy's settings, as JSON. Helm merges maps and replaces lists, so presets bring their claims in a map. */}}
+{{- define "guard.settings" -}}
+{{- $claims := .settings.autoClaim | default list -}}
+{{- range .claimSets | default dict -}}
+{{- $claims = concat $claims (. | default list) -}}
+{{- end -}}
+{{- set (deepCopy .settings) "autoClaim" ($claims | default list) | toJson -}}
+{{- end -}}

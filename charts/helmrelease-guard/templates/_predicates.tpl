@@ -18,6 +18,10 @@ has({{ . }}.metadata.deletionTimestamp)
 {{ . }}.metadata.?annotations[?'helmrelease-guard.io/deletion-policy'].orValue('').trim().lowerAscii()
 {{- end -}}
 
+{{- define "cel.stamped" -}}
+({{ . }}.metadata.?annotations[?'helmrelease-guard.io/deletion-policy-via'].orValue('').trim() != '')
+{{- end -}}
+
 {{- define "cel.until" -}}
 {{ . }}.metadata.?annotations[?'helmrelease-guard.io/suspend-until'].orValue('')
 {{- end -}}

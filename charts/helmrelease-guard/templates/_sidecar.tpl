@@ -24,6 +24,8 @@ Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants a
 - {{ printf "--selector=%s" . | quote }}
 {{- end }}
 - {{ printf "--owner-annotations=%s" (join "," .Values.policy.settings.ownerAnnotations) | quote }}
+- --require-deletion-policy={{ .Values.policy.settings.requireDeletionPolicy }}
+- --namespace-teardown={{ .Values.sidecar.namespaceTeardown.enabled }}
 - --fence-timeout={{ .Values.sidecar.fenceTimeout }}
 - --keep-records={{ int .Values.sidecar.keepRecords }}
 - --log-level={{ .Values.sidecar.logLevel }}

@@ -27,13 +27,13 @@ spec:
           args:
             - run
             {{- include "sidecar.sharedArgs" . | nindent 12 }}
+            - --deployment={{ include "guard.name" . }}
             - --listen=[::]:8080
             - --shutdown-drain-timeout={{ $timing.drain }}s
             - --tenant-cleanup={{ $sidecar.tenantCleanup.enabled }}
             - --tenant-grace={{ $sidecar.tenantCleanup.grace }}
             - --namespace-grace={{ $sidecar.tenantCleanup.namespaceGrace }}
             - {{ printf "--cluster-release-label=%s" $sidecar.tenantCleanup.clusterReleaseLabel | quote }}
-            - --namespace-teardown={{ $sidecar.namespaceTeardown.enabled }}
             {{- if $sidecar.recovery.enabled }}
             - --recovery
             - --recovery-margin={{ $sidecar.recovery.margin }}

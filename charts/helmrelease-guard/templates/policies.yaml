@@ -1,5 +1,6 @@
 {{- if .Values.policy.enabled }}
 {{- $policy := .Values.policy }}
+{{- $settings := include "guard.settings" $policy | fromJson }}
 {{- $guard := dict "suffix" "" "failurePolicy" "Fail" "operations" (list "CREATE" "UPDATE" "DELETE") "match" "match.guard" "audit" $policy.backgroundAudit }}
 {{- $bookkeeping := dict "suffix" "-bookkeeping" "failurePolicy" "Ignore" "operations" (list "CREATE" "UPDATE") "match" "match.bookkeeping" "audit" false }}
 {{- range list $guard $bookkeeping }}
@@ -16,7 +17,7 @@ spec:
   mutating: true
   failurePolicy: {{ .failurePolicy }}
   backgroundAudit: {{ .audit }}
-  settings: {{- toYaml $policy.settings | nindent 4 }}
+  settings: {{- toYaml $settings | nindent 4 }}
   rules:
     - apiGroups: [helm.toolkit.fluxcd.io]
       apiVersions: ["*"]
@@ -38,6 +39,6 @@ spec:
   matchConditions:
     - name: a-rule-could-act
       expression: |-
-        {{- include .match $policy.settings | nindent 8 }}
+        {{- include .match $settings | nindent 8 }}
 {{- end }}
 {{- end }}

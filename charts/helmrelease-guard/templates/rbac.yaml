@@ -30,11 +30,11 @@ rules:
   {{- end }}
   {{- end }}
   {{- if $sidecar.tenantCleanup.enabled }}
-  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+  - {apiGroups: [""], resources: [namespaces, configmaps], verbs: [get]}
   - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
   {{- end }}
   {{- if $sidecar.namespaceTeardown.enabled }}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   {{- end }}
   {{- range $sidecar.inventory }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
@@ -51,6 +51,7 @@ rules:
   {{- if $writes }}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, create, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
+  - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name }}], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

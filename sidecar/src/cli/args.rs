@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use helmrelease::intent::RequireDeletionPolicy;
 use helmrelease::keys;
 
-use crate::plan::Config;
+use crate::plan::{Config, Settings};
 use crate::selector::Selector;
 use crate::timing::{DEFAULT_DRAIN_TIMEOUT, parse_duration};
 
@@ -47,7 +48,7 @@ pub enum Command {
     Audit(Audit),
     /// Suspend a release, with an owner and a reason
     Suspend(Suspend),
-    /// Resume a release that you suspended
+    /// Resume a release that you suspended. An orphan then stops being one
     Resume(Resume),
     /// Mark a release so that deleting it keeps what it installed. Also frees a stuck deletion
     Orphan(Orphan),
@@ -141,6 +142,11 @@ pub struct Resume {
 pub struct Orphan {
     #[arg(value_parser = object_name)]
     pub name: String,
+    /// How long to wait for a release that is being deleted to go
+    #[arg(long, default_value = "20s", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub records: Records,
 }
 
 #[derive(Args)]
@@ -160,6 +166,9 @@ pub struct Teardown {
     /// Then delete the namespace
     #[arg(long)]
     pub delete_namespace: bool,
+    /// The label that names the release that provides a release's cluster, as in the sidecar's settings
+    #[arg(long, default_value = keys::CLUSTER_RELEASE_LABEL, value_name = "KEY")]
+    pub cluster_release_label: String,
     /// Only show the plan
     #[arg(long)]
     pub dry_run: bool,
@@ -172,13 +181,16 @@ pub struct Teardown {
 
 #[derive(Args)]
 pub struct Planner {
+    /// Which suspended releases need a deletion policy, as in the policy's settings: never, unowned or always
+    #[arg(long, default_value = "unowned", value_name = "WHICH", value_parser = required_policy)]
+    require_deletion_policy: RequireDeletionPolicy,
     /// How long a fence may hold a deletion after Flux has let go
     #[arg(long, default_value = "10m", value_parser = parse_duration, allow_hyphen_values = true)]
     fence_timeout: Duration,
-    /// Repair Helm records that an interrupted uninstall left as "uninstalling"
+    /// Repair Helm revisions that an interrupted uninstall left as "uninstalling"
     #[arg(long)]
     recovery: bool,
-    /// How long past its uninstall timeout such a record must be
+    /// How long past its uninstall timeout such a revision must be
     #[arg(long, default_value = "1m", value_parser = parse_duration, allow_hyphen_values = true)]
     recovery_margin: Duration,
     /// Let go of deleting releases whose cluster is being torn down
@@ -218,6 +230,9 @@ pub struct Run {
     /// Where to serve /healthz, /readyz and /metrics
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     pub listen: SocketAddr,
+    /// The sidecar's own Deployment. While that wants a replica, stopping keeps the fences
+    #[arg(long, value_parser = object_name)]
+    pub deployment: Option<String>,
     /// Log each release's next step, write nothing and take no Lease
     #[arg(long)]
     pub dry_run: bool,
@@ -258,8 +273,8 @@ impl Global {
 }
 
 impl Planner {
-    pub fn config(&self, owner_annotations: &[String]) -> Config {
-        Config {
+    pub fn settings(&self, owner_annotations: &[String]) -> Settings {
+        let config = Config {
             draining: false,
             owner_annotations: owner_annotations.to_vec(),
             fence_timeout: self.fence_timeout,
@@ -269,8 +284,13 @@ impl Planner {
             namespace_grace: self.namespace_grace,
             cluster_release_label: self.cluster_release_label.clone(),
             namespace_teardown: self.namespace_teardown,
-        }
+        };
+        Settings { config, require_deletion_policy: self.require_deletion_policy }
     }
+}
+
+fn required_policy(text: &str) -> Result<RequireDeletionPolicy, &'static str> {
+    RequireDeletionPolicy::parse(text).ok_or("write never, unowned or always")
 }
 
 fn not_blank(text: &str) -> Result<String, &'static str> {
@@ -298,6 +318,6 @@ mod tests {
         let Cli { command: Command::Run(run), global } = Cli::parse_from(["helmrelease-guard", "run"]) else {
             panic!()
         };
-        assert_eq!(run.shard.planner.config(&global.owner_annotations()), Config::default());
+        assert_eq!(run.shard.planner.settings(&global.owner_annotations()), Config::default().into());
     }
 }

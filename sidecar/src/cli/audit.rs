@@ -1,6 +1,6 @@
 //! `audit`: what has already leaked. It only reads, and needs nothing installed.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -13,9 +13,9 @@ use super::args::Audit;
 use super::session::Session;
 use super::{ERROR, FINDINGS, output};
 use crate::cluster::ApiResult;
-use crate::helm::{Contents, Revision};
+use crate::helm::{Contents, Details, Revision};
 use crate::plan::Outcome;
-use crate::record::{Record, uninstall_command};
+use crate::record::{Record, helm_command, uninstall_command};
 use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
 use crate::timing::{age, between};
 
@@ -26,7 +26,7 @@ const STUCK_MARGIN: Duration = Duration::from_secs(60);
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
-    /// Leaks and stuck records.
+    /// Leaks and stuck revisions.
     findings: Vec<Item>,
     /// Kept on purpose, by their outcome records.
     orphans: Vec<Item>,
@@ -38,13 +38,21 @@ struct Report {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Item {
-    kind: &'static str,
+    kind: Kind,
     storage: Key,
     revision: u64,
     status: String,
     modified_at: Option<Timestamp>,
     helm_release: Option<Key>,
     cleanup: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Leaked,
+    Stuck,
+    Orphaned,
 }
 
 /// The HelmRelease that resolves to a Helm release.
@@ -81,21 +89,24 @@ async fn audit(session: &Session, args: &Audit, progress: &ProgressBar) -> ApiRe
         progress.set_position(0);
         progress.set_message(name);
     };
-    // Records first: a release that is installed meanwhile then has its HelmRelease in the second list.
-    stage("Listing Helm records");
+    // Revisions first: a release that is installed meanwhile then has its HelmRelease in the second list.
+    stage("Listing Helm revisions");
     let labels = args.listing.selector.to_string();
     let revisions = session.cluster.newest_revisions(scope, &labels, || progress.inc(1)).await?;
     stage("Listing HelmReleases");
-    let claims = match claims(session, None, progress).await {
-        Err(error) if error.is_forbidden() && scope.is_some() => claims(session, scope, progress).await?,
-        claims => claims?,
+    let (claims, sees_all) = match claims(session, None, progress).await {
+        Err(error) if error.is_forbidden() && scope.is_some() => {
+            (claims(session, scope, progress).await?, false)
+        }
+        claims => (claims?, true),
     };
 
-    stage("Reading Helm records");
+    stage("Reading Helm revisions");
     let mut report = Report::default();
     let live = revisions.into_values().filter(Revision::is_live);
-    let mut classes =
-        futures::stream::iter(live).map(|revision| classify(session, revision, &claims)).buffered(AT_ONCE);
+    let mut classes = futures::stream::iter(live)
+        .map(|revision| classify(session, revision, &claims, sees_all))
+        .buffered(AT_ONCE);
     while let Some(class) = classes.next().await {
         progress.inc(1);
         match class {
@@ -136,19 +147,33 @@ async fn claims(
     Ok(claims)
 }
 
-async fn classify(session: &Session, revision: Revision, claims: &HashMap<Key, Claim>) -> Class {
-    if let Some(claim) = claims.get(&revision.storage) {
-        return claim.classify(session, revision);
+/// Without `sees_all`, a HelmRelease in another namespace may resolve to it, so no uninstall is offered.
+async fn classify(
+    session: &Session,
+    revision: Revision,
+    claims: &HashMap<Key, Claim>,
+    sees_all: bool,
+) -> Class {
+    let claim = claims.get(&revision.storage);
+    if claim.is_some() && !revision.is_uninstalling() {
+        return Class::Managed;
     }
-    let Contents { origin, target_namespace, .. } = match session.cluster.contents(&revision).await {
-        Ok(Some(contents)) => contents,
+    let (Contents { origin, target_namespace, .. }, details) = match session.cluster.contents(&revision).await
+    {
+        Ok(Some(read)) => read,
         Ok(None) => return Class::Gone,
         Err(error) => return Class::Unread(format!("Helm release {}: {error}", revision.storage)),
     };
-    let cleanup = session.command(&uninstall_command(&revision.storage, &target_namespace));
+    if let Some(claim) = claim {
+        return claim.classify(session, revision, &details);
+    }
+    let cleanup = session.command(&match sees_all {
+        true => uninstall_command(&revision.storage, &target_namespace),
+        false => helm_command("history", &revision.storage),
+    });
     let Some(origin) = origin else {
-        return match is_stuck(&revision, DEFAULT_UNINSTALL_TIMEOUT) {
-            true => Class::Finding(Item::new("stuck", revision, None, cleanup)),
+        return match is_stuck(&revision, &details, DEFAULT_UNINSTALL_TIMEOUT) {
+            true => Class::Finding(Item::new(Kind::Stuck, revision, None, cleanup)),
             false => Class::HelmCli,
         };
     };
@@ -158,11 +183,11 @@ async fn classify(session: &Session, revision: Revision, claims: &HashMap<Key, C
             Class::Unread(format!("HelmRelease {origin}: it is malformed"))
         }
         Ok(Some(release)) if release.claims(&revision.storage) => {
-            Claim::of(&release).classify(session, revision)
+            Claim::of(&release).classify(session, revision, &details)
         }
         // With a kubeconfig it may point back at this very cluster.
         Ok(Some(release)) if release.storage() == revision.storage => Class::Managed,
-        Ok(_) => Class::Finding(Item::new("leaked", revision, Some(origin), cleanup)),
+        Ok(_) => Class::Finding(Item::new(Kind::Leaked, revision, Some(origin), cleanup)),
         Err(error) => Class::Unread(format!(
             "HelmRelease {origin}, which made Helm release {}: {error}",
             revision.storage
@@ -170,9 +195,9 @@ async fn classify(session: &Session, revision: Revision, claims: &HashMap<Key, C
     }
 }
 
-fn is_stuck(revision: &Revision, timeout: Duration) -> bool {
-    let is_old = |modified: Timestamp| between(modified, Timestamp::now()) > timeout + STUCK_MARGIN;
-    revision.is_uninstalling() && revision.modified_at.is_none_or(is_old)
+fn is_stuck(revision: &Revision, details: &Details, timeout: Duration) -> bool {
+    let since = revision.uninstalling_since(details);
+    since.is_some_and(|since| between(since, Timestamp::now()) > timeout + STUCK_MARGIN)
 }
 
 impl Claim {
@@ -184,37 +209,42 @@ impl Claim {
     }
 
     /// A HelmRelease still wants this one, so the next step is `why` and not an uninstall.
-    fn classify(&self, session: &Session, revision: Revision) -> Class {
-        if !is_stuck(&revision, self.uninstall_timeout) {
+    fn classify(&self, session: &Session, revision: Revision, details: &Details) -> Class {
+        if !is_stuck(&revision, details, self.uninstall_timeout) {
             return Class::Managed;
         }
         let command =
             session.command(&format!("helmrelease-guard why -n {} {}", self.key.namespace, self.key.name));
-        Class::Finding(Item::new("stuck", revision, Some(self.key.clone()), command))
+        Class::Finding(Item::new(Kind::Stuck, revision, Some(self.key.clone()), command))
     }
 }
 
 impl Item {
-    fn new(kind: &'static str, revision: Revision, helm_release: Option<Key>, cleanup: String) -> Self {
+    fn new(kind: Kind, revision: Revision, helm_release: Option<Key>, cleanup: String) -> Self {
         let Revision { storage, number, status, modified_at, .. } = revision;
         Self { kind, storage, revision: number, status, modified_at, helm_release, cleanup }
     }
 }
 
 impl Report {
-    /// The newest record counts, and only if nothing has installed the release since.
+    /// An orphan's record counts unless something has installed the release since. It must be the newest
+    /// record, or be of the HelmRelease that wrote the revision: a later one may have left it untouched.
     fn set_orphans_aside(&mut self, records: Vec<Record>) {
-        let local = records.into_iter().filter(|record| !record.remote);
-        let newest: BTreeMap<Key, Record> = local.map(|record| (record.storage.clone(), record)).collect();
+        let mut by_storage: HashMap<Key, Vec<Record>> = HashMap::new();
+        for record in records.into_iter().rev().filter(|record| !record.remote) {
+            by_storage.entry(record.storage.clone()).or_default().push(record);
+        }
         let is_orphan = |item: &Item| {
-            newest.get(&item.storage).is_some_and(|record| {
-                item.kind == "leaked"
-                    && record.outcome == Outcome::Orphaned
-                    && item.modified_at <= Some(record.recorded_at)
-            })
+            let mut newest_first = by_storage.get(&item.storage).into_iter().flatten().enumerate();
+            item.kind == Kind::Leaked
+                && newest_first.any(|(place, record)| {
+                    record.outcome == Outcome::Orphaned
+                        && item.modified_at <= Some(record.recorded_at)
+                        && (place == 0 || item.helm_release.as_ref() == Some(&record.release))
+                })
         };
         let orphans = self.findings.extract_if(.., |item| is_orphan(item));
-        self.orphans = orphans.map(|item| Item { kind: "orphaned", ..item }).collect();
+        self.orphans = orphans.map(|item| Item { kind: Kind::Orphaned, ..item }).collect();
     }
 
     fn text(&self) -> String {
@@ -223,7 +253,7 @@ impl Report {
             [
                 item.storage.namespace.clone(),
                 item.storage.name.clone(),
-                item.kind.to_owned(),
+                output::word(&item.kind),
                 item.status.clone(),
                 item.modified_at.map(|time| age(between(time, now))).unwrap_or_default(),
                 item.helm_release.as_ref().map(Key::to_string).unwrap_or_default(),

@@ -2,6 +2,7 @@
 
 mod args;
 mod audit;
+mod orphan;
 mod output;
 mod service;
 mod session;
@@ -48,7 +49,7 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Audit(args) => audit::run(&session().await?, &args).await,
         Command::Suspend(args) => suspension::suspend(&session().await?, &args).await,
         Command::Resume(args) => suspension::resume(&session().await?, &args).await,
-        Command::Orphan(args) => suspension::orphan(&session().await?, &args).await,
+        Command::Orphan(args) => orphan::run(&session().await?, &args).await,
         Command::Teardown(args) => {
             anyhow::ensure!(
                 global.namespace.is_some(),

@@ -36,6 +36,11 @@ pub fn emit(format: Format, data: &impl Serialize, text: impl FnOnce() -> String
     })
 }
 
+/// An enum's variant, as JSON spells it.
+pub fn word(variant: &impl Serialize) -> String {
+    serde_json::json!(variant).as_str().unwrap_or_default().to_owned()
+}
+
 /// Columns as kubectl lays them out. No rows give no text.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();

@@ -7,10 +7,10 @@ use super::args::{Run, Shard, Sweep};
 use super::session::Session;
 use super::{FINDINGS, output};
 use crate::engine::Engine;
-use crate::plan::Config;
+use crate::plan::Settings;
 use crate::{controller, sweep};
 
-fn start(session: &Session, shard: &Shard) -> (Engine, Config) {
+fn start(session: &Session, shard: &Shard) -> (Engine, Settings) {
     // Only our own lines: kube-rs logs the bodies that it cannot parse, values and all.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), shard.log_level);
     let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false);
@@ -24,13 +24,14 @@ fn start(session: &Session, shard: &Shard) -> (Engine, Config) {
         shard.selector.clone(),
         &session.owner_annotations,
     );
-    (engine, shard.planner.config(&session.owner_annotations))
+    (engine, shard.planner.settings(&session.owner_annotations))
 }
 
 pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
     let (engine, config) = start(session, &args.shard);
     let options = controller::Options {
         listen: args.listen,
+        deployment: args.deployment.clone(),
         drain_timeout: args.shutdown_drain_timeout,
         keep_records: args.shard.keep_records.get(),
     };
@@ -48,7 +49,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
     let report = sweep::run(&engine, &config, &options).await;
     output::emit(args.output, &report, || {
         let rows = report.fences.iter().map(|fence| {
-            [fence.namespace.clone(), fence.name.clone(), fence.result.to_owned(), fence.reason.clone()]
+            [fence.namespace.clone(), fence.name.clone(), output::word(&fence.result), fence.reason.clone()]
         });
         let mut text = output::table(["NAMESPACE", "NAME", "RESULT", "REASON"], rows);
         for problem in &report.problems {

@@ -9,8 +9,11 @@ use serde_json::json;
 
 use super::args::{Global, Listing, Records};
 use crate::cluster::{ApiResult, Cluster, Path};
+use crate::engine::{Engine, Observer};
+use crate::plan::{Config, Settings};
 use crate::record::Record;
 use crate::release::{Key, Release};
+use crate::selector::Selector;
 
 pub struct Session {
     pub cluster: Cluster,
@@ -39,6 +42,20 @@ impl Session {
 
     pub fn scope(&self, listing: &Listing) -> Option<&str> {
         (!listing.all_namespaces).then_some(&self.namespace)
+    }
+
+    /// The sidecar's defaults, for a command that is not told its settings.
+    pub fn settings(&self) -> Settings {
+        Config { owner_annotations: self.owner_annotations.clone(), ..Config::default() }.into()
+    }
+
+    pub fn observer<'a>(&'a self, config: &'a Settings) -> Observer<'a> {
+        Observer { cluster: &self.cluster, config, records: None, cache: None }
+    }
+
+    /// One that writes outcome records to this namespace.
+    pub fn engine(&self, records: &str) -> Engine {
+        Engine::new(self.cluster.clone(), records, Selector::default(), &self.owner_annotations)
     }
 
     pub async fn find(&self, name: &str) -> anyhow::Result<Option<Release>> {

@@ -1,9 +1,10 @@
 //! `status`: who suspended what, and what is being deleted.
 
+use helmrelease::intent::Choice;
+use helmrelease::keys;
 use helmrelease::text::clipped;
-use helmrelease::{DeletionPolicy, keys};
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::args::{Format, Listing};
 use super::output;
@@ -22,7 +23,8 @@ pub struct Summary {
     ownerless: bool,
     overdue: bool,
     unreadable: bool,
-    deletion_policy: Option<&'static str>,
+    #[serde(serialize_with = "policy_word")]
+    deletion_policy: Choice,
     owner: Option<String>,
     user: Option<String>,
     reason: Option<String>,
@@ -34,6 +36,10 @@ pub struct Summary {
 #[derive(Serialize)]
 struct Report {
     releases: Vec<Summary>,
+}
+
+fn policy_word<S: Serializer>(choice: &Choice, serializer: S) -> Result<S::Ok, S::Error> {
+    (*choice != Choice::Unset).then(|| choice.word().unwrap_or("unreadable")).serialize(serializer)
 }
 
 impl Summary {
@@ -48,12 +54,7 @@ impl Summary {
             ownerless: release.is_ownerless(owner_annotations),
             overdue: release.is_overdue(now),
             unreadable: release.unreadable.is_some(),
-            deletion_policy: match release.deletion_policy() {
-                DeletionPolicy::Unset => None,
-                DeletionPolicy::Uninstall => Some("uninstall"),
-                DeletionPolicy::Orphan => Some("orphan"),
-                DeletionPolicy::Unreadable => Some("unreadable"),
-            },
+            deletion_policy: release.choice(),
             owner: release.owner(owner_annotations).map(String::from),
             user: text(keys::SUSPENDED_VIA),
             reason: text(keys::SUSPEND_REASON),
@@ -67,7 +68,8 @@ impl Summary {
         let states = [
             (self.deleting, "deleting"),
             (self.suspended, "suspended"),
-            (self.deletion_policy == Some("orphan"), "orphan"),
+            (self.deletion_policy == Choice::Orphan, "orphan"),
+            (self.deletion_policy == Choice::Confirm, "confirm"),
             (self.fenced, "fenced"),
             (self.ownerless, "OWNERLESS"),
             (self.overdue, "OVERDUE"),
@@ -92,7 +94,12 @@ impl Summary {
 pub async fn run(session: &Session, args: &Listing) -> anyhow::Result<u8> {
     let (now, mut releases) = (Timestamp::now(), Vec::new());
     let summarise = |release: Release| {
-        if release.suspend || release.is_fenced() || release.deleting || release.unreadable.is_some() {
+        if release.suspend
+            || release.is_marked_orphan()
+            || release.is_fenced()
+            || release.deleting
+            || release.unreadable.is_some()
+        {
             releases.push(Summary::of(&release, &session.owner_annotations, now));
         }
     };

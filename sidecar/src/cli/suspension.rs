@@ -1,11 +1,13 @@
-//! `suspend`, `resume` and `orphan`. Each is one write, to the version that it looked at.
+//! `suspend` and `resume`. Each is one write, to the version that it looked at.
 
 use anyhow::{Context, bail, ensure};
+use helmrelease::intent::Choice;
 use helmrelease::keys;
 use helmrelease::text::printable;
+use helmrelease::write::Write;
 use jiff::Timestamp;
 
-use super::args::{Orphan, Resume, Suspend};
+use super::args::{Resume, Suspend};
 use super::output;
 use super::session::Session;
 use crate::plan::Edit;
@@ -33,7 +35,7 @@ pub async fn suspend(session: &Session, args: &Suspend) -> anyhow::Result<u8> {
                 release.id()
             );
         }
-        let edit = Edit { suspend: Some(true), ..Edit::default() };
+        let edit = Write::default().suspended(true);
         let edit = edit.set(keys::SUSPENDED_BY, owner).set(keys::SUSPEND_REASON, &args.reason);
         Ok(Some(match &until {
             Some(until) => edit.set(keys::SUSPEND_UNTIL, until),
@@ -47,58 +49,47 @@ pub async fn suspend(session: &Session, args: &Suspend) -> anyhow::Result<u8> {
 
 pub async fn resume(session: &Session, args: &Resume) -> anyhow::Result<u8> {
     let user = session.user().await?;
-    let release = write(session, &args.name, |release| {
-        if !release.suspend {
-            return Ok(None);
+    if let Some(release) = session.find(&args.name).await?.filter(|it| it.deleting && it.suspend) {
+        let successor = session.observer(&session.settings()).successor(&release).await;
+        if let Some(successor) =
+            successor.context("it is being deleted, and who else needs it cannot be seen")?
+        {
+            bail!(
+                "HelmRelease {} is being deleted, and resuming it would uninstall the Helm release of {successor}",
+                release.id()
+            );
         }
+    }
+    let release = write(session, &args.name, |release| {
         ensure!(
-            !(release.deleting && release.is_orphan()),
-            "HelmRelease {} is being deleted as an orphan, and resuming it would uninstall it",
-            release.id()
+            !(release.deleting && release.suspend && release.choice().guards_data()),
+            "HelmRelease {} is being deleted {}, and resuming it would uninstall it",
+            release.id(),
+            if release.is_orphan() { "as an orphan" } else { "with the deletion policy confirm" }
         );
         let ownerless = release.is_ownerless(&session.owner_annotations) && !is_via(release, &user);
         let other = other_owner(session, release, &user).or(ownerless.then_some("someone who left no name"));
         if let Some(other) = other.filter(|_| !args.force) {
             bail!("HelmRelease {} was suspended by {other}, not by {user}. Ask them first; --force overrides this", release.id());
         }
-        // The policy would clear the record too, but it may be down or absent.
-        Ok(Some(Edit { suspend: Some(false), ..Edit::default().clear_record(&session.owner_annotations) }))
+        // The policy would clear the annotations too, but it may be down or absent.
+        let resume = Write::end_suspension(release, &session.owner_annotations).suspended(false);
+        Ok(match release.choice() {
+            Choice::Orphan => Some(resume.remove(keys::DELETION_POLICY)),
+            _ => release.suspend.then_some(resume),
+        })
     })
     .await?;
     done(&format!(
-        "HelmRelease {} {}",
+        "HelmRelease {} {}{}",
         release.id(),
-        if release.suspend { "is resumed" } else { "was not suspended" }
+        if release.suspend { "is resumed" } else { "was not suspended" },
+        if release.is_marked_orphan() {
+            ", and is no longer an orphan: deleting it will uninstall it"
+        } else {
+            ""
+        }
     ))
-}
-
-pub async fn orphan(session: &Session, args: &Orphan) -> anyhow::Result<u8> {
-    let user = session.user().await?;
-    let release =
-        write(session, &args.name, |release| Ok(Some(orphan_edit(session, release, &user)))).await?;
-    done(&match release.deleting {
-        true => format!(
-            "HelmRelease {} is an orphan: Flux will let it go, and keep what is still installed",
-            release.id()
-        ),
-        false => format!(
-            "HelmRelease {} is suspended as an orphan: deleting it will keep what it installed",
-            release.id()
-        ),
-    })
-}
-
-/// Marked, suspended and owned at once, which needs no policy server.
-pub fn orphan_edit(session: &Session, release: &Release, user: &str) -> Edit {
-    let mut edit = Edit { suspend: Some(true), ..Edit::default() }.set(keys::DELETION_POLICY, "orphan");
-    if release.owner(&session.owner_annotations).is_none() {
-        edit = edit.set(keys::SUSPENDED_BY, user);
-    }
-    if release.deleting {
-        // If it is already suspended the generation stays, and Flux would sleep out its backoff.
-        edit = edit.set(keys::REQUESTED_AT, &Timestamp::now().to_string());
-    }
-    edit
 }
 
 /// The owner, unless it is this user or this user named it.
@@ -112,10 +103,10 @@ fn is_via(release: &Release, user: &str) -> bool {
 }
 
 /// Returns the release as it was before the write.
-async fn write(
+pub async fn write(
     session: &Session,
     name: &str,
-    decide: impl Fn(&Release) -> anyhow::Result<Option<Edit>>,
+    decide: impl Fn(&Release) -> anyhow::Result<Option<Write>>,
 ) -> anyhow::Result<Release> {
     let mut tries = 0;
     loop {
@@ -123,14 +114,14 @@ async fn write(
         let release = session.find(name).await?;
         let release =
             release.with_context(|| format!("there is no HelmRelease {}/{name}", session.namespace))?;
-        let Some(edit) = decide(&release)? else { return Ok(release) };
-        match session.cluster.edit(&release, &edit).await {
+        let Some(write) = decide(&release)? else { return Ok(release) };
+        match session.cluster.edit(&release, &Edit::making(write, &release)).await {
             Err(error) if error.is_conflict() && tries < TRIES => {}
             result => return Ok(result.map(|()| release)?),
         }
     }
 }
 
-fn done(line: &str) -> anyhow::Result<u8> {
+pub fn done(line: &str) -> anyhow::Result<u8> {
     output::print(&format!("{}\n", printable(line))).map(|()| 0)
 }

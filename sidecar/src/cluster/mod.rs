@@ -3,6 +3,7 @@
 //! kube-rs brings the connection and the credentials. Bodies are parsed here, because its typed
 //! calls log a body that they cannot parse, and ours hold values and Secrets.
 
+pub mod deployment;
 pub mod events;
 pub mod inventory;
 pub mod lease;
@@ -109,6 +110,11 @@ impl ApiError {
 
     pub fn is_forbidden(&self) -> bool {
         self.code == Some(403)
+    }
+
+    /// A create was refused because its namespace is gone or terminating.
+    pub fn lacks_namespace(&self) -> bool {
+        self.is_not_found() || (self.is_forbidden() && self.message.contains("being terminated"))
     }
 
     /// The write is known not to have landed.

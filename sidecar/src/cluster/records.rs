@@ -7,11 +7,19 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{ApiResult, Cluster, Path};
+use crate::plan::Outcome;
 use crate::record::Record;
 
 const DATA_KEY: &str = "record.json";
 /// A creation time has whole seconds only, which cannot order a burst.
 const RECORDED_AT: &str = "internal.helmrelease-guard.io/recorded-at";
+
+/// A record's ConfigMap.
+pub struct Stored {
+    pub name: String,
+    uid: String,
+    pub is_orphaned: bool,
+}
 
 fn collection(namespace: Option<&str>) -> Path {
     Path::of("v1", namespace, "configmaps")
@@ -63,20 +71,24 @@ impl Cluster {
         Ok((records, unreadable))
     }
 
-    pub async fn prune_records(&self, namespace: &str, keep: usize) -> ApiResult<()> {
-        let path = collection(Some(namespace));
+    /// All but the newest `keep`, newest first.
+    pub async fn old_records(&self, namespace: &str, keep: usize) -> ApiResult<Vec<Stored>> {
         let mut records = Vec::new();
-        self.list_metadata(&path, keys::OUTCOME_LABEL, |metadata| {
+        self.list_metadata(&collection(Some(namespace)), keys::OUTCOME_LABEL, |metadata| {
             let recorded_at =
                 metadata.annotations.and_then(|mut annotations| annotations.remove(RECORDED_AT));
+            let outcome = metadata.labels.as_ref().and_then(|labels| labels.get(keys::OUTCOME_LABEL));
+            let is_orphaned = outcome.is_some_and(|outcome| outcome == Outcome::Orphaned.name());
+            let stored = metadata.name.zip(metadata.uid).map(|(name, uid)| Stored { name, uid, is_orphaned });
             // Whatever else carries the label is not ours to delete.
-            records.extend(recorded_at.zip(metadata.name.zip(metadata.uid)));
+            records.extend(recorded_at.zip(stored));
         })
         .await?;
-        records.sort();
-        for (_, (name, uid)) in records.iter().rev().skip(keep) {
-            self.delete(&path.join(name), uid, false).await?;
-        }
-        Ok(())
+        records.sort_by(|(a, _), (b, _)| b.cmp(a));
+        Ok(records.into_iter().skip(keep).map(|(_, stored)| stored).collect())
+    }
+
+    pub async fn delete_record(&self, namespace: &str, stored: &Stored) -> ApiResult<()> {
+        self.delete(&collection(Some(namespace)).join(&stored.name), &stored.uid, false).await
     }
 }

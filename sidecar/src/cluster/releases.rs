@@ -1,7 +1,11 @@
 //! HelmReleases and namespaces.
 
+use helmrelease::identity::Identity;
 use helmrelease::keys;
+use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
 use super::{ApiError, ApiResult, Cluster, Path, found};
 use crate::plan::Edit;
@@ -34,7 +38,7 @@ impl Cluster {
 
     /// Tells a missing CRD from a missing release.
     pub async fn require_crd(&self) -> ApiResult<()> {
-        self.get::<serde::de::IgnoredAny>(&Path::api(API_VERSION)).await?.map(drop).ok_or_else(no_crd)
+        self.get::<IgnoredAny>(&Path::api(API_VERSION)).await?.map(drop).ok_or_else(no_crd)
     }
 
     pub async fn each_release(
@@ -68,20 +72,38 @@ impl Cluster {
         self.patch(&path(&release.key()), &edit.patch(release)).await
     }
 
-    /// Another HelmRelease that resolves to the same Helm records.
-    pub async fn rival(&self, release: &Release) -> ApiResult<Option<Key>> {
-        let (storage, mut rival) = (release.storage(), None);
-        let check = |other: Release| {
-            if other.uid != release.uid && other.claims(&storage) {
-                rival = Some(other.key());
-            }
-        };
-        self.each_release(None, "", check).await?;
-        Ok(rival)
+    /// Deletes the very version that was read. False if it has changed or gone since.
+    pub async fn delete_unchanged(&self, release: &Release) -> ApiResult<bool> {
+        let options =
+            json!({"preconditions": {"uid": release.uid, "resourceVersion": release.resource_version}});
+        match self.write::<IgnoredAny>(Method::DELETE, &path(&release.key()), &options).await {
+            Err(error) if error.is_not_found() || error.is_conflict() => Ok(false),
+            result => result.map(|_| true),
+        }
     }
 
-    pub async fn is_terminating(&self, namespace: &str) -> ApiResult<bool> {
+    /// The HelmReleases that resolve to a Helm release.
+    pub async fn claimants(&self, identity: &Identity) -> ApiResult<Vec<Release>> {
+        let mut claimants = Vec::new();
+        let check = |other: Release| {
+            if other.naming().resolves_to().any(|claimed| claimed == *identity) {
+                claimants.push(other);
+            }
+        };
+        // A kubeconfig is in its release's namespace, so no other namespace can name that cluster.
+        let namespace = identity.cluster.as_ref().map(|(namespace, _)| namespace.as_str());
+        found(self.each_release(namespace, "", check).await)?;
+        Ok(claimants)
+    }
+
+    /// Another HelmRelease that resolves to the same Helm release.
+    pub async fn rival(&self, release: &Release) -> ApiResult<Option<Key>> {
+        let claimants = self.claimants(&release.identity()).await?;
+        Ok(claimants.iter().find(|other| other.uid != release.uid).map(Release::key))
+    }
+
+    pub async fn is_terminating_or_gone(&self, namespace: &str) -> ApiResult<bool> {
         let metadata = self.get_metadata(&namespace_path(namespace)).await?;
-        Ok(metadata.is_some_and(|metadata| metadata.deletion_timestamp.is_some()))
+        Ok(metadata.is_none_or(|metadata| metadata.deletion_timestamp.is_some()))
     }
 }

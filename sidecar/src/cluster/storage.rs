@@ -1,4 +1,4 @@
-//! Helm's records. They are listed as metadata, fetched one at a time, and never cached.
+//! Helm's revisions. They are listed as metadata, fetched one at a time, and never cached.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use serde_json::json;
 
 use super::{ApiError, ApiResult, Cluster, Path};
-use crate::helm::{self, Contents, RecordError, Revision};
+use crate::helm::{self, Contents, Details, RecordError, Revision};
 use crate::release::Key;
 use crate::selector::is_label_text;
 
@@ -24,7 +24,7 @@ fn unreadable(revision: &Revision, error: RecordError) -> ApiError {
 }
 
 impl Cluster {
-    /// The highest revision of each Helm release. `seen` is called once for every record.
+    /// The highest revision of each Helm release. `seen` is called once for every revision.
     pub async fn newest_revisions(
         &self,
         namespace: Option<&str>,
@@ -54,10 +54,10 @@ impl Cluster {
         Ok(self.newest_revisions(Some(&storage.namespace), &labels, || ()).await?.remove(storage))
     }
 
-    /// `None` when the record has gone since it was listed.
-    pub async fn contents(&self, revision: &Revision) -> ApiResult<Option<Contents>> {
+    /// `None` when the revision has gone since it was listed.
+    pub async fn contents(&self, revision: &Revision) -> ApiResult<Option<(Contents, Details)>> {
         let payload = self.payload(revision).await?;
-        payload.map(|payload| helm::decode(&payload).map_err(|error| unreadable(revision, error))).transpose()
+        payload.map(|payload| helm::read(&payload).map_err(|error| unreadable(revision, error))).transpose()
     }
 
     /// Rewrites the very version that was listed, in payload and label.

@@ -3,7 +3,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, ObjectMeta};
 
-use super::{ApiResult, Cluster, Path, releases, storage};
+use super::{ApiResult, Cluster, Path, releases};
 use crate::plan::{Sighting, State};
 use crate::progress::{Progress, Source};
 use crate::release::Release;
@@ -11,10 +11,10 @@ use crate::release::Release;
 const CLUSTER_API: &str = "cluster.x-k8s.io";
 const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
-/// An orphan provider leaves its cluster running.
+/// A provider that is suspended or marked orphan may leave its cluster running.
 pub fn provider_state(provider: &Release) -> State {
     match provider.deleted_at {
-        Some(since) if !provider.is_marked_orphan() && provider.unreadable.is_none() => {
+        Some(since) if !provider.suspend && !provider.is_marked_orphan() && provider.unreadable.is_none() => {
             State::Deleting { uid: provider.uid.clone(), since }
         }
         _ => State::Staying,
@@ -46,13 +46,17 @@ fn cluster_name(secret: &ObjectMeta) -> Option<&String> {
 }
 
 impl Cluster {
-    /// The kubeconfig Secret, its Cluster API Cluster, and the release's namespace.
+    /// The kubeconfig, its Cluster API Cluster, and the release's namespace.
     pub async fn tenant_sightings(&self, release: &Release) -> Vec<Sighting> {
         let sighting =
             |source: Source, name: &str, state: State| Sighting { source, name: name.to_owned(), state };
         let mut sightings = Vec::new();
-        if let Some(name) = release.kubeconfig_secret() {
-            let secret = self.get_metadata(&storage::secrets(Some(&release.namespace)).join(name)).await;
+        let in_secret = release.kubeconfig_secret().map(|name| ("secrets", name));
+        if let Some((resource, name)) =
+            in_secret.or(release.kubeconfig_config_map().map(|name| ("configmaps", name)))
+        {
+            let secret =
+                self.get_metadata(&Path::of("v1", Some(&release.namespace), resource).join(name)).await;
             sightings.push(sighting(Source::Secret, name, state(&secret)));
             let cluster = match &secret {
                 Ok(Some(secret)) => cluster_name(secret).cloned(),

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
-use crate::engine::OutcomeCounters;
+use crate::engine::Engine;
 use crate::plan::Outcome;
 use crate::release::Release;
 use crate::timing::between;
@@ -24,13 +24,16 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    pub fn new(outcomes: &OutcomeCounters) -> Self {
+    pub fn new(engine: &Engine) -> Self {
+        let outcomes = &engine.outcomes;
         let mut registry = Registry::with_prefix("helmrelease_guard");
         // A series that first appears at 1 shows no increase.
         for outcome in Outcome::ALL {
             outcomes.get_or_create(&[("outcome", outcome.name())]).inc_by(0);
         }
         registry.register("outcomes", "Deletions that ended, by outcome", outcomes.clone());
+        let help = "Outcome records that could not be written when they were due, and were logged";
+        registry.register("record_failures", help, engine.record_failures.clone());
         let errors = Counter::default();
         registry.register("errors", "Steps that failed and will be tried again", errors.clone());
         let mut gauge = |name: &str, help: &str| {

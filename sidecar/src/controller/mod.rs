@@ -1,4 +1,4 @@
-//! `helmrelease-guard run`: wait for the Lease, reconcile, and on a signal drain and hand over.
+//! `helmrelease-guard run`: wait for the Lease, reconcile, and on a signal hand over or drain.
 
 mod metrics;
 mod queue;
@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use self::metrics::Metrics;
@@ -21,18 +21,21 @@ use self::reconcile::Reconciler;
 use crate::cluster::lease::Election;
 use crate::drain::Drain;
 use crate::engine::Engine;
-use crate::plan::Config;
-use crate::timing::LEASE_POLL;
+use crate::plan::Settings;
+use crate::release::Key;
+use crate::timing::{LEASE_ATTEMPT, LEASE_POLL};
 
 pub struct Options {
     pub listen: SocketAddr,
+    /// The sidecar's own Deployment, which tells a restart from a removal.
+    pub deployment: Option<String>,
     pub drain_timeout: Duration,
     pub keep_records: usize,
 }
 
-pub async fn run(engine: &Engine, config: &Config, options: &Options) -> anyhow::Result<()> {
+pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> anyhow::Result<()> {
     let stop = stop_on_signal().context("cannot listen for signals")?;
-    let metrics = Arc::new(Metrics::new(&engine.outcomes));
+    let metrics = Arc::new(Metrics::new(engine));
     server::start(options.listen, metrics.clone()).await?;
     let reconciler = || Reconciler::new(engine, config, &metrics, options.keep_records);
 
@@ -45,11 +48,14 @@ pub async fn run(engine: &Engine, config: &Config, options: &Options) -> anyhow:
     while campaign(&mut election, &stop, &metrics).await {
         tracing::info!(lease = %engine.lease, "leading");
         metrics.set_leader(true);
+        let (reconciler, cache) = (reconciler(), RefCell::default());
         let lead = async {
-            let (reconciler, cache) = (reconciler(), RefCell::default());
             // Stopping drops the reconciles in flight. The drain settles any fence that they sent.
             stop.run_until_cancelled(reconciler.run(&cache)).await;
             let deadline = Instant::now() + options.drain_timeout;
+            if is_restart(engine, options, deadline).await {
+                return tracing::info!("restarting, so the fences stay for the next leader");
+            }
             let departures = timeout_at(deadline, reconciler.finish_departures(&cache));
             let drain = Drain::new(engine, config);
             let _ = tokio::join!(departures, drain.on_shutdown(deadline));
@@ -61,6 +67,8 @@ pub async fn run(engine: &Engine, config: &Config, options: &Options) -> anyhow:
         metrics.set_leader(false);
         if !lost {
             election.release().await;
+            // No later leader will see these. A record is written once, so this needs no Lease.
+            let _ = timeout(LEASE_ATTEMPT, reconciler.finish_departures(&cache)).await;
             return Ok(());
         }
         tracing::warn!("lost the Lease: the fences are the next leader's");
@@ -69,7 +77,28 @@ pub async fn run(engine: &Engine, config: &Config, options: &Options) -> anyhow:
     Ok(())
 }
 
-/// True once this process leads. A stop never cuts an attempt short: whoever wins the Lease must drain.
+/// Whether another sidecar follows. While the API server does not answer, a drain could do nothing either.
+async fn is_restart(engine: &Engine, options: &Options, deadline: Instant) -> bool {
+    let Some(name) = &options.deployment else { return false };
+    let deployment = Key::new(&engine.lease.namespace, name);
+    let ask = async {
+        loop {
+            match engine.cluster.wants_a_sidecar(&deployment, &engine.selector).await {
+                Ok(wanted) => return wanted,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot tell a restart from a removal");
+                    if error.is_forbidden() {
+                        return false;
+                    }
+                }
+            }
+            sleep(LEASE_POLL).await;
+        }
+    };
+    timeout_at(deadline, ask).await.unwrap_or(false)
+}
+
+/// True once this process leads. A stop never cuts an attempt short: whoever wins the Lease must drain or release it.
 async fn campaign(election: &mut Election, stop: &CancellationToken, metrics: &Metrics) -> bool {
     while !stop.is_cancelled() {
         let attempt = election.try_to_lead().await;

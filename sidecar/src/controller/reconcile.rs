@@ -17,7 +17,7 @@ use super::watch::{self, Departure, Tracker};
 use crate::cluster::{ApiError, ApiResult};
 use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
-use crate::plan::{self, Config, Reason, Step};
+use crate::plan::{self, Findings, Reason, Settings, Step};
 use crate::release::{Key, Release};
 use crate::timing::between;
 
@@ -26,7 +26,7 @@ const WORKERS: usize = 8;
 const AFTER_WRITE: Duration = Duration::from_secs(5);
 const COUNT_EVERY: Duration = Duration::from_secs(1);
 const PRUNE_AT_MOST_EVERY: Duration = Duration::from_secs(5);
-/// How long a departed release's Helm records may be unreadable before it is recorded as unverified.
+/// How long a departed release's Helm revisions may be unreadable before it is recorded as unverified.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(60);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,7 +38,7 @@ enum Job {
 
 pub struct Reconciler<'a> {
     engine: &'a Engine,
-    config: &'a Config,
+    config: &'a Settings,
     metrics: &'a Metrics,
     keep_records: usize,
     /// By uid: releases that are gone and not yet judged.
@@ -48,7 +48,7 @@ pub struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(engine: &'a Engine, config: &'a Config, metrics: &'a Metrics, keep_records: usize) -> Self {
+    pub fn new(engine: &'a Engine, config: &'a Settings, metrics: &'a Metrics, keep_records: usize) -> Self {
         Self {
             engine,
             config,
@@ -61,7 +61,7 @@ impl<'a> Reconciler<'a> {
 
     /// Never returns.
     pub async fn run(&self, cache: &RefCell<Cache>) {
-        tokio::join!(self.work(cache), self.prune());
+        tokio::join!(self.work(cache), self.keep_records(cache));
     }
 
     pub async fn finish_departures(&self, cache: &RefCell<Cache>) {
@@ -72,6 +72,7 @@ impl<'a> Reconciler<'a> {
             }
         };
         futures::stream::iter(uids).for_each_concurrent(WORKERS, judge).await;
+        self.engine.write_late_records().await;
     }
 
     async fn work(&self, cache: &RefCell<Cache>) {
@@ -86,8 +87,7 @@ impl<'a> Reconciler<'a> {
                     self.enqueue(changes, &mut queue);
                     self.metrics.set_ready(tracker.has_listed);
                 }
-                // Until the first listing ends, a rival or a provider could be missing from the cache.
-                job = queue.next(), if tracker.has_listed && running.len() < WORKERS => {
+                job = queue.next(), if tracker.is_whole(self.config) && running.len() < WORKERS => {
                     running.push(self.perform(job, cache));
                 }
                 Some((job, result)) = running.next() => match result {
@@ -96,7 +96,7 @@ impl<'a> Reconciler<'a> {
                 },
                 _ = count.tick() => {
                     let cache = cache.borrow();
-                    let ours = cache.releases.values().map(Rc::as_ref).filter(|release| self.is_ours(release));
+                    let ours = cache.releases().values().map(Rc::as_ref).filter(|release| self.is_ours(release));
                     self.metrics.count(ours, &self.config.owner_annotations);
                 }
             }
@@ -132,12 +132,12 @@ impl<'a> Reconciler<'a> {
 
     /// Takes one step, and says when to look again.
     async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Option<Duration>> {
-        let release = cache.borrow().releases.get(key).cloned();
+        let release = cache.borrow().releases().get(key).cloned();
         let Some(release) = release.filter(|release| self.is_ours(release)) else { return Ok(None) };
         let plan = self.observer(cache).plan(&release).await;
         // The watch moved on during the look-ups, and has queued what follows. If the release is
         // gone it may be judged already, and this plan would count it again.
-        if !cache.borrow().releases.get(key).is_some_and(|current| Rc::ptr_eq(current, &release)) {
+        if !cache.borrow().releases().get(key).is_some_and(|current| Rc::ptr_eq(current, &release)) {
             return Ok(None);
         }
         let Step::Wait(until) = plan.step else {
@@ -190,13 +190,13 @@ impl<'a> Reconciler<'a> {
         };
         if !self.engine.has_reported(uid) {
             let judge =
-                |facts: &plan::Facts| Ok((plan::judge(&release, facts)?, facts.failure().map(String::from)));
+                |facts: &Findings| Ok((plan::ending(&release, facts)?, facts.failure().map(String::from)));
             let (ending, failure) = self.observer(cache).decide(&release, judge).await;
             if let Some(cause) = failure.filter(|_| since.elapsed() < patience) {
                 return Err(ApiError::unanswered(cause));
             }
             let ending = if witnessed { ending } else { ending.unwitnessed() };
-            self.engine.report(&release, &ending).await?;
+            self.engine.report(&release, &ending).await;
         }
         self.departed.borrow_mut().remove(uid);
         self.warned.borrow_mut().remove(uid);
@@ -204,14 +204,16 @@ impl<'a> Reconciler<'a> {
         Ok(())
     }
 
-    async fn prune(&self) {
+    async fn keep_records(&self, cache: &RefCell<Cache>) {
         if self.engine.dry_run {
             return;
         }
         loop {
-            self.engine.prune_records(self.keep_records).await;
+            self.engine.prune_records(self.keep_records, Some(cache)).await;
             sleep(PRUNE_AT_MOST_EVERY).await;
-            self.engine.recorded.notified().await;
+            if self.engine.write_late_records().await {
+                self.engine.recorded.notified().await;
+            }
         }
     }
 

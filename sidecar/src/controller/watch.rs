@@ -74,12 +74,19 @@ fn failed(error: watcher::Error) -> Update {
 #[derive(Default)]
 pub struct Tracker {
     pub has_listed: bool,
+    is_listing: bool,
+    has_listed_namespaces: bool,
     /// During a listing: what the cache holds and the listing has not shown yet.
     unseen_releases: HashSet<Key>,
     unseen_namespaces: HashSet<String>,
 }
 
 impl Tracker {
+    /// A listing comes in the order of names, so during one a release may be there before its successor.
+    pub fn is_whole(&self, config: &Config) -> bool {
+        self.has_listed && !self.is_listing && (self.has_listed_namespaces || !config.namespace_teardown)
+    }
+
     pub fn apply(&mut self, update: Update, cache: &mut Cache, config: &Config) -> Changes {
         let mut changes = Changes::default();
         match update {
@@ -102,12 +109,15 @@ impl Tracker {
     ) {
         let mut providers = Vec::new();
         match event {
-            watcher::Event::Init => self.unseen_releases = cache.releases.keys().cloned().collect(),
+            watcher::Event::Init => {
+                self.unseen_releases = cache.releases().keys().cloned().collect();
+                self.is_listing = true;
+            }
             watcher::Event::Apply(Watched { release, .. })
             | watcher::Event::InitApply(Watched { release, .. }) => {
                 let (key, release) = (release.key(), Rc::new(release));
                 self.unseen_releases.remove(&key);
-                let before = cache.releases.insert(key.clone(), release.clone());
+                let before = cache.insert(release.clone());
                 if release.deleting || (before.is_none() && self.has_listed) {
                     providers.push(key.clone());
                 }
@@ -115,22 +125,20 @@ impl Tracker {
                 changes.look_at.push(key);
             }
             watcher::Event::Delete(Watched { release, .. }) => {
-                cache.releases.remove(&release.key());
+                cache.remove(&release.key());
                 cache.note_departure(&release);
                 changes.departed.push(Departure { release: Rc::new(release), witnessed: true });
             }
             // How these ended was not seen, so they leave no note: one may have been made an orphan.
             watcher::Event::InitDone => {
                 let vanished = std::mem::take(&mut self.unseen_releases);
-                changes
-                    .departed
-                    .extend(vanished.iter().filter_map(|key| cache.releases.remove(key)).map(unwitnessed));
-                self.has_listed = true;
+                changes.departed.extend(vanished.iter().filter_map(|key| cache.remove(key)).map(unwitnessed));
+                (self.has_listed, self.is_listing) = (true, false);
             }
         }
         providers.extend(changes.departed.iter().map(|gone| gone.release.key()));
         for provider in providers {
-            let children = cache.releases.values().filter(|child| {
+            let children = cache.releases().values().filter(|child| {
                 config.provider(child) == Some(provider.name.as_str())
                     && child.namespace == provider.namespace
             });
@@ -147,14 +155,17 @@ impl Tracker {
         let terminating = &mut cache.terminating_namespaces;
         match event {
             watcher::Event::Init => self.unseen_namespaces = terminating.clone(),
-            watcher::Event::InitDone => terminating.retain(|name| !self.unseen_namespaces.contains(name)),
+            watcher::Event::InitDone => {
+                terminating.retain(|name| !self.unseen_namespaces.contains(name));
+                self.has_listed_namespaces = true;
+            }
             watcher::Event::Apply(namespace) | watcher::Event::InitApply(namespace)
                 if namespace.metadata.deletion_timestamp.is_some() =>
             {
                 let name = namespace.name_any();
                 self.unseen_namespaces.remove(&name);
                 if terminating.insert(name.clone()) {
-                    let releases = cache.releases.values();
+                    let releases = cache.releases().values();
                     let affected = releases
                         .filter(|release| release.namespace == name || release.target_namespace() == name);
                     changes.look_at.extend(affected.map(|release| release.key()));

@@ -5,10 +5,9 @@ use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
 use super::Engine;
-use crate::cluster::{ApiError, ApiResult, found, records, releases};
-use crate::plan::{Edit, Ending, Outcome, Plan, Step};
+use crate::cluster::{ApiError, ApiResult, found, releases};
+use crate::plan::{Edit, Outcome, Plan, Step};
 use crate::progress::Progress;
-use crate::record::Record;
 use crate::release::Release;
 
 fn stale(message: &str) -> ApiError {
@@ -23,21 +22,21 @@ impl Engine {
             return Ok(());
         }
         match &plan.step {
-            Step::Rearm(record, contents) => {
+            Step::Rearm(revision, contents) => {
                 self.confirm_no_rival(release).await?;
                 let status = releases::path(&release.key()).join("status");
-                self.cluster.patch(&status, &Edit::rearm_patch(release, record, contents)).await?;
+                self.cluster.patch(&status, &Edit::rearm_patch(release, revision, contents)).await?;
             }
-            Step::Repair(record) => {
+            Step::Repair(revision) => {
                 self.confirm_no_rival(release).await?;
                 self.confirm_unchanged(release).await?;
-                self.cluster.mark_failed(record).await?;
+                self.cluster.mark_failed(revision).await?;
             }
             Step::Conclude(ending) | Step::Abandon(ending) => {
                 if ending.outcome != Outcome::Uninstalled {
                     self.confirm_unchanged(release).await?;
                 }
-                self.report(release, ending).await?;
+                self.report(release, ending).await;
             }
             _ => {}
         }
@@ -58,36 +57,6 @@ impl Engine {
             _ => return Ok(()),
         };
         self.events.about(release, EventType::Normal, event, &reason).await;
-        Ok(())
-    }
-
-    /// Logs and counts an outcome, once. Any but `uninstalled` is on record before this returns.
-    pub async fn report(&self, release: &Release, ending: &Ending) -> ApiResult<()> {
-        let earlier = self.reported.borrow().get(&release.uid).copied();
-        if earlier.is_some_and(|earlier| earlier == ending.outcome || earlier != Outcome::Uninstalled) {
-            return Ok(());
-        }
-        let (id, outcome) = (release.id(), ending.outcome.name());
-        let record = Record::new(release, ending, &self.owner_annotations, Timestamp::now());
-        let keeps_record = ending.outcome != Outcome::Uninstalled && !self.dry_run;
-        let is_news = !keeps_record || self.cluster.create_record(&self.lease.namespace, &record).await?;
-        self.reported.borrow_mut().insert(release.uid.clone(), ending.outcome);
-        if !is_news {
-            return Ok(());
-        }
-        self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
-        tracing::info!(release = id, uid = release.uid, outcome, reason = record.reason, "deletion ended");
-        if keeps_record {
-            self.recorded.notify_one();
-            let (type_, event) = match ending.outcome {
-                Outcome::Orphaned => (EventType::Normal, "Orphaned"),
-                Outcome::Abandoned => (EventType::Warning, "Abandoned"),
-                Outcome::Leaked => (EventType::Warning, "Leaked"),
-                _ => (EventType::Warning, "Unverified"),
-            };
-            let at = format!("{}/{}", self.lease.namespace, records::name(&release.uid));
-            self.events.about(release, type_, event, &format!("See ConfigMap {at}: {}", record.reason)).await;
-        }
         Ok(())
     }
 

@@ -3,9 +3,10 @@
 mod apply;
 pub mod cache;
 mod observe;
+mod records;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::sync::Notify;
@@ -14,7 +15,8 @@ pub use observe::Observer;
 
 use crate::cluster::events::Events;
 use crate::cluster::{Cluster, lease};
-use crate::plan::{Config, Outcome};
+use crate::plan::{Outcome, Settings};
+use crate::record::Record;
 use crate::release::{Key, Release};
 use crate::selector::Selector;
 
@@ -30,7 +32,13 @@ pub struct Engine {
     pub owner_annotations: Vec<String>,
     pub dry_run: bool,
     pub outcomes: OutcomeCounters,
+    /// Outcome records that could not be written when they were due.
+    pub record_failures: Counter,
     pub recorded: Notify,
+    /// By uid: deletions whose record was sent, with no answer yet.
+    being_recorded: RefCell<HashSet<String>>,
+    /// By uid: outcome records that are still to be written.
+    unwritten: RefCell<HashMap<String, Record>>,
     /// By uid, so that a deletion that ends at the fence is not counted again when the object goes.
     reported: RefCell<HashMap<String, Outcome>>,
     /// By uid: versions to which a fence was sent, with no answer. It may still land.
@@ -48,7 +56,10 @@ impl Engine {
             owner_annotations: owner_annotations.to_vec(),
             dry_run: false,
             outcomes: OutcomeCounters::default(),
+            record_failures: Counter::default(),
             recorded: Notify::new(),
+            being_recorded: RefCell::default(),
+            unwritten: RefCell::default(),
             reported: RefCell::default(),
             unconfirmed_fences: RefCell::default(),
         }
@@ -59,7 +70,7 @@ impl Engine {
     }
 
     /// One that reads everything live.
-    pub fn observer<'a>(&'a self, config: &'a Config) -> Observer<'a> {
+    pub fn observer<'a>(&'a self, config: &'a Settings) -> Observer<'a> {
         Observer { cluster: &self.cluster, config, records: Some(&self.lease.namespace), cache: None }
     }
 
@@ -71,11 +82,5 @@ impl Engine {
     pub fn forget(&self, uid: &str) {
         self.reported.borrow_mut().remove(uid);
         self.unconfirmed_fences.borrow_mut().remove(uid);
-    }
-
-    pub async fn prune_records(&self, keep: usize) {
-        if let Err(error) = self.cluster.prune_records(&self.lease.namespace, keep).await {
-            tracing::warn!(%error, "cannot prune outcome records");
-        }
     }
 }

@@ -1,23 +1,24 @@
 //! A release that is being deleted. The first match wins.
 
-use helmrelease::DeletionPolicy;
+use helmrelease::intent::Choice;
 use jiff::Timestamp;
 
-use super::outcome::{has_proof, judge};
-use super::{Config, Decided, Facts, MOST_REARMS, POLL, Plan, Reason, Step, tenant};
+use super::findings::{Answer, Findings, Ownership};
+use super::outcome::{ending, has_proof};
+use super::{MOST_REARMS, POLL, Plan, Reason, Settings, Step, suspended, tenant};
 use crate::progress::Progress;
 use crate::release::Release;
 use crate::timing::{after, age};
 
-pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -> Decided<Plan> {
+pub fn next(release: &Release, facts: &Findings, config: &Settings, now: Timestamp) -> Answer<Plan> {
     if release.is_fenced() && release.is_orphan() {
         return conclude(release, facts);
     }
     if release.has_flux_finalizer() {
-        if release.is_fenced() && may_resume(release) {
-            return Ok(Step::Resume.because(Reason::SuspendedWhileDeleting));
+        if release.is_fenced() && release.suspend {
+            return suspended::next(release, facts, config, now);
         }
-        return tenant::next(release, facts, config, now);
+        return Ok(tenant::next(release, facts, config, now)?);
     }
     if !release.is_fenced() {
         return Ok(Step::Wait(None).because(Reason::OtherFinalizers));
@@ -29,11 +30,11 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
     let left_at = progress.flux_left_at.filter(|left_at| *left_at <= after(now, config.fence_timeout));
     if left_at.is_some_and(|left_at| after(left_at, config.fence_timeout) <= now) {
         let cause = format!("The fence timed out after {}", age(config.fence_timeout));
-        return Ok(Step::Conclude(judge(release, facts)?.after(&cause)).because(Reason::Ended));
+        return Ok(Step::let_go(release, ending(release, facts)?.after(&cause)).because(Reason::Ended));
     }
     let mut plan = see_through(release, facts, &progress, config, now)?;
     match (&mut plan.step, left_at) {
-        (Step::Conclude(_), _) => {}
+        (Step::Conclude(_) | Step::Abandon(_), _) => {}
         (_, None) => {
             progress.flux_left_at = Some(now);
             plan = Step::Note(progress).because(Reason::FluxLeft);
@@ -49,40 +50,41 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
 
 fn see_through(
     release: &Release,
-    facts: &Facts,
+    facts: &Findings,
     progress: &Progress,
-    config: &Config,
+    config: &Settings,
     now: Timestamp,
-) -> Decided<Plan> {
-    if release.unreadable.is_some() || release.suspend && !may_resume(release) {
-        return conclude(release, facts);
-    }
+) -> Answer<Plan> {
     if release.suspend {
-        return Ok(Step::Resume.because(Reason::SuspendedWhileDeleting));
+        return suspended::next(release, facts, config, now);
+    }
+    if release.unreadable.is_some() {
+        return conclude(release, facts);
     }
     // Proof comes with Flux's first write. Waiting for its last one would cost a timer and a round trip.
     let flux_is_working = !release.flux_handled_generation() || release.request_is_pending();
-    if flux_is_working && !(has_proof(release) && (release.is_remote() || facts.live_record()? == Ok(None))) {
+    if flux_is_working && !(has_proof(release) && (release.is_remote() || facts.live_revision()? == Ok(None)))
+    {
         return Ok(Step::Wait(None).because(Reason::FluxWorking));
     }
     if release.is_remote() {
         return conclude(release, facts);
     }
     let look_again = |reason: Reason| Ok(Step::wait_for(POLL, now).because(reason));
-    let record = match facts.live_record()? {
-        Ok(Some(record)) => record,
+    let revision = match facts.live_revision()? {
+        Ok(Some(revision)) => revision,
         Ok(None) if has_proof(release) => return conclude(release, facts),
-        // Helm purges its record when its wait times out, so slow objects outlast it.
+        // Helm purges its revisions when its wait times out, so slow objects outlast it.
         Ok(None) => match facts.objects()?.terminating.first() {
             Some(object) => return look_again(Reason::ObjectsTerminating(object.clone())),
             None => return conclude(release, facts),
         },
         Err(cause) => return look_again(Reason::LookupFailed(cause)),
     };
-    let authorship = match facts.authorship()? {
-        Ok(authorship) if authorship.is_of(release) && means_uninstall(release) => authorship,
-        Ok(_) => return conclude(release, facts),
-        Err(cause) => return look_again(Reason::LookupFailed(cause.clone())),
+    let contents = match (facts.ownership(release, revision)?, facts.authorship()?) {
+        (Ok(Ownership::Ours), Ok(authorship)) if may_rearm(release) => &authorship.contents,
+        (Ok(_), _) => return conclude(release, facts),
+        (Err(cause), _) => return look_again(Reason::LookupFailed(cause)),
     };
     if progress.rearms >= MOST_REARMS {
         return look_again(Reason::RearmsExhausted);
@@ -97,20 +99,16 @@ fn see_through(
         // Flux uninstalls a deleting release with or without its finalizer.
         Step::request(Progress { rearms: progress.rearms + 1, ..progress.clone() }, false, now)
     } else {
-        Step::Rearm(record.clone(), authorship.contents.clone())
+        Step::Rearm(revision.clone(), contents.clone())
     };
     Ok(step.because(Reason::Forgotten))
 }
 
-/// A misspelt or half-made orphan mark is doubt, and in doubt the release is kept.
-fn means_uninstall(release: &Release) -> bool {
-    matches!(release.deletion_policy(), DeletionPolicy::Unset | DeletionPolicy::Uninstall)
+/// Flux has let go, so plain Flux would keep it. Any other deletion policy is doubt.
+fn may_rearm(release: &Release) -> bool {
+    matches!(release.choice(), Choice::Unset | Choice::Uninstall)
 }
 
-fn may_resume(release: &Release) -> bool {
-    release.suspend && means_uninstall(release)
-}
-
-fn conclude(release: &Release, facts: &Facts) -> Decided<Plan> {
-    Ok(Step::Conclude(judge(release, facts)?).because(Reason::Ended))
+fn conclude(release: &Release, facts: &Findings) -> Answer<Plan> {
+    Ok(Step::Conclude(ending(release, facts)?).because(Reason::Ended))
 }

@@ -1,6 +1,7 @@
 //! The write to the HelmRelease that a step stands for.
 
 use helmrelease::keys;
+use helmrelease::write::Write;
 use serde_json::{Value, json};
 
 use super::Step;
@@ -20,18 +21,16 @@ impl Edit {
     /// `None` for a step that writes elsewhere, or nothing.
     pub fn of(step: &Step, release: &Release, owner_annotations: &[String]) -> Option<Self> {
         let edit = Self::default();
-        let without = |gone: &[&str]| {
-            let kept = release.finalizers.iter().filter(|name| !gone.contains(&name.as_str()));
-            Some(kept.cloned().collect::<Vec<String>>())
-        };
         Some(match step {
             Step::Wait(_) | Step::Rearm(..) | Step::Repair(_) => return None,
             Step::Fence => Self {
                 finalizers: Some([release.finalizers.as_slice(), &[keys::FENCE.to_owned()]].concat()),
                 ..edit
             },
-            Step::Unfence | Step::Conclude(_) => Self { finalizers: without(&[keys::FENCE]), ..edit },
-            Step::ClearRecord => edit.clear_record(owner_annotations),
+            Step::Unfence | Step::Conclude(_) => {
+                Self { finalizers: Some(without(release, &[keys::FENCE])), ..edit }
+            }
+            Step::ClearRecord => Self::making(Write::end_suspension(release, owner_annotations), release),
             Step::Note(progress) => edit.set(keys::PROGRESS, &progress.to_json()),
             Step::Request { progress, token, reset } => {
                 let edit = edit.set(keys::PROGRESS, &progress.to_json()).set(keys::REQUESTED_AT, token);
@@ -39,12 +38,14 @@ impl Edit {
             }
             Step::Resume => Self { suspend: Some(false), ..edit },
             Step::DisableHooks => Self { disable_hooks: true, ..edit },
-            Step::Abandon(_) => Self {
-                finalizers: without(&[keys::FENCE, keys::FLUX_FINALIZER]),
-                suspend: Some(true),
-                ..edit.set(keys::DELETION_POLICY, "orphan")
-            },
+            Step::Abandon(_) => Self::making(Write::keep(release), release),
         })
+    }
+
+    pub(crate) fn making(write: Write, release: &Release) -> Self {
+        let finalizers =
+            (!write.drops_finalizers.is_empty()).then(|| without(release, write.drops_finalizers));
+        Self { annotations: write.annotations, finalizers, suspend: write.suspend, disable_hooks: false }
     }
 
     pub fn set(mut self, key: &str, value: &str) -> Self {
@@ -52,6 +53,7 @@ impl Edit {
         self
     }
 
+    /// Removes the annotations of a suspension, and the deletion policy whoever set it.
     pub fn clear_record(mut self, owner_annotations: &[String]) -> Self {
         self.annotations.extend(keys::record_keys(owner_annotations).map(|key| (key.to_owned(), None)));
         self
@@ -98,6 +100,10 @@ impl Edit {
         });
         patch
     }
+}
+
+fn without(release: &Release, gone: &[&str]) -> Vec<String> {
+    release.finalizers.iter().filter(|name| !gone.contains(&name.as_str())).cloned().collect()
 }
 
 fn preconditions(release: &Release) -> Value {

@@ -32,7 +32,7 @@ pub enum Question {
 #[derive(Clone, Debug, Default)]
 pub struct Authorship {
     pub contents: Contents,
-    /// Another HelmRelease that resolves to the same records.
+    /// Another HelmRelease that resolves to the same Helm release.
     pub rival: Option<Key>,
 }
 
@@ -64,7 +64,7 @@ pub enum State {
     Unknown,
 }
 
-/// Whether the release's own namespace, and the one that it installs into, are being deleted.
+/// Whether the release's own namespace, and the one that it installs into, are being deleted or gone.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Terminating {
     pub own: bool,
@@ -72,7 +72,7 @@ pub struct Terminating {
 }
 
 impl Authorship {
-    /// Without `has_run`, a mistaken copy of a HelmRelease could uninstall a release orphaned earlier.
+    /// The part of "ours" that needs no times: the labels, no rival, and a Flux that has run.
     pub fn is_of(&self, release: &Release) -> bool {
         self.carries_labels_of(release) && self.rival.is_none() && release.has_run()
     }
@@ -83,7 +83,7 @@ impl Authorship {
 }
 
 impl Facts {
-    /// Why Helm's records could not be read, if they could not.
+    /// Why Helm's revisions could not be read, if they could not.
     pub fn failure(&self) -> Option<&str> {
         match (&self.newest, &self.authorship) {
             (Some(Err(cause)), _) | (_, Some(Err(cause))) => Some(cause),
@@ -92,7 +92,7 @@ impl Facts {
     }
 
     /// The highest revision, unless its status is `uninstalled`.
-    pub(super) fn live_record(&self) -> Decided<Lookup<Option<&Revision>>> {
+    pub(super) fn live_revision(&self) -> Decided<Lookup<Option<&Revision>>> {
         Ok(match self.newest.as_ref().ok_or(Question::Newest)? {
             Ok(newest) => Ok(newest.as_ref().filter(|revision| revision.is_live())),
             Err(cause) => Err(cause.clone()),
@@ -101,6 +101,10 @@ impl Facts {
 
     pub(super) fn authorship(&self) -> Decided<&Lookup<Authorship>> {
         self.authorship.as_ref().ok_or(Question::Authorship)
+    }
+
+    pub(super) fn carries_labels_of(&self, release: &Release) -> bool {
+        matches!(&self.authorship, Some(Ok(authorship)) if authorship.carries_labels_of(release))
     }
 
     pub(super) fn objects(&self) -> Decided<&Objects> {

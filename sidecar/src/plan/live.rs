@@ -1,15 +1,16 @@
-//! A release that is not being deleted: its fence, its suspension record, and recovery.
+//! A release that is not being deleted: its fence, what a suspension left, and recovery.
 
 use helmrelease::keys;
 use jiff::Timestamp;
 
-use super::{Config, Decided, Facts, Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
-use crate::helm::Revision;
+use super::findings::{Answer, Findings, Ownership};
+use super::{Config, Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
+use crate::helm::{Details, Revision};
 use crate::progress::{Progress, Repair};
 use crate::release::Release;
 use crate::timing::after;
 
-pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -> Decided<Plan> {
+pub fn next(release: &Release, facts: &Findings, config: &Config, now: Timestamp) -> Answer<Plan> {
     let fenced = release.is_fenced();
     if config.draining {
         return Ok(if fenced { Step::Unfence } else { Step::Wait(None) }.because(Reason::Draining));
@@ -17,7 +18,7 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
     if let Some(section) = release.unreadable {
         return Ok(Step::Wait(None).because(Reason::Unreadable(section)));
     }
-    let asked_for = fence_asked_for(release, config);
+    let asked_for = fence_asked_for(release);
     if let Some(reason) = asked_for.clone().filter(|_| !fenced) {
         return Ok(Step::Fence.because(reason));
     }
@@ -27,14 +28,14 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
     if let Some(plan) = tenant::note_provider(release, facts, config)? {
         return Ok(plan);
     }
-    let stuck = match stuck_record(release, facts)? {
+    let stuck = match stuck_revision(release, facts)? {
         Ok(stuck) => stuck,
         Err(cause) => return Ok(Step::wait_for(RETRY_LOOKUP, now).because(Reason::LookupFailed(cause))),
     };
     if stuck.is_some() && !fenced {
         return Ok(Step::Fence.because(Reason::Stuck));
     }
-    if let Some(plan) = recover(release, stuck, config, now) {
+    if let Some(plan) = recover(release, stuck, &facts.details, config, now) {
         return Ok(plan);
     }
     Ok(match asked_for.or(stuck.map(|_| Reason::Stuck)) {
@@ -44,10 +45,10 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
     })
 }
 
-fn fence_asked_for(release: &Release, config: &Config) -> Option<Reason> {
+fn fence_asked_for(release: &Release) -> Option<Reason> {
     if !release.has_flux_finalizer() {
         None
-    } else if release.suspend && release.owner(&config.owner_annotations).is_some() {
+    } else if release.suspend {
         Some(Reason::OwnedSuspension)
     } else {
         let labelled = release.labels.get(keys::FENCE_LABEL).is_some_and(|value| value == "true");
@@ -55,37 +56,45 @@ fn fence_asked_for(release: &Release, config: &Config) -> Option<Reason> {
     }
 }
 
-/// The live record of ours that Flux has forgotten, or that an uninstall left half done.
-fn stuck_record<'a>(release: &Release, facts: &'a Facts) -> Decided<Lookup<Option<&'a Revision>>> {
+/// The live revision of ours that Flux has forgotten, or that an uninstall left half done.
+fn stuck_revision<'a>(release: &Release, facts: &'a Findings) -> Answer<Lookup<Option<&'a Revision>>> {
     if release.is_ready() || release.is_remote() || !release.has_run() || !release.has_flux_finalizer() {
         return Ok(Ok(None));
     }
-    let record = match facts.live_record()? {
-        Ok(Some(record)) if record.is_uninstalling() || !release.has_history() => record,
+    let revision = match facts.live_revision()? {
+        Ok(Some(revision)) if revision.is_uninstalling() || !release.has_history() => revision,
         other => return Ok(other.map(|_| None)),
     };
-    Ok(facts.authorship()?.clone().map(|authorship| authorship.is_of(release).then_some(record)))
+    Ok(facts.ownership(release, revision)?.map(|whose| (whose == Ownership::Ours).then_some(revision)))
 }
 
-/// Three writes, each safe to stop after: count the attempt, rewrite the record, tell Flux.
+/// Three writes, each safe to stop after: count the attempt, rewrite the revision, tell Flux.
 /// Nothing is suspended, so no one else's suspension can be resumed by mistake.
-fn recover(release: &Release, stuck: Option<&Revision>, config: &Config, now: Timestamp) -> Option<Plan> {
+fn recover(
+    release: &Release,
+    stuck: Option<&Revision>,
+    details: &Details,
+    config: &Config,
+    now: Timestamp,
+) -> Option<Plan> {
     let margin = config.recovery.filter(|_| !release.suspend)?;
     let mut progress = Progress::of(release);
-    let Some(record) = stuck.filter(|record| record.is_uninstalling()) else {
+    let Some(revision) = stuck.filter(|revision| revision.is_uninstalling()) else {
         progress.repair.as_mut().filter(|repair| repair.pending)?.pending = false;
         return Some(Step::request(progress, true, now).because(Reason::Repaired));
     };
-    let due = after(record.modified_at?, release.uninstall_timeout()? + margin);
+    let due = after(revision.uninstalling_since(details)?, release.uninstall_timeout()? + margin);
     if now < due {
         return Some(Step::Wait(Some(due)).because(Reason::MayStillBeUninstalling));
     }
-    Some(match progress.repair.take().filter(|repair| repair.secret_uid == record.uid) {
-        Some(repair) if repair.pending => Step::Repair(record.clone()).because(Reason::UninstallInterrupted),
+    Some(match progress.repair.take().filter(|repair| repair.secret_uid == revision.uid) {
+        Some(repair) if repair.pending => {
+            Step::Repair(revision.clone()).because(Reason::UninstallInterrupted)
+        }
         Some(repair) if repair.attempts >= MOST_REPAIRS => Step::Wait(None).because(Reason::RepairsExhausted),
         earlier => {
             let attempts = earlier.map_or(0, |repair| repair.attempts) + 1;
-            progress.repair = Some(Repair { secret_uid: record.uid.clone(), attempts, pending: true });
+            progress.repair = Some(Repair { secret_uid: revision.uid.clone(), attempts, pending: true });
             Step::Note(progress).because(Reason::UninstallInterrupted)
         }
     })

@@ -1,25 +1,32 @@
-//! The planner: (release, facts, config, now) gives one step and its reason.
+//! The planner: (release, findings, settings, now) gives one step and its reason.
 //!
 //! It asks for a fact only when it needs one, so a healthy release costs no request.
 
 mod deleting;
 mod edit;
 mod facts;
+mod facts_only;
+mod findings;
 mod live;
 mod outcome;
 mod reason;
+mod suspended;
 mod tenant;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Deref;
 use std::time::Duration;
 
+use helmrelease::intent::{Intent, RequireDeletionPolicy};
 use helmrelease::keys;
 use jiff::Timestamp;
 
 pub use edit::Edit;
 pub use facts::{Authorship, Facts, Lookup, Objects, Question, Sighting, State, Terminating};
-pub use outcome::{Ending, Outcome, Remedy, give_up, judge};
+pub use facts_only::{give_up, judge, next};
+pub use findings::{Answer, Findings, Need};
+pub use outcome::{Ending, Outcome, Remedy, ending};
 pub use reason::Reason;
 
 use crate::helm::{Contents, Revision};
@@ -66,6 +73,34 @@ impl Config {
     }
 }
 
+/// The [`Config`], and the policy's settings that the sidecar must share.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Settings {
+    pub config: Config,
+    pub require_deletion_policy: RequireDeletionPolicy,
+}
+
+impl Settings {
+    pub(crate) fn intent(&self, release: &Release) -> Intent {
+        release.intent(&self.owner_annotations, self.require_deletion_policy)
+    }
+}
+
+impl From<Config> for Settings {
+    fn from(config: Config) -> Self {
+        Self { config, require_deletion_policy: RequireDeletionPolicy::Unowned }
+    }
+}
+
+impl Deref for Settings {
+    type Target = Config;
+
+    fn deref(&self) -> &Config {
+        &self.config
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Plan {
     pub step: Step,
@@ -78,7 +113,7 @@ pub enum Step {
     Wait(Option<Timestamp>),
     Fence,
     Unfence,
-    /// Remove the suspension record of a release that is not suspended.
+    /// Remove what a suspension left on a release that is no longer suspended.
     ClearRecord,
     Note(Progress),
     /// Ask Flux to reconcile, and with `reset` to forget its failures.
@@ -89,13 +124,13 @@ pub enum Step {
     },
     Resume,
     DisableHooks,
-    /// Write the record back into `status.history`.
+    /// Write the revision back into `status.history`.
     Rearm(Revision, Contents),
-    /// Rewrite the record's status to `failed`.
+    /// Rewrite the revision's status to `failed`.
     Repair(Revision),
     /// Record, then unfence.
     Conclude(Ending),
-    /// Record, then orphan it and remove Flux's finalizer and the fence.
+    /// Keep it: record, then in one write orphan it and remove Flux's finalizer and the fence.
     Abandon(Ending),
 }
 
@@ -108,17 +143,23 @@ pub const MOST_REPAIRS: u32 = 3;
 const POLL: Duration = Duration::from_secs(3);
 const RETRY_LOOKUP: Duration = Duration::from_secs(30);
 
-pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -> Decided<Plan> {
-    if hooks_cannot_run(release, facts, config)? {
+/// The release's next step.
+pub fn decide(release: &Release, findings: &Findings, settings: &Settings, now: Timestamp) -> Answer<Plan> {
+    if hooks_cannot_run(release, findings, settings)? {
         return Ok(Step::DisableHooks.because(Reason::NamespaceTerminating));
     }
     match release.deleting {
-        true => deleting::next(release, facts, config, now),
-        false => live::next(release, facts, config, now),
+        true => deleting::next(release, findings, settings, now),
+        false => live::next(release, findings, settings, now),
     }
 }
 
-/// Nothing can be created in a terminating namespace, so a delete hook would fail for ever.
+/// How a sweep that has run out of time gives up a fence. `cause` is what it last waited for or failed at.
+pub(crate) fn out_of_time(release: &Release, findings: &Findings, cause: &str) -> Answer<Plan> {
+    Ok(Step::let_go(release, outcome::out_of_time(release, findings, cause)?).because(Reason::Draining))
+}
+
+/// Nothing can be created in a namespace that is terminating or gone, so a delete hook would fail for ever.
 fn hooks_cannot_run(release: &Release, facts: &Facts, config: &Config) -> Decided<bool> {
     let would_run_hooks = (release.has_flux_finalizer() || release.is_fenced())
         && release.unreadable.is_none()
@@ -135,6 +176,11 @@ fn hooks_cannot_run(release: &Release, facts: &Facts, config: &Config) -> Decide
 impl Step {
     fn because(self, reason: Reason) -> Plan {
         Plan { step: self, reason }
+    }
+
+    /// A suspended release that merely lost its fence would be lifted by the policy, which sees no successor.
+    fn let_go(release: &Release, ending: Ending) -> Self {
+        if release.suspend && !release.is_orphan() { Self::Abandon(ending) } else { Self::Conclude(ending) }
     }
 
     fn request(mut progress: Progress, reset: bool, now: Timestamp) -> Self {
@@ -160,7 +206,8 @@ impl Step {
             Self::Rearm(..) => "rearm",
             Self::Repair(_) => "repair",
             Self::Conclude(_) => "conclude",
-            Self::Abandon(_) => "abandon",
+            Self::Abandon(ending) if ending.outcome == Outcome::Abandoned => "abandon",
+            Self::Abandon(_) => "keep",
         }
     }
 }

@@ -3,9 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Decided, Facts};
+use super::findings::{Answer, Findings, Ownership};
 use crate::helm::Revision;
-use crate::release::Release;
+use crate::release::{Key, Release};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -62,6 +62,12 @@ impl Ending {
         Self::new(Outcome::Abandoned, Remedy::Uninstall, reason)
     }
 
+    pub(super) fn handed_over(successor: &Key) -> Self {
+        let reason =
+            format!("HelmRelease {successor} resolves to the same Helm release, which was left to it");
+        Self::new(Outcome::Orphaned, Remedy::Inspect, &reason)
+    }
+
     /// It may have been made an orphan unseen, so its record must not offer an uninstall.
     pub fn unwitnessed(self) -> Self {
         match self.outcome {
@@ -82,9 +88,13 @@ impl Ending {
 const PROVEN: &str = "Flux reported that the Helm uninstall succeeded";
 
 /// The outcome of a deletion that is over, or that nobody will wait for any longer.
-pub fn judge(release: &Release, facts: &Facts) -> Decided<Ending> {
+pub fn ending(release: &Release, facts: &Findings) -> Answer<Ending> {
     let unverified = |remedy: Remedy, reason: &str| Ending::new(Outcome::Unverified, remedy, reason);
     if release.is_orphan() {
+        // Nothing waits for this look-up: an orphan goes the same way with or without a successor.
+        if let Some(Ok(Some(successor))) = &facts.successor {
+            return Ok(Ending::handed_over(successor));
+        }
         let remedy = if release.has_history() { Remedy::Uninstall } else { Remedy::Inspect };
         return Ok(Ending::new(Outcome::Orphaned, remedy, "it was marked orphan and suspended"));
     }
@@ -103,8 +113,8 @@ pub fn judge(release: &Release, facts: &Facts) -> Decided<Ending> {
             )
         });
     }
-    match facts.live_record()? {
-        Ok(Some(record)) => judge_live_record(release, record, facts),
+    match facts.live_revision()? {
+        Ok(Some(revision)) => with_live_revision(release, revision, facts),
         _ if has_proof(release) => Ok(Ending::uninstalled(PROVEN)),
         Ok(None) if was_never_installed(release) => Ok(Ending::uninstalled("it was never installed")),
         Ok(None) => {
@@ -121,42 +131,37 @@ pub fn judge(release: &Release, facts: &Facts) -> Decided<Ending> {
     }
 }
 
-fn judge_live_record(release: &Release, record: &Revision, facts: &Facts) -> Decided<Ending> {
+fn with_live_revision(release: &Release, revision: &Revision, facts: &Findings) -> Answer<Ending> {
     let leaked = |remedy: Remedy, detail: &str| {
-        let reason = format!("revision {} is still {}{detail}", record.number, record.status);
+        let reason = format!("revision {} is still {}{detail}", revision.number, revision.status);
         Ending::new(Outcome::Leaked, remedy, &reason)
     };
-    let authorship = match facts.authorship()? {
-        Ok(authorship) => authorship,
-        Err(cause) => {
-            return Ok(leaked(Remedy::Inspect, &format!(", and its record cannot be read: {cause}")));
+    Ok(match facts.ownership(release, revision)? {
+        Err(cause) => leaked(Remedy::Inspect, &format!(", and it cannot be read: {cause}")),
+        Ok(Ownership::Ours) if release.suspend => {
+            leaked(Remedy::Uninstall, ": Flux skips the uninstall of a suspended release")
         }
-    };
-    Ok(if authorship.is_of(release) {
-        leaked(
-            Remedy::Uninstall,
-            if release.suspend { ": Flux skips the uninstall of a suspended release" } else { "" },
-        )
-    } else if has_proof(release) {
-        Ending::uninstalled(PROVEN)
-    } else if authorship.carries_labels_of(release) && authorship.rival.is_none() {
-        leaked(
-            Remedy::Inspect,
-            ". An earlier HelmRelease of this name made it and this one never ran, so it was left alone",
-        )
-    } else if !release.has_run() && !release.has_history() {
-        Ending::uninstalled("it never ran, and the Helm release of its name is someone else's")
-    } else if let Some(rival) = &authorship.rival {
-        let reason = format!("HelmRelease {rival} resolves to the same Helm release, so it was left alone");
-        Ending::new(Outcome::Unverified, Remedy::Inspect, &reason)
-    } else {
-        leaked(Remedy::Inspect, ". It does not carry this HelmRelease's labels, so it was left alone")
+        Ok(Ownership::Ours) => leaked(Remedy::Uninstall, ""),
+        _ if has_proof(release) => Ending::uninstalled(PROVEN),
+        Ok(Ownership::Inherited) => {
+            leaked(Remedy::Inspect, ". An earlier HelmRelease of this name made it, so it was left alone")
+        }
+        _ if !release.has_run() && !release.has_history() => {
+            Ending::uninstalled("it never ran, and the Helm release of its name is someone else's")
+        }
+        Ok(Ownership::Shared(rival)) => {
+            let reason =
+                format!("HelmRelease {rival} resolves to the same Helm release, so it was left alone");
+            Ending::new(Outcome::Unverified, Remedy::Inspect, &reason)
+        }
+        Ok(Ownership::Foreign) => {
+            leaked(Remedy::Inspect, ". It does not carry this HelmRelease's labels, so it was left alone")
+        }
     })
 }
 
-/// The outcome when a sweep runs out of time. `cause` is what it last waited for or failed at.
-pub fn give_up(release: &Release, facts: &Facts, cause: &str) -> Decided<Ending> {
-    let mut ending = judge(release, facts)?;
+pub(super) fn out_of_time(release: &Release, facts: &Findings, cause: &str) -> Answer<Ending> {
+    let mut ending = ending(release, facts)?;
     if ending.outcome == Outcome::Leaked && release.has_flux_finalizer() && !release.suspend {
         ending = Ending::new(Outcome::Unverified, Remedy::Inspect, "Flux may yet uninstall it");
     }

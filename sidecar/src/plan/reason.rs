@@ -8,6 +8,7 @@ pub enum Reason {
     NothingToDo,
     Unreadable(&'static str),
     LookupFailed(String),
+    /// It is suspended, with an owner or without.
     OwnedSuspension,
     Labelled,
     Stuck,
@@ -39,23 +40,23 @@ impl fmt::Display for Reason {
         out.write_str(match self {
             Self::NothingToDo => "it needs nothing",
             Self::Unreadable(section) => return write!(out, "its {section} cannot be read"),
-            Self::LookupFailed(cause) => return write!(out, "its Helm record cannot be read: {cause}"),
-            Self::OwnedSuspension => "it is suspended by an owner",
+            Self::LookupFailed(cause) => return write!(out, "a look-up failed: {cause}"),
+            Self::OwnedSuspension => "it is suspended",
             Self::Labelled => "it is labelled to be fenced",
             Self::Stuck => "it is installed, and Flux has lost track of it",
             Self::FenceNotNeeded => "it no longer needs the fence",
             Self::Draining => "the sidecar is giving up its fences",
-            Self::StaleSuspensionRecord => "it is not suspended, and still has a suspension record",
+            Self::StaleSuspensionRecord => "it is not suspended, and still has a suspension's annotations",
             Self::MayStillBeUninstalling => {
-                "its Helm record says uninstalling, and the uninstall may still be running"
+                "its Helm revision says uninstalling, and the uninstall may still be running"
             }
             Self::UninstallInterrupted => {
-                "its Helm record was left as uninstalling, which Helm cannot upgrade from"
+                "its Helm revision was left as uninstalling, which Helm cannot upgrade from"
             }
-            Self::Repaired => "its Helm record is repaired, and Flux can try again",
-            Self::RepairsExhausted => "its Helm record went back to uninstalling after every repair",
+            Self::Repaired => "its Helm revision is repaired, and Flux can try again",
+            Self::RepairsExhausted => "its Helm revision went back to uninstalling after every repair",
             Self::NamespaceTerminating => {
-                "its namespace is terminating, so its delete hooks cannot be created"
+                "its target namespace is terminating or gone, so its delete hooks cannot be created"
             }
             Self::SuspendedWhileDeleting => {
                 "it is being deleted, and Flux skips the uninstall while it is suspended"
@@ -73,7 +74,7 @@ impl fmt::Display for Reason {
             Self::NoTeardownEvidence => {
                 "nothing shows that its cluster is being torn down, so it waits for Flux"
             }
-            Self::KubeconfigGone => "its kubeconfig Secret is gone, and Flux gives up once it looks",
+            Self::KubeconfigGone => "its kubeconfig is gone, and Flux gives up once it looks",
             Self::TenantGrace(end) => {
                 return write!(
                     out,

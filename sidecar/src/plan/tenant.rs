@@ -54,9 +54,13 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
     } else if release.request_is_pending() || release.flux_is_done() {
         Step::Wait(None)
     } else {
+        let kind = match evidence.source {
+            Source::Secret if release.kubeconfig_config_map().is_some() => "ConfigMap".to_owned(),
+            source => format!("{source:?}"),
+        };
         Step::Abandon(Ending::abandoned(&format!(
-            "its cluster is being torn down ({:?} {} was deleted), and Flux tried after the grace and could not uninstall it",
-            evidence.source, evidence.name
+            "its cluster is being torn down ({kind} {} was deleted), and Flux tried after the grace and could not uninstall it",
+            evidence.name
         )))
     };
     Ok(step.because(Reason::ProbingTenant))

@@ -74,6 +74,42 @@ fn a_failed_look_up_is_never_taken_for_an_uninstall() {
 }
 
 #[test]
+fn a_revision_is_ours_only_if_it_is_no_older_or_was_being_uninstalled() {
+    let failed = json!([{"type": "Released", "reason": "UpgradeFailed"}]);
+    let succeeded = json!([{"type": "Released", "reason": "InstallSucceeded"}]);
+    for (written_at, status, began, conditions, expected) in [
+        (51, "deployed", None, &failed, "rearm"),
+        (49, "deployed", None, &succeeded, "conclude"),
+        (50, "deployed", None, &failed, "conclude"),
+        (50, "deployed", None, &succeeded, "rearm"),
+        (49, "uninstalling", None, &failed, "rearm"),
+        (49, "failed", Some(at(49)), &failed, "rearm"),
+    ] {
+        let mut release = left_by_flux(json!({"fluxLeftAt": at(100)}));
+        release.status.created_at = Some(at(50));
+        release.conditions = serde_json::from_value(conditions.clone()).unwrap();
+        let revision =
+            Revision { status: status.to_owned(), modified_at: Some(at(written_at)), ..Revision::default() };
+        let mut findings = Findings::from(Facts { newest: Some(Ok(Some(revision))), ..storage(status) });
+        findings.details.uninstall_began = began;
+        let plan = decide(&release, &findings, &Config::default().into(), at(100)).unwrap();
+        assert_eq!(plan.step.name(), expected, "{status} at {written_at}");
+    }
+}
+
+#[test]
+fn a_suspended_release_is_kept_when_its_successor_cannot_be_looked_for() {
+    let mut release = left_by_flux(json!({}));
+    release.finalizers.push(keys::FLUX_FINALIZER.to_owned());
+    release.suspend = true;
+    release.annotate(keys::DELETION_POLICY, "uninstall");
+    let findings = Findings { successor: Some(Err("timeout".to_owned())), ..storage("deployed").into() };
+    let step =
+        |seconds| decide(&release, &findings, &Config::default().into(), at(seconds)).unwrap().step.name();
+    assert_eq!([699, 700].map(step), ["wait", "keep"]);
+}
+
+#[test]
 fn a_timer_that_is_forged_broken_or_restored_starts_again() {
     for progress in
         [json!({"fluxLeftAt": Timestamp::MAX}), json!("junk"), json!({"uid": "other", "fluxLeftAt": at(0)})]

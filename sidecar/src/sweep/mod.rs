@@ -14,7 +14,7 @@ use crate::cluster::lease::Election;
 use crate::cluster::{Path, by};
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
-use crate::plan::Config;
+use crate::plan::{Outcome, Settings};
 use crate::timing::{SWEEP_CLOSING, between};
 
 pub struct Options {
@@ -37,10 +37,20 @@ pub struct Report {
 pub struct Fence {
     pub namespace: String,
     pub name: String,
-    /// An outcome, `unfenced`, `released` or `remaining`.
-    pub result: &'static str,
+    pub result: Fate,
     pub reason: String,
     pub attempts: u32,
+}
+
+/// What became of a fence.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fate {
+    Unfenced,
+    Released,
+    Remaining,
+    #[serde(untagged)]
+    Ended(Outcome),
 }
 
 impl Report {
@@ -49,7 +59,7 @@ impl Report {
     }
 }
 
-pub async fn run(engine: &Engine, config: &Config, options: &Options) -> Report {
+pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Report {
     let closing = SWEEP_CLOSING.min(options.timeout / 2);
     let started = Instant::now();
     let spent = timeout_at(started + closing / 4, job_age(engine, options)).await.unwrap_or_default();
@@ -82,13 +92,14 @@ pub async fn run(engine: &Engine, config: &Config, options: &Options) -> Report 
         .map(|fences| fences.len())
         .ok();
 
+    let _ = timeout_at(end, engine.write_late_records()).await;
     let mut entries = drain.entries();
     entries.sort_by(|a, b| a.key.cmp(&b.key));
     let mut fences = Vec::new();
     for entry in entries {
         fences.push(account_for(engine, entry, end).await);
     }
-    let _ = timeout_at(end, engine.prune_records(options.keep_records)).await;
+    let _ = timeout_at(end, engine.prune_records(options.keep_records, None)).await;
     election.release().await;
     Report { fences, remaining, problems }
 }
@@ -113,20 +124,29 @@ async fn job_age(engine: &Engine, options: &Options) -> Duration {
 
 async fn account_for(engine: &Engine, entry: Entry, deadline: Instant) -> Fence {
     let (result, reason) = match entry.state {
-        Standing::Held(reason) => ("remaining", reason),
-        Standing::Unfenced => ("unfenced", "it is not being deleted".to_owned()),
-        Standing::Ended(ending) => (ending.outcome.name(), ending.reason),
+        Standing::Fenced(reason) => (Fate::Remaining, reason),
+        Standing::Unfenced => (Fate::Unfenced, "it is not being deleted".to_owned()),
+        Standing::Ended(ending) => match engine.unwritten_record(&entry.uid) {
+            Some(_) => (
+                Fate::Ended(ending.outcome),
+                ending.reason + ". Its outcome record could not be written, and is in the log",
+            ),
+            None => (Fate::Ended(ending.outcome), ending.reason),
+        },
         Standing::Vanished => {
             match by(deadline, engine.cluster.record(&engine.lease.namespace, &entry.uid)).await {
-                Ok(Some(record)) => (record.outcome.name(), record.reason),
+                Ok(Some(record)) => (Fate::Ended(record.outcome), record.reason),
                 Ok(None) if entry.deleting => (
-                    "released",
+                    Fate::Released,
                     "the stopping sidecar or someone else removed the fence, and recorded no leak".to_owned(),
                 ),
-                Ok(None) => ("released", "the stopping sidecar or someone else removed the fence".to_owned()),
-                Err(error) => {
-                    ("released", format!("the fence is gone, and its outcome record cannot be read: {error}"))
+                Ok(None) => {
+                    (Fate::Released, "the stopping sidecar or someone else removed the fence".to_owned())
                 }
+                Err(error) => (
+                    Fate::Released,
+                    format!("the fence is gone, and its outcome record cannot be read: {error}"),
+                ),
             }
         }
     };

@@ -5,8 +5,9 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::cluster::lease::Election;
-use crate::cluster::{Path, found};
+use crate::cluster::{deployment, found};
 use crate::engine::Engine;
+use crate::release::Key;
 use crate::timing::LEASE_POLL;
 
 pub struct Takeover<'a> {
@@ -49,7 +50,7 @@ impl<'a> Takeover<'a> {
     async fn stop_deployment(&self) {
         let Some(name) = self.deployment else { return };
         let namespace = &self.engine.lease.namespace;
-        let scale = Path::of("apps/v1", Some(namespace), "deployments").join(name).join("scale");
+        let scale = deployment::path(&Key::new(namespace, name)).join("scale");
         let to_zero = json!({"spec": {"replicas": 0}});
         while let Err(error) = found(self.engine.cluster.patch(&scale, &to_zero).await) {
             self.stopped.send_modify(|it| *it = Err(format!("could not stop Deployment {name}: {error}")));
@@ -60,8 +61,10 @@ impl<'a> Takeover<'a> {
 
     async fn lead<Never>(&self, election: &mut Election) -> Never {
         loop {
-            if election.try_to_lead().await.unwrap_or(false) {
-                self.leads.send_replace(true);
+            let attempt = election.try_to_lead().await;
+            // Where no Lease can be made, no sidecar can lead either.
+            self.leads.send_replace(attempt.clone().unwrap_or_else(|error| error.lacks_namespace()));
+            if matches!(attempt, Ok(true)) {
                 election.hold().await;
                 self.leads.send_replace(false);
             }

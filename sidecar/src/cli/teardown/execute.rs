@@ -1,20 +1,21 @@
 //! Deletes the planned releases, and no namesakes of them, until they are gone or time is up.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use helmrelease::identity::Identity;
+use helmrelease::intent::Intent;
 use helmrelease::text::printable;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::order::blocker;
 use crate::cli::args::Teardown;
 use crate::cli::session::Session;
-use crate::cli::suspension::orphan_edit;
-use crate::cli::{output, why};
-use crate::cluster::{ApiResult, releases};
+use crate::cli::{orphan, output, why};
+use crate::cluster::{ApiError, ApiResult};
 use crate::engine::Engine;
-use crate::plan::{Config, Ending, Plan, Reason, Step};
+use crate::plan::{Edit, Ending, Plan, Reason, Settings, Step};
 use crate::release::Release;
-use crate::selector::Selector;
 use crate::timing::age;
 
 pub const POLL: Duration = Duration::from_millis(500);
@@ -22,8 +23,10 @@ pub const POLL: Duration = Duration::from_millis(500);
 pub struct Execution<'a> {
     session: &'a Session,
     args: &'a Teardown,
+    settings: &'a Settings,
     labels: &'a str,
-    total: usize,
+    /// By uid: what the plan said that deleting each release would do, and to which Helm release.
+    agreed: HashMap<String, (Intent, Identity)>,
     /// As last seen, in the plan's order.
     left: Vec<Release>,
     /// Local releases that went, to check that they were uninstalled.
@@ -33,13 +36,21 @@ pub struct Execution<'a> {
 }
 
 impl<'a> Execution<'a> {
-    pub fn new(session: &'a Session, args: &'a Teardown, labels: &'a str, planned: Vec<Release>) -> Self {
-        let total = planned.len();
+    pub fn new(
+        session: &'a Session,
+        args: &'a Teardown,
+        settings: &'a Settings,
+        labels: &'a str,
+        planned: Vec<Release>,
+    ) -> Self {
+        let agreed =
+            planned.iter().map(|it| (it.uid.clone(), (settings.intent(it), it.identity()))).collect();
         Self {
             session,
             args,
+            settings,
             labels,
-            total,
+            agreed,
             left: planned,
             gone: Vec::new(),
             last_error: None,
@@ -55,7 +66,8 @@ impl<'a> Execution<'a> {
                     self.say(&format!("will try again: {error}"));
                 }
                 self.last_error = error;
-                if self.left.is_empty() {
+                let may_yet_go = |release: &Release| release.deleting || self.is_free(release);
+                if self.last_error.is_none() && !self.left.iter().any(may_yet_go) {
                     return;
                 }
                 sleep(POLL).await;
@@ -71,13 +83,24 @@ impl<'a> Execution<'a> {
             release.deleting && release.has_flux_finalizer() && release.uninstall_error().is_none()
         };
         let room = self.args.concurrency.get().saturating_sub(self.left.iter().filter(is_busy).count());
-        let free =
-            self.left.iter().filter(|release| !release.deleting && blocker(release, &self.left).is_none());
-        for release in free.take(room) {
-            self.delete(release).await?;
-            self.say(&format!("deleting {}", release.name));
+        for release in self.left.iter().filter(|release| self.is_free(release)).take(room) {
+            // After a conflict, the next round looks at it again.
+            if self.session.cluster.delete_unchanged(release).await? {
+                self.say(&format!("deleting {}", release.name));
+            }
         }
         Ok(())
+    }
+
+    fn is_free(&self, release: &Release) -> bool {
+        !release.deleting
+            && self.is_as_agreed(release)
+            && blocker(release, &self.left, self.settings).is_none()
+    }
+
+    fn is_as_agreed(&self, release: &Release) -> bool {
+        release.unreadable.is_none()
+            && self.agreed.get(&release.uid) == Some(&(self.settings.intent(release), release.identity()))
     }
 
     async fn refresh(&mut self) -> ApiResult<()> {
@@ -103,11 +126,10 @@ impl<'a> Execution<'a> {
         Ok(())
     }
 
-    /// Lets go of every remote release that is left, each on record first. False if there is none.
+    /// Lets go of every remote release that is left, each on record if that can be written. False if there is none.
     pub async fn abandon_remote(&mut self, records: &str) -> anyhow::Result<bool> {
         let session = self.session;
-        let engine =
-            Engine::new(session.cluster.clone(), records, Selector::default(), &session.owner_annotations);
+        let engine = session.engine(records);
         let remote: Vec<&Release> = self.left.iter().filter(|release| release.is_remote()).collect();
         for release in &remote {
             let user = session.user().await?;
@@ -120,7 +142,10 @@ impl<'a> Execution<'a> {
                     release.id()
                 );
             }
-            self.say(&format!("abandoned {}, on record in namespace {records}", release.name));
+            match orphan::show_unwritten_record(&engine, release) {
+                true => self.say(&format!("abandoned {}", release.name)),
+                false => self.say(&format!("abandoned {}, on record in namespace {records}", release.name)),
+            }
         }
         Ok(!remote.is_empty())
     }
@@ -137,9 +162,15 @@ impl<'a> Execution<'a> {
         let ending = Ending::abandoned(&reason);
         // One that never had its turn becomes an orphan first, so that Flux starts no uninstall.
         if let Some(release) = read().await?.filter(|release| !release.deleting) {
-            engine.report(&release, &ending).await?;
-            cluster.edit(&release, &orphan_edit(self.session, &release, user)).await?;
-            self.delete(&release).await?;
+            engine.report(&release, &ending).await;
+            cluster
+                .edit(&release, &Edit::making(orphan::mark(self.session, &release, user), &release))
+                .await?;
+            let marked = read().await?.filter(|release| release.is_orphan());
+            let changed = ApiError { code: Some(409), message: "it keeps changing".to_owned() };
+            if !cluster.delete_unchanged(&marked.ok_or(changed.clone())?).await? {
+                return Err(changed);
+            }
         }
         match read().await? {
             Some(release) => {
@@ -153,14 +184,17 @@ impl<'a> Execution<'a> {
     /// Says what is stuck or was left installed, and why. True if nothing is.
     pub async fn report(&self) -> anyhow::Result<bool> {
         let session = self.session;
-        let config = Config { owner_annotations: session.owner_annotations.clone(), ..Config::default() };
         let mut text = String::new();
         for release in &self.left {
-            text += &match (release.deleting, blocker(release, &self.left)) {
+            text += &match (release.deleting, blocker(release, &self.left, self.settings)) {
                 (true, _) => format!(
                     "{} is stuck.\n{}\n",
                     release.name,
-                    why::holds::text(&why::explain(session, &config, release).await)
+                    why::obstacles::text(&why::explain(session, self.settings, release).await)
+                ),
+                (false, _) if !self.is_as_agreed(release) => format!(
+                    "{} was not deleted: deleting it would no longer do what the plan said.\n",
+                    release.name
                 ),
                 (false, Some(blocker)) => {
                     format!("{} was not deleted: it waits for {}.\n", release.name, blocker.name)
@@ -188,12 +222,9 @@ impl<'a> Execution<'a> {
         Ok(text.is_empty())
     }
 
-    async fn delete(&self, release: &Release) -> ApiResult<()> {
-        self.session.cluster.delete(&releases::path(&release.key()), &release.uid, false).await
-    }
-
     fn say(&self, what: &str) {
-        let done = self.total - self.left.len();
-        output::note(&format!("[{done}/{} {}] {}", self.total, age(self.started.elapsed()), printable(what)));
+        let total = self.agreed.len();
+        let done = total - self.left.len();
+        output::note(&format!("[{done}/{total} {}] {}", age(self.started.elapsed()), printable(what)));
     }
 }

@@ -6,22 +6,26 @@ mod order;
 use std::io::{IsTerminal, Write};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use helmrelease::{Unclear, commands};
+use helmrelease::commands;
+use helmrelease::intent::Intent;
 
 use self::execute::Execution;
 use super::args::Teardown;
 use super::session::Session;
 use super::{FINDINGS, output};
 use crate::cluster::releases;
+use crate::plan::Settings;
 use crate::release::Release;
 
 pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
     let found = session.cluster.releases(Some(&session.namespace), &labels).await?;
-    let waves = order::waves(&found)
+    let mut settings = session.settings();
+    settings.config.cluster_release_label.clone_from(&args.cluster_release_label);
+    let waves = order::waves(&found, &settings)
         .map_err(|cycle| anyhow!("these releases depend on each other: {}", cycle.join(" -> ")))?;
     let records = if args.abandon { Some(session.guard_namespace(&args.records).await?) } else { None };
-    check(session, &found).await?;
+    check(session, &settings, &found).await?;
 
     output::print(&plan(session, args, &waves))?;
     if args.dry_run || (found.is_empty() && !args.delete_namespace) {
@@ -32,7 +36,7 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
         return Ok(FINDINGS);
     }
 
-    let mut execution = Execution::new(session, args, &labels, waves.concat());
+    let mut execution = Execution::new(session, args, &settings, &labels, waves.concat());
     execution.run().await;
     if let Some(namespace) = records
         && execution.abandon_remote(&namespace).await?
@@ -50,14 +54,14 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
 }
 
 /// Refuses before anything is deleted, so that a doubt never leaves a half-done teardown.
-async fn check(session: &Session, found: &[Release]) -> anyhow::Result<()> {
+async fn check(session: &Session, settings: &Settings, found: &[Release]) -> anyhow::Result<()> {
     for release in found.iter().filter(|release| !release.deleting) {
         if let Some(section) = release.unreadable {
             bail!("the {section} of HelmRelease {} cannot be read, so nothing was deleted", release.id());
         }
-        let doubt = release.unclear_intent(&session.owner_annotations);
-        if let Some(doubt) = doubt.filter(|doubt| *doubt != Unclear::SuspendedWithoutPolicy) {
-            let advice = commands::choose_deletion_policy(release, doubt, &session.user().await?);
+        if let Intent::InDoubt(doubt) = settings.intent(release) {
+            output::note(&commands::unclear_deletion(release, doubt));
+            let advice = commands::choices(release, &session.user().await?);
             for line in advice.lines() {
                 output::note(
                     &line

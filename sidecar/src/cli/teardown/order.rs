@@ -1,5 +1,6 @@
 //! The order in which releases may go: dependents before what they depend on.
 
+use crate::plan::Config;
 use crate::release::{Key, Release};
 
 pub fn depends_on(release: &Release, other: &Release) -> bool {
@@ -10,22 +11,19 @@ pub fn depends_on(release: &Release, other: &Release) -> bool {
 }
 
 /// A release that must go first. A cluster's releases go before the release that provides it.
-pub fn blocker<'a>(release: &Release, among: &'a [Release]) -> Option<&'a Release> {
-    let provides = |child: &Release| {
-        let provider = child.labels.get(helmrelease::keys::CLUSTER_RELEASE_LABEL);
-        child.is_remote() && child.name != release.name && provider == Some(&release.name)
-    };
+pub fn blocker<'a>(release: &Release, among: &'a [Release], config: &Config) -> Option<&'a Release> {
+    let provides = |child: &Release| config.provider(child) == Some(&release.name);
     among.iter().find(|other| depends_on(other, release) || provides(other))
 }
 
 /// Groups that can each go once the one before has gone, or the names along a cycle.
-pub fn waves(releases: &[Release]) -> Result<Vec<Vec<Release>>, Vec<String>> {
+pub fn waves(releases: &[Release], config: &Config) -> Result<Vec<Vec<Release>>, Vec<String>> {
     let (mut waves, mut left) = (Vec::new(), releases.to_vec());
     while let Some(first) = left.first() {
         let (free, blocked): (Vec<Release>, Vec<Release>) =
-            left.iter().cloned().partition(|release| blocker(release, &left).is_none());
+            left.iter().cloned().partition(|release| blocker(release, &left, config).is_none());
         if free.is_empty() {
-            return Err(cycle(first, &left));
+            return Err(cycle(first, &left, config));
         }
         waves.push(free);
         left = blocked;
@@ -34,9 +32,9 @@ pub fn waves(releases: &[Release]) -> Result<Vec<Vec<Release>>, Vec<String>> {
 }
 
 /// Every release here has a blocker, so following them must come round.
-fn cycle(start: &Release, among: &[Release]) -> Vec<String> {
+fn cycle(start: &Release, among: &[Release], config: &Config) -> Vec<String> {
     let mut path: Vec<String> = Vec::new();
-    for release in std::iter::successors(Some(start), |release| blocker(release, among)) {
+    for release in std::iter::successors(Some(start), |release| blocker(release, among, config)) {
         let earlier = path.iter().position(|name| *name == release.name);
         path.push(release.name.clone());
         if let Some(earlier) = earlier {
@@ -64,7 +62,7 @@ mod tests {
         };
         let names =
             |wave: &Vec<Release>| wave.iter().map(|release| release.name.as_str()).collect::<String>();
-        let waves = waves(&edges.iter().map(release).collect::<Vec<_>>());
+        let waves = waves(&edges.iter().map(release).collect::<Vec<_>>(), &Config::default());
         waves
             .map(|waves| waves.iter().map(names).collect::<Vec<_>>().join(" "))
             .map_err(|cycle| cycle.join(">"))

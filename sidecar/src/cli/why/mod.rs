@@ -1,27 +1,29 @@
-//! `why`: what holds a deletion or a suspension, and what to type next.
+//! `why`: what stands in the way of a deletion, or who suspended a release, and what to type next.
 
-pub mod holds;
+pub mod obstacles;
 
 use anyhow::Context;
+use helmrelease::identity::Identity;
 use helmrelease::text::printable;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::holds::{Hold, Surroundings};
+use self::obstacles::{Obstacle, Surroundings};
 use super::args::Why;
 use super::output;
 use super::session::Session;
 use super::status::Summary;
-use crate::engine::Observer;
-use crate::plan::Config;
-use crate::record::Record;
+use crate::cluster::ApiResult;
+use crate::plan::Settings;
+use crate::record::{Record, helm_command};
 use crate::release::{Key, Release};
 
 #[derive(Serialize)]
 struct Report {
     /// `None` once it is gone.
     release: Option<Summary>,
-    holds: Vec<Hold>,
+    #[serde(rename = "holds")]
+    obstacles: Vec<Obstacle>,
     record: Option<Record>,
 }
 
@@ -34,31 +36,33 @@ pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
             .await
             .with_context(|| missing() + ", and outcome records cannot be read")?;
         let record = records.into_iter().rfind(|record| record.release == key);
-        let record = record
+        let mut record = record
             .with_context(|| missing() + ", and no outcome record of one. A clean uninstall leaves none")?;
-        let text = describe(session, &record);
+        let change = check_advice(session, &mut record).await;
+        let text = describe(session, &record, change);
         return output::emit(
             args.output,
-            &Report { release: None, holds: Vec::new(), record: Some(record) },
+            &Report { release: None, obstacles: Vec::new(), record: Some(record) },
             || text,
         )
         .map(|()| 0);
     };
-    let holds = explain(session, &args.planner.config(&session.owner_annotations), &release).await;
+    let obstacles = explain(session, &args.planner.settings(&session.owner_annotations), &release).await;
     let state = match (release.deleting, release.suspend) {
         (true, _) => "is being deleted",
         (false, true) => "is suspended",
         (false, false) => "is neither suspended nor being deleted",
     };
-    let text = format!("HelmRelease {key} {state}.\n{}", holds::text(&holds));
+    let text = format!("HelmRelease {key} {state}.\n{}", obstacles::text(&obstacles));
     let summary = Summary::of(&release, &session.owner_annotations, Timestamp::now());
-    output::emit(args.output, &Report { release: Some(summary), holds, record: None }, || text).map(|()| 0)
+    output::emit(args.output, &Report { release: Some(summary), obstacles, record: None }, || text)
+        .map(|()| 0)
 }
 
 /// What it may not read it leaves out, so that it still helps a user with few rights.
-pub async fn explain(session: &Session, config: &Config, release: &Release) -> Vec<Hold> {
+pub async fn explain(session: &Session, config: &Settings, release: &Release) -> Vec<Obstacle> {
     let cluster = &session.cluster;
-    let observer = Observer { cluster, config, records: None, cache: None };
+    let observer = session.observer(config);
     let revision = if release.is_remote() {
         None
     } else {
@@ -67,17 +71,51 @@ pub async fn explain(session: &Session, config: &Config, release: &Release) -> V
     let surroundings = Surroundings {
         plan: observer.plan(release).await,
         is_uninstalling: revision.is_some_and(|revision| revision.is_uninstalling()),
-        namespace_is_terminating: cluster.is_terminating(&release.namespace).await.unwrap_or(false),
+        namespace_is_terminating: cluster.is_terminating_or_gone(&release.namespace).await.unwrap_or(false),
         now: Timestamp::now(),
     };
-    let mut holds = holds::of(release, config, &surroundings);
-    for hold in &mut holds {
-        hold.command = session.command(&hold.command);
+    let mut obstacles = obstacles::of(release, config, &surroundings);
+    for obstacle in &mut obstacles {
+        obstacle.command = session.command(&obstacle.command);
     }
-    holds
+    obstacles
 }
 
-fn describe(session: &Session, record: &Record) -> String {
+/// A record's uninstall was right when it was written. This withdraws it unless it still is, and says why.
+async fn check_advice(session: &Session, record: &mut Record) -> Option<String> {
+    if !record.advises_uninstall() {
+        return None;
+    }
+    let change = what_changed(session, record).await.unwrap_or_else(|error| {
+        Some(format!("Whether something else uses it now cannot be seen: {error}"))
+    })?;
+    record.cleanup = record.aimed(helm_command("history", &record.storage));
+    Some(change)
+}
+
+async fn what_changed(session: &Session, record: &Record) -> ApiResult<Option<String>> {
+    let cluster = &session.cluster;
+    let claimants = match record.remote {
+        false => cluster.claimants(&Identity::local(record.storage.clone())).await?,
+        // A record does not name its cluster, so any remote release of that name may be in it.
+        true => {
+            let mut neighbours = cluster.releases(Some(&record.release.namespace), "").await?;
+            neighbours.retain(|other| other.is_remote() && other.storage() == record.storage);
+            neighbours
+        }
+    };
+    if let Some(claimant) = claimants.first() {
+        return Ok(Some(format!("HelmRelease {} now resolves to this Helm release", claimant.id())));
+    }
+    if record.remote {
+        return Ok(None);
+    }
+    let newest = cluster.newest_revision(&record.storage).await?;
+    let is_newer = newest.is_some_and(|revision| revision.modified_at > Some(record.recorded_at));
+    Ok(is_newer.then(|| "This Helm release has been installed or upgraded since".to_owned()))
+}
+
+fn describe(session: &Session, record: &Record, change: Option<String>) -> String {
     let mut lines = vec![format!(
         "HelmRelease {} is gone. It ended as {} at {:.0}: {}.",
         record.release,
@@ -93,7 +131,9 @@ fn describe(session: &Session, record: &Record) -> String {
     lines
         .extend(details.into_iter().filter_map(|(label, text)| Some(format!("{label}: {}", text.as_ref()?))));
     lines.extend(record.may_remain.iter().map(|what| format!("May remain: {what}")));
-    lines.push("To deal with what remains:".to_owned());
+    lines.push(
+        change.map_or("To deal with what remains:".to_owned(), |change| format!("{change}. To look at it:")),
+    );
     lines.push(format!("  {}", session.command(&record.cleanup)));
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -1,5 +1,6 @@
 //! Turns the planner's view and Flux's conditions into causes, each with a command. No I/O.
 
+use helmrelease::intent::Intent;
 use helmrelease::text::{clipped, printable, shell_word};
 use helmrelease::{commands, keys};
 use jiff::Timestamp;
@@ -7,75 +8,106 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cluster::lease;
-use crate::plan::{Config, Plan, Reason, Step};
+use crate::plan::{Plan, Reason, Settings, Step};
 use crate::record::helm_command;
 use crate::release::Release;
 use crate::timing::{age, between};
 
 pub struct Surroundings {
     pub plan: Plan,
-    /// Helm's newest record says so.
+    /// Helm's newest revision says so.
     pub is_uninstalling: bool,
     pub namespace_is_terminating: bool,
     pub now: Timestamp,
 }
 
+/// One word for scripts.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Cause {
+    Suspended,
+    Ownerless,
+    ResumedOrphan,
+    StuckRecord,
+    Uninstalling,
+    UninstallFailed,
+    Hook,
+    Rbac,
+    Tenant,
+    FluxNotReacting,
+    Fence,
+    ForeignFinalizer,
+    NamespaceHold,
+}
+
 #[derive(Serialize)]
-pub struct Hold {
-    /// One word for scripts.
-    pub cause: &'static str,
+pub struct Obstacle {
+    pub cause: Cause,
     pub detail: String,
     /// What the command does.
     pub advice: &'static str,
     pub command: String,
 }
 
-fn hold(cause: &'static str, detail: String, advice: &'static str, command: String) -> Hold {
-    Hold { cause, detail, advice, command }
+fn obstacle(cause: Cause, detail: String, advice: &'static str, command: String) -> Obstacle {
+    Obstacle { cause, detail, advice, command }
 }
 
-pub fn text(holds: &[Hold]) -> String {
-    let paragraph = |hold: &Hold| {
-        format!("\n{}.\n{}:\n  {}\n", printable(&hold.detail), hold.advice, printable(&hold.command))
+pub fn text(obstacles: &[Obstacle]) -> String {
+    let paragraph = |it: &Obstacle| {
+        format!("\n{}.\n{}:\n  {}\n", printable(&it.detail), it.advice, printable(&it.command))
     };
-    holds.iter().map(paragraph).collect()
+    obstacles.iter().map(paragraph).collect()
 }
 
-pub fn of(release: &Release, config: &Config, around: &Surroundings) -> Vec<Hold> {
-    let mut holds = Vec::new();
+pub fn of(release: &Release, config: &Settings, around: &Surroundings) -> Vec<Obstacle> {
+    let mut obstacles = Vec::new();
     if release.deleting {
-        holds.extend(release.has_flux_finalizer().then(|| flux(release, around)));
-        holds.extend(release.is_fenced().then(|| fence(around)));
+        obstacles.extend(release.has_flux_finalizer().then(|| flux(release, around)));
+        obstacles.extend(release.is_fenced().then(|| fence(around)));
         let is_foreign = |name: &&String| *name != keys::FENCE && *name != keys::FLUX_FINALIZER;
-        holds.extend(
+        obstacles.extend(
             release.finalizers.iter().filter(is_foreign).map(|name| foreign_finalizer(release, name)),
         );
     } else if release.suspend {
-        holds.push(suspension(release, config, around.now));
+        obstacles.push(suspension(release, config, around.now));
+    } else if release.is_marked_orphan() {
+        let detail = "It is marked orphan and was resumed, so the policy refuses to delete it".to_owned();
+        let command = format!(
+            "helmrelease-guard orphan -n {} {}",
+            shell_word(&release.namespace),
+            shell_word(&release.name)
+        );
+        obstacles.push(obstacle(Cause::ResumedOrphan, detail, "To make it an orphan again", command));
     } else if around.is_uninstalling && !release.is_ready() {
-        let detail = "Its Helm record says uninstalling, which Helm cannot upgrade from. With recovery on, \
+        let detail = "Its Helm revision says uninstalling, which Helm cannot upgrade from. With recovery on, \
                       the sidecar repairs it after the uninstall timeout";
         let command = helm_command("history", &release.storage());
-        holds.push(hold("stuck-record", detail.to_owned(), "To see its revisions", command));
+        obstacles.push(obstacle(Cause::StuckRecord, detail.to_owned(), "To see its revisions", command));
     }
     if around.namespace_is_terminating {
         let detail = format!(
-            "Namespace {} is terminating and waits for it. The namespace hold, if it is on, keeps Helm's records until it is gone",
+            "Namespace {} is terminating and waits for it. The namespace hold, if it is on, keeps Helm's revisions until it is gone",
             release.namespace
         );
         let command = format!("kubectl describe namespace {}", shell_word(&release.namespace));
-        holds.push(hold("namespace-hold", detail, "To see all that the namespace waits for", command));
+        obstacles.push(obstacle(
+            Cause::NamespaceHold,
+            detail,
+            "To see all that the namespace waits for",
+            command,
+        ));
     }
-    holds
+    obstacles
 }
 
 /// It never advises resuming: the suspension may be protecting a restore or a migration.
-fn suspension(release: &Release, config: &Config, now: Timestamp) -> Hold {
+fn suspension(release: &Release, config: &Settings, now: Timestamp) -> Obstacle {
     let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
     let Some(owner) = release.owner(&config.owner_annotations) else {
         let detail = "Nobody owns the suspension, so deleting it needs a deletion policy".to_owned();
         let command = format!("helmrelease-guard suspend -n {namespace} {name} --reason=claimed");
-        return hold("ownerless", detail, "If it is yours, claim it", command);
+        return obstacle(Cause::Ownerless, detail, "If it is yours, claim it", command);
     };
     let mut detail = format!("It is suspended by {owner}");
     for (word, key) in [
@@ -89,16 +121,16 @@ fn suspension(release: &Release, config: &Config, now: Timestamp) -> Hold {
     if release.is_overdue(now) {
         detail += ". It is overdue";
     }
-    detail += if release.is_orphan() {
-        ". Deleting it keeps what it installed"
-    } else {
-        ". Deleting it is meant to uninstall it"
+    detail += match config.intent(release) {
+        Intent::Keep => ". Deleting it keeps what it installed",
+        Intent::Uninstall => ". Deleting it is meant to uninstall it",
+        _ => ". Deleting it needs the deletion policy uninstall or orphan",
     };
     let advice = "Only its owner knows when it may end. To see what else is suspended there";
-    hold("suspended", detail, advice, format!("helmrelease-guard status -n {namespace}"))
+    obstacle(Cause::Suspended, detail, advice, format!("helmrelease-guard status -n {namespace}"))
 }
 
-fn flux(release: &Release, around: &Surroundings) -> Hold {
+fn flux(release: &Release, around: &Surroundings) -> Obstacle {
     let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
     let Some(error) = release.uninstall_error().filter(|_| !release.suspend) else {
         return no_error(release, around);
@@ -110,7 +142,7 @@ fn flux(release: &Release, around: &Surroundings) -> Hold {
             around.plan.reason
         );
         let advice = "If that cluster is gone for good, let the release go without an uninstall";
-        hold("tenant", detail, advice, format!("helmrelease-guard orphan -n {namespace} {name}"))
+        obstacle(Cause::Tenant, detail, advice, format!("helmrelease-guard orphan -n {namespace} {name}"))
     } else if error.contains("forbidden") && !error.contains("being terminated") {
         let account = &release.spec.service_account_name;
         let named = error.split("User \"").nth(1).and_then(|rest| rest.split('"').next());
@@ -122,20 +154,20 @@ fn flux(release: &Release, around: &Surroundings) -> Hold {
             shell_word(&user)
         );
         let advice = "Grant what is missing, and Flux retries by itself. To see what that account may do now";
-        hold("rbac", format!("Flux lacks a permission to uninstall it: {said}"), advice, command)
+        obstacle(Cause::Rbac, format!("Flux lacks a permission to uninstall it: {said}"), advice, command)
     } else if is_about_a_hook(error) && !release.spec.uninstall.disable_hooks {
         let patch = shell_word(&json!({"spec": {"uninstall": {"disableHooks": true}}}).to_string());
         let command = format!("{} --type=merge -p {patch}", commands::kubectl(release, "patch"));
-        hold(
-            "hook",
+        obstacle(
+            Cause::Hook,
             format!("The uninstall fails in a hook, or waits too long: {said}"),
             "To uninstall it without its hooks",
             command,
         )
     } else {
         let command = commands::annotate(release, keys::REQUESTED_AT, &around.now.to_string());
-        hold(
-            "uninstall-failed",
+        obstacle(
+            Cause::UninstallFailed,
             format!("The uninstall fails: {said}"),
             "Once the cause is fixed, make Flux try again at once",
             command,
@@ -149,15 +181,18 @@ fn is_about_a_hook(error: &str) -> bool {
     words.iter().any(|word| error.contains(word))
 }
 
-fn no_error(release: &Release, around: &Surroundings) -> Hold {
+fn no_error(release: &Release, around: &Surroundings) -> Obstacle {
     let waited = age(between(release.deleted_at.unwrap_or(around.now), around.now));
     if around.is_uninstalling && !release.suspend {
         let detail =
             format!("Helm has begun the uninstall, and after {waited} waits for a hook or for objects to go");
         let command = format!("kubectl get jobs,pods,pvc -n {}", shell_word(release.target_namespace()));
-        return hold("uninstalling", detail, "To see what may be slow", command);
+        return obstacle(Cause::Uninstalling, detail, "To see what may be slow", command);
     }
     let detail = match release.suspend && !release.is_orphan() {
+        true if release.is_fenced() => format!(
+            "It is still suspended after {waited}: no sidecar has looked at it, or the policy server is down and refuses its write"
+        ),
         true => format!(
             "It is still suspended after {waited}: Flux is not reacting, or the policy server is down and refuses Flux's write"
         ),
@@ -167,10 +202,10 @@ fn no_error(release: &Release, around: &Surroundings) -> Hold {
     };
     let command =
         "kubectl get pods -A -l 'app in (helm-controller,kubewarden-policy-server-default)'".to_owned();
-    hold("flux-not-reacting", detail, "To see whether they run", command)
+    obstacle(Cause::FluxNotReacting, detail, "To see whether they run", command)
 }
 
-fn fence(around: &Surroundings) -> Hold {
+fn fence(around: &Surroundings) -> Obstacle {
     let detail = match (&around.plan.step, &around.plan.reason) {
         (Step::Wait(_), reason) => format!("The sidecar's fence holds it: {reason}"),
         (_, Reason::Ended) => {
@@ -178,15 +213,15 @@ fn fence(around: &Surroundings) -> Hold {
         }
         (_, reason) => format!("The sidecar's fence holds it, and a running sidecar would act now: {reason}"),
     };
-    hold(
-        "fence",
+    obstacle(
+        Cause::Fence,
         detail,
         "To see whether a sidecar leads",
         format!("kubectl get leases -A -l {}", lease::SELECTOR),
     )
 }
 
-fn foreign_finalizer(release: &Release, name: &str) -> Hold {
+fn foreign_finalizer(release: &Release, name: &str) -> Obstacle {
     let others: Vec<&String> = release.finalizers.iter().filter(|other| *other != name).collect();
     let patch = json!([
         {"op": "test", "path": "/metadata/finalizers", "value": release.finalizers},
@@ -195,5 +230,10 @@ fn foreign_finalizer(release: &Release, name: &str) -> Hold {
     let command =
         format!("{} --type=json -p {}", commands::kubectl(release, "patch"), shell_word(&patch.to_string()));
     let advice = "If that controller is gone for good, remove its finalizer and skip its clean-up";
-    hold("foreign-finalizer", format!("Another controller's finalizer holds it: {name}"), advice, command)
+    obstacle(
+        Cause::ForeignFinalizer,
+        format!("Another controller's finalizer holds it: {name}"),
+        advice,
+        command,
+    )
 }

@@ -1,0 +1,89 @@
+//! `orphan`: the break-glass. It either frees a deletion or says what still stands in its way.
+
+use std::time::Duration;
+
+use helmrelease::text::printable;
+use helmrelease::write::Write;
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+use super::args::Orphan;
+use super::session::Session;
+use super::suspension::{done, write};
+use super::{FINDINGS, output, why};
+use crate::cluster::ApiResult;
+use crate::engine::Engine;
+use crate::plan::{Edit, Step};
+use crate::release::Release;
+use crate::timing::age;
+
+const POLL: Duration = Duration::from_millis(200);
+/// A running sidecar removes its fence well within this.
+const SIDECARS_TURN: Duration = Duration::from_secs(5);
+
+pub async fn run(session: &Session, args: &Orphan) -> anyhow::Result<u8> {
+    let user = session.user().await?;
+    let release = write(session, &args.name, |release| Ok(Some(mark(session, release, &user)))).await?;
+    let id = release.id();
+    if !release.deleting {
+        return done(&format!(
+            "HelmRelease {id} is suspended as an orphan: deleting it will keep what it installed"
+        ));
+    }
+    let started = Instant::now();
+    while let Some(left) = session.find(&args.name).await?.filter(|left| left.uid == release.uid) {
+        if started.elapsed() >= args.timeout {
+            let obstacles = why::explain(session, &session.settings(), &left).await;
+            let waited = age(args.timeout);
+            let text = why::obstacles::text(&obstacles);
+            output::print(&format!(
+                "HelmRelease {id} is an orphan, and after {waited} it is still there.\n{text}"
+            ))?;
+            return Ok(FINDINGS);
+        }
+        if left.is_fenced() && left.is_orphan() && started.elapsed() >= SIDECARS_TURN.min(args.timeout / 2) {
+            match unfence(session, args, &left).await {
+                Err(error) if !error.is_conflict() && !error.is_not_found() => return Err(error.into()),
+                _ => {}
+            }
+        }
+        sleep(POLL).await;
+    }
+    done(&format!("HelmRelease {id} is gone as an orphan, and what was still installed is kept"))
+}
+
+pub fn mark(session: &Session, release: &Release, user: &str) -> Write {
+    Write::orphan(release, &session.owner_annotations, user, &Timestamp::now().to_string())
+}
+
+/// Does what the absent sidecar would have done.
+async fn unfence(session: &Session, args: &Orphan, release: &Release) -> ApiResult<()> {
+    let plan = session.observer(&session.settings()).plan(release).await;
+    match session.guard_namespace(&args.records).await {
+        Ok(namespace) => {
+            let engine = session.engine(&namespace);
+            engine.apply(release, &plan).await?;
+            show_unwritten_record(&engine, release);
+        }
+        Err(error) => {
+            let unfence = Edit::of(&Step::Unfence, release, &[]).unwrap_or_default();
+            session.cluster.edit(release, &unfence).await?;
+            output::note(&printable(&format!(
+                "It has no outcome record, so audit will show it as a leak: {error:#}"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// True if there is one.
+pub fn show_unwritten_record(engine: &Engine, release: &Release) -> bool {
+    let record = engine.unwritten_record(&release.uid);
+    if let Some(record) = &record {
+        let (id, json) = (release.id(), serde_json::json!(record));
+        output::note(&printable(&format!(
+            "The outcome record of HelmRelease {id} could not be written: {json}"
+        )));
+    }
+    record.is_some()
+}

@@ -1,0 +1,137 @@
+//! Reports outcomes, and keeps their records. Letting a release go never waits for a record.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+
+use helmrelease::identity::Identity;
+use jiff::Timestamp;
+use kube::runtime::events::EventType;
+
+use super::Engine;
+use super::cache::Cache;
+use crate::cluster::{ApiError, ApiResult, records};
+use crate::plan::{Ending, Outcome};
+use crate::record::Record;
+use crate::release::{Key, Release};
+
+/// How many unwritten records are kept for another try. The log has them all.
+const MOST_UNWRITTEN: usize = 1000;
+
+impl Engine {
+    /// Logs and counts an outcome, once, and tries to record any but `uninstalled`.
+    pub async fn report(&self, release: &Release, ending: &Ending) {
+        let earlier = self.reported.borrow().get(&release.uid).copied();
+        if earlier.is_some_and(|earlier| earlier == ending.outcome || earlier != Outcome::Uninstalled) {
+            return;
+        }
+        let (id, outcome) = (release.id(), ending.outcome.name());
+        let record = Record::new(release, ending, &self.owner_annotations, Timestamp::now());
+        let needs_record = ending.outcome != Outcome::Uninstalled && !self.dry_run;
+        let written = if needs_record { self.write_once(&record).await } else { Ok(true) };
+        self.reported.borrow_mut().insert(release.uid.clone(), ending.outcome);
+        if matches!(written, Ok(false)) {
+            return;
+        }
+        self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
+        tracing::info!(release = id, uid = release.uid, outcome, reason = record.reason, "deletion ended");
+        if !needs_record {
+            return;
+        }
+        self.recorded.notify_one();
+        let place = match written {
+            Ok(_) => format!("See ConfigMap {}/{}", self.lease.namespace, records::name(&release.uid)),
+            Err(error) => {
+                self.record_failures.inc();
+                let record = serde_json::json!(record).to_string();
+                tracing::error!(release = id, %error, record, "cannot write an outcome record");
+                "Its outcome record could not be written, and is in the log".to_owned()
+            }
+        };
+        let (type_, event) = match ending.outcome {
+            Outcome::Orphaned => (EventType::Normal, "Orphaned"),
+            Outcome::Abandoned => (EventType::Warning, "Abandoned"),
+            Outcome::Leaked => (EventType::Warning, "Leaked"),
+            _ => (EventType::Warning, "Unverified"),
+        };
+        self.events.about(release, type_, event, &format!("{place}: {}", record.reason)).await;
+    }
+
+    /// False when the deletion has a record already. A try that a deadline cut short counts as the one try.
+    async fn write_once(&self, record: &Record) -> ApiResult<bool> {
+        let is_first_try = self.being_recorded.borrow_mut().insert(record.uid.clone());
+        let written = match is_first_try {
+            true => self.cluster.create_record(&self.lease.namespace, record).await,
+            false => Err(ApiError::unanswered("the API server did not answer in time")),
+        };
+        self.being_recorded.borrow_mut().remove(&record.uid);
+        if written.is_err() && self.unwritten.borrow().len() < MOST_UNWRITTEN {
+            self.unwritten.borrow_mut().insert(record.uid.clone(), record.clone());
+        }
+        written
+    }
+
+    pub fn unwritten_record(&self, uid: &str) -> Option<Record> {
+        self.unwritten.borrow().get(uid).cloned()
+    }
+
+    /// Tries the unwritten records again, up to the first failure. True once none is left.
+    pub async fn write_late_records(&self) -> bool {
+        let late: Vec<Record> = self.unwritten.borrow().values().cloned().collect();
+        for record in &late {
+            if self.cluster.create_record(&self.lease.namespace, record).await.is_err() {
+                return false;
+            }
+            self.unwritten.borrow_mut().remove(&record.uid);
+        }
+        true
+    }
+
+    /// Deletes all but the newest `keep`. Without its record, an orphan would look like a leak, so that
+    /// one stays while its Helm release is installed and no HelmRelease resolves to it.
+    /// Without a cache to show that, every orphan's record stays.
+    pub async fn prune_records(&self, keep: usize, cache: Option<&RefCell<Cache>>) {
+        let prune = async {
+            let namespace = &self.lease.namespace;
+            let old = self.cluster.old_records(namespace, keep).await?;
+            let (orphans, others): (Vec<_>, Vec<_>) = old.into_iter().partition(|stored| stored.is_orphaned);
+            for stored in &others {
+                self.cluster.delete_record(namespace, stored).await?;
+            }
+            if let Some(cache) = cache.filter(|_| !orphans.is_empty()) {
+                let needed = self.records_of_standing_orphans(cache).await?;
+                for stored in orphans.iter().filter(|stored| !needed.contains(&stored.name)) {
+                    self.cluster.delete_record(namespace, stored).await?;
+                }
+            }
+            ApiResult::Ok(())
+        };
+        if let Err(error) = prune.await {
+            tracing::warn!(%error, "cannot prune outcome records");
+        }
+    }
+
+    /// By name: for each such Helm release, the newest record of each HelmRelease that left it.
+    async fn records_of_standing_orphans(&self, cache: &RefCell<Cache>) -> ApiResult<HashSet<String>> {
+        let (mut all, unreadable) = self.cluster.records(Some(&self.lease.namespace)).await?;
+        all.retain(|record| {
+            record.outcome == Outcome::Orphaned
+                && !record.remote
+                && cache
+                    .borrow()
+                    .claimants(&Identity::local(record.storage.clone()))
+                    .iter()
+                    .all(|it| it.deleting)
+        });
+        let mut installed = HashSet::new();
+        for namespace in all.iter().map(|record| &record.storage.namespace).collect::<HashSet<_>>() {
+            let revisions = self.cluster.newest_revisions(Some(namespace), "", || ()).await?;
+            installed.extend(revisions.into_values().filter(|it| it.is_live()).map(|it| it.storage));
+        }
+        let newest: HashMap<(&Key, &Key), String> = all
+            .iter()
+            .filter(|record| installed.contains(&record.storage))
+            .map(|record| ((&record.storage, &record.release), records::name(&record.uid)))
+            .collect();
+        Ok(newest.into_values().chain(unreadable).collect())
+    }
+}
