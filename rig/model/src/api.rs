@@ -2,58 +2,106 @@
 
 use std::sync::LazyLock;
 
-use helmrelease::HelmRelease;
+use helmrelease::intent::Choice;
+use helmrelease::{HelmRelease, keys};
 use helmrelease_guard::release::Release;
 use helmrelease_guard_policy::rules::{self, Operation, Request, User, Verdict};
-use helmrelease_guard_policy::settings::Settings;
+use helmrelease_guard_policy::settings::{AutoClaim, Settings};
 
 use crate::world::{Version, World};
 use crate::{Protocol, Removed, Setup};
 
-static SETTINGS: LazyLock<Settings> = LazyLock::new(Settings::default);
+/// The only user who has a claim.
+pub const GIT: &str = "git";
+
+static SETTINGS: LazyLock<[Settings; 2]> = LazyLock::new(|| {
+    [None, Some("confirm")].map(|deletion_policy| Settings {
+        auto_claim: vec![AutoClaim { users: vec![GIT.to_owned()], groups: Vec::new(), deletion_policy }],
+        ..Settings::default()
+    })
+});
 
 impl Protocol {
-    fn verdict(&self, operation: Operation) -> Verdict {
+    fn verdict(&self, operation: Operation, user: &str) -> Verdict {
         if self.setup == Setup::SidecarOnly {
             return Verdict::Allow;
         }
         let is_deleting = matches!(&operation, Operation::Update { old, .. } if old.deleting);
-        match rules::decide(&Request { operation, user: User::default() }, &SETTINGS, "1970-01-01T00:00:00Z")
-        {
+        let user = User { name: user.to_owned(), groups: Vec::new() };
+        let settings = &SETTINGS[usize::from(self.removed != Some(Removed::Confirm))];
+        let request = Request { operation: self.blind(operation), user };
+        match rules::decide(&request, settings, "1970-01-01T00:00:00Z") {
             Verdict::Deny { rule, .. } if self.removed == Some(Removed::Denial(rule)) => Verdict::Allow,
             Verdict::Change { .. } if is_deleting && self.removed == Some(Removed::Lift) => Verdict::Allow,
             verdict => verdict,
         }
     }
 
+    /// Takes a rule out by hiding what it reads.
+    fn blind(&self, mut operation: Operation) -> Operation {
+        if let Operation::Update { old, new } = &mut operation {
+            match self.removed {
+                Some(Removed::LookFirst) => old.finalizers.retain(|name| name != keys::FENCE),
+                Some(Removed::DoubtInTheLift) if old.deleting && old.choice() == Choice::Confirm => {
+                    old.annotations.remove(keys::DELETION_POLICY);
+                    new.annotations.remove(keys::DELETION_POLICY);
+                }
+                Some(Removed::ResumeKeepsTheMark) if !old.deleting && !new.suspend => {
+                    new.annotations.remove(keys::DELETION_POLICY);
+                }
+                _ => {}
+            }
+        }
+        operation
+    }
+
     /// In an outage the guard's rules refuse, and the bookkeeping's are skipped.
-    fn admit(&self, world: &World, old: &HelmRelease, new: &HelmRelease) -> Option<HelmRelease> {
-        match self.verdict(Operation::Update { old: old.clone(), new: new.clone() }) {
+    fn admit(&self, world: &World, old: &HelmRelease, new: &HelmRelease, user: &str) -> Option<HelmRelease> {
+        let is_bookkeeping = |changed: &HelmRelease| {
+            !old.deleting && user != GIT && (!new.suspend || changed.choice() == new.choice())
+        };
+        match self.verdict(Operation::Update { old: old.clone(), new: new.clone() }, user) {
             Verdict::Allow => Some(new.clone()),
             Verdict::Change { release, .. } if !world.webhook_is_down => Some(release),
-            Verdict::Change { release, .. } if !old.deleting && release.is_orphan() == new.is_orphan() => {
-                Some(new.clone())
-            }
+            Verdict::Change { release, .. } if is_bookkeeping(&release) => Some(new.clone()),
             Verdict::Change { .. } | Verdict::Deny { .. } => None,
         }
     }
 
     /// `None` when it is refused, or the release is gone.
     pub(crate) fn update(&self, world: &World, change: impl FnOnce(&mut Release)) -> Option<World> {
+        self.update_as("", world, change)
+    }
+
+    pub(crate) fn update_as(
+        &self,
+        user: &str,
+        world: &World,
+        change: impl FnOnce(&mut Release),
+    ) -> Option<World> {
         let old = world.object.as_ref()?;
         let mut new = Release::clone(old);
         change(&mut new);
-        new.base = self.admit(world, old, &new)?;
+        let asks_to_resume = !new.suspend;
+        new.base = self.admit(world, old, &new, user)?;
         if old.deleting && new.finalizers.iter().any(|name| !old.finalizers.contains(name)) {
             return None;
         }
         new.generation += i64::from(new.suspend != old.suspend);
-        Some(self.store(world, new))
+        let is_lifted = old.deleting && old.suspend && !new.suspend && self.setup != Setup::SidecarOnly;
+        let is_unconfirmed = world.notes.unconfirmed && new.choice() != Choice::Uninstall;
+        let mut next = self.store(world, new);
+        // With no fence the policy acts alone, and cannot see other releases. Nor does it stop a deliberate resume.
+        let could_have_seen = old.is_fenced() && !asks_to_resume;
+        next.notes.unjustified |=
+            is_lifted && (is_unconfirmed || (could_have_seen && world.is_someone_elses()));
+        Some(next)
     }
 
-    pub(crate) fn delete(&self, world: &World) -> Option<World> {
+    pub(crate) fn delete(&self, world: &World, is_checked: bool) -> Option<World> {
         let old = world.object.as_ref().filter(|release| !release.deleting)?;
-        if self.verdict(Operation::Delete(old.base.clone())) != Verdict::Allow {
+        // Where admission would pass it anyway, going round admission is no different.
+        if (self.verdict(Operation::Delete(old.base.clone()), "") == Verdict::Allow) != is_checked {
             return None;
         }
         let mut new = Release::clone(old);
@@ -62,6 +110,8 @@ impl Protocol {
         let mut next = self.store(world, new);
         // Only the policy can refuse a later resume.
         next.notes.must_be_kept = old.is_orphan() && self.setup != Setup::SidecarOnly;
+        next.notes.unjustified |=
+            is_checked && world.notes.promised && !old.suspend && self.setup != Setup::SidecarOnly;
         next.notes.excused |= !old.is_fenced() && self.needs_fence(old);
         Some(next)
     }
@@ -74,7 +124,9 @@ impl Protocol {
     fn store(&self, world: &World, new: Release) -> World {
         world.with(|next| {
             if new.deleting && new.finalizers.is_empty() {
-                next.notes.excused |= new.is_orphan();
+                // The sidecar keeps a release by marking it, so the mark of this very write excuses nothing.
+                let was_marked = world.object.as_ref().is_some_and(|old| old.choice().guards_data());
+                next.notes.excused |= was_marked || world.notes.unconfirmed || world.is_someone_elses();
                 // A watch reports the last version that was stored, not the write that ended it.
                 next.sidecar.departed = next.object.take().filter(|_| self.setup != Setup::PolicyOnly);
             } else {

@@ -1,20 +1,29 @@
 //! What people, tools and failures do.
 
+use helmrelease::intent::Choice;
 use helmrelease::keys;
 use helmrelease_guard::release::Release;
 
-use crate::api::update_status;
+use crate::api::{GIT, update_status};
 use crate::flux::Flux;
-use crate::world::{World, remember};
+use crate::world::{Author, World, condition, remember};
 use crate::{Protocol, Setup};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disturbance {
     Suspend,
+    /// `suspend: true` from Git, with no owner.
+    Claim,
     Resume,
     Edit,
     OrphanOn,
-    OrphanOff,
+    /// Sets `uninstall`, over `orphan` or `confirm`.
+    Approve,
+    SuccessorAppears,
+    /// The Helm CLI, or a HelmRelease that has gone since, upgrades the suspended release.
+    TakenOver,
+    /// It is a new HelmRelease, which fails to render, over the Helm release that a namesake left.
+    Recreated,
     StripAnnotations,
     StripFluxFinalizer,
     StripFence,
@@ -34,12 +43,16 @@ pub enum Disturbance {
 }
 
 impl Disturbance {
-    pub const ALL: [Self; 19] = [
+    pub const ALL: [Self; 23] = [
         Self::Suspend,
+        Self::Claim,
         Self::Resume,
         Self::Edit,
         Self::OrphanOn,
-        Self::OrphanOff,
+        Self::Approve,
+        Self::SuccessorAppears,
+        Self::TakenOver,
+        Self::Recreated,
         Self::StripAnnotations,
         Self::StripFluxFinalizer,
         Self::StripFence,
@@ -67,7 +80,8 @@ impl Protocol {
     pub(crate) fn disturb(&self, world: &World, disturbance: Disturbance) -> Option<World> {
         let mut next = self.effect(world, disturbance).filter(|next| next != world)?;
         next.notes.excused |= self.is_beyond_the_promise(world, &next, disturbance);
-        next.notes.must_be_kept &= disturbance != Disturbance::OrphanOff;
+        next.notes.must_be_kept &= disturbance != Disturbance::Approve;
+        self.note_what_was_said(world, &mut next, disturbance);
         next.disturbances_left -= 1;
         Some(next)
     }
@@ -87,7 +101,23 @@ impl Protocol {
                 suspend(release);
                 release.annotate(keys::DELETION_POLICY, "orphan");
             }),
-            Disturbance::OrphanOff if release.is_marked_orphan() => {
+            Disturbance::Claim if !release.suspend && !release.deleting => {
+                self.update_as(GIT, world, |release| release.suspend = true)
+            }
+            Disturbance::SuccessorAppears => Some(world.with(|next| next.has_successor = true)),
+            Disturbance::TakenOver if release.suspend && !release.is_remote() => {
+                Some(world.with(|next| next.author = Author::Stranger))
+            }
+            Disturbance::Recreated if *world == World::new(self.setup, self.disturbances) => {
+                let mut next = update_status(world, |release| {
+                    remember(release, false);
+                    release.status.inventory.entries = None;
+                    release.conditions = vec![condition("UpgradeFailed", "", 1)];
+                })?;
+                (next.author, next.flux) = (Author::Namesake, Flux::new(next.object.clone()));
+                Some(next)
+            }
+            Disturbance::Approve if release.choice().guards_data() => {
                 self.update(world, |release| release.annotate(keys::DELETION_POLICY, "uninstall"))
             }
             Disturbance::StripAnnotations => self.update(world, |release| release.annotations.clear()),
@@ -117,6 +147,24 @@ impl Protocol {
         }
     }
 
+    /// Follows what people meant, apart from the annotations that the guard keeps of it.
+    fn note_what_was_said(&self, world: &World, next: &mut World, disturbance: Disturbance) {
+        let (Some(old), Some(new)) = (&world.object, &next.object) else { return };
+        let notes = &mut next.notes;
+        match disturbance {
+            Disturbance::Claim => {
+                notes.unconfirmed = old.choice() == Choice::Unset && old.owner(&[]).is_none()
+            }
+            Disturbance::OrphanOn => (notes.unconfirmed, notes.promised) = (false, !old.deleting),
+            Disturbance::Approve => (notes.unconfirmed, notes.promised) = (false, false),
+            // With no policy there is no claim, and naming an owner settles it.
+            Disturbance::Suspend => notes.unconfirmed &= self.setup != Setup::SidecarOnly,
+            Disturbance::StripAnnotations | Disturbance::Replace => notes.promised &= new.suspend,
+            _ => {}
+        }
+        notes.unconfirmed &= new.suspend;
+    }
+
     /// The release may then stay installed. It must still be on record if the sidecar sees it go.
     fn is_beyond_the_promise(&self, world: &World, next: &World, disturbance: Disturbance) -> bool {
         let Some(old) = &world.object else { return false };
@@ -125,6 +173,10 @@ impl Protocol {
             | Disturbance::CredentialsLost
             | Disturbance::HelmRecordLost
             | Disturbance::DeadTenant => true,
+            // With its owner gone, the intent is in doubt.
+            Disturbance::StripAnnotations => {
+                next.object.as_ref().is_some_and(|new| new.suspend && new.owner(&[]).is_none())
+            }
             // Nothing can re-arm a release whose records are in another cluster.
             Disturbance::FluxForgets => old.is_remote(),
             Disturbance::StripFluxFinalizer | Disturbance::StripFence | Disturbance::Replace => {

@@ -1,6 +1,6 @@
 //! One HelmRelease, one delete, and any few disturbances, under every interleaving.
 //!
-//! Admission is `rules::decide` and the sidecar is `plan::next`, as shipped. Only the API server
+//! Admission is `rules::decide` and the sidecar is `plan::decide`, as shipped. Only the API server
 //! and Flux are modelled. docs/evidence.md lists the assumptions.
 
 mod api;
@@ -38,6 +38,19 @@ pub enum Removed {
     Lift,
     Denial(Rule),
     Rearm,
+    /// The policy leaves a fenced release to the sidecar.
+    LookFirst,
+    /// The policy lifts nothing that says `confirm`.
+    DoubtInTheLift,
+    DoubtInTheSidecar,
+    Successor,
+    /// A revision is ours only if it carries our labels.
+    Labels,
+    /// A revision is ours only if it is no older than the HelmRelease.
+    Age,
+    /// A claim stamps `confirm`.
+    Confirm,
+    ResumeKeepsTheMark,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +63,8 @@ pub struct Protocol {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Delete,
+    /// As when its namespace or the CRD is deleted.
+    DeleteUnchecked,
     Disturb(Disturbance),
     FluxSyncsCache,
     FluxSteps,
@@ -68,6 +83,7 @@ const EVENTUAL: [Action; 4] =
 pub const NO_SKIP: &str = "no uninstall is skipped without intent";
 pub const NO_SILENT_LEAK: &str = "no deletion that is fenced or seen leaves a release without a record";
 pub const ORPHANS_KEPT: &str = "nothing that was orphan before its DELETE is uninstalled";
+pub const NO_HARM: &str = "the guard uninstalls only what was clearly meant, is not needed, and is its own";
 pub const DELETIONS_END: &str = "every deletion ends once faults stop";
 pub const NO_HOT_LOOP: &str = "nothing loops without backoff";
 
@@ -126,7 +142,7 @@ impl Model for Protocol {
     }
 
     fn actions(&self, world: &World, actions: &mut Vec<Action>) {
-        actions.push(Action::Delete);
+        actions.extend([Action::Delete, Action::DeleteUnchecked]);
         actions.extend(PROMPT.into_iter().chain(EVENTUAL));
         if world.disturbances_left > 0 {
             actions.extend(Disturbance::ALL.map(Action::Disturb));
@@ -136,7 +152,8 @@ impl Model for Protocol {
     fn next_state(&self, world: &World, action: Action) -> Option<World> {
         let mut next = match action {
             Action::SidecarSteps => return self.sidecar_steps(world),
-            Action::Delete => self.delete(world)?,
+            Action::Delete => self.delete(world, true)?,
+            Action::DeleteUnchecked => self.delete(world, false)?,
             Action::Disturb(disturbance) => self.disturb(world, disturbance)?,
             Action::FluxSyncsCache => flux::sync_cache(world)?,
             Action::FluxSteps => self.flux_steps(world, false)?,
@@ -166,6 +183,7 @@ impl Model for Protocol {
                 !(world.notes.judged && world.installed) || world.notes.recorded
             }),
             Property::always(ORPHANS_KEPT, |_, world: &World| world.installed || !world.notes.must_be_kept),
+            Property::always(NO_HARM, |_, world: &World| world.installed || !world.notes.unjustified),
             Property::always(DELETIONS_END, |protocol: &Self, world| protocol.ends(world)),
             Property::always(NO_HOT_LOOP, |protocol: &Self, world| protocol.is_calm(world)),
         ]

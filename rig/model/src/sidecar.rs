@@ -3,17 +3,18 @@
 
 use std::time::Duration;
 
+use helmrelease::keys;
 use helmrelease_guard::helm::{Contents, Revision};
 use helmrelease_guard::plan::{
-    self, Authorship, Config, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step,
+    self, Authorship, Config, Edit, Ending, Facts, Findings, Objects, Outcome, Sighting, State, Step,
 };
 use helmrelease_guard::progress::Source;
-use helmrelease_guard::release::Release;
+use helmrelease_guard::release::{Key, Release};
 use helmrelease_guard::timing::after;
 use jiff::Timestamp;
 
 use crate::api::update_status;
-use crate::world::{Version, World, remember};
+use crate::world::{Author, Version, World, remember};
 use crate::{Protocol, Removed, Setup};
 
 /// A quarter of the fence's timeout, which is how far apart re-arms are.
@@ -28,16 +29,21 @@ pub struct Sidecar {
     pub writes_in_a_row: u8,
 }
 
-fn facts(world: &World, release: &Release) -> Facts {
-    let revision = Revision { status: "deployed".to_owned(), ..Revision::default() };
-    let contents = Contents { origin: Some(release.key()), ..Contents::default() };
+/// A rule is taken out by hiding what it reads.
+fn findings(world: &World, release: &Release, removed: Option<Removed>) -> Findings {
+    let is_older = world.author == Author::Namesake && removed != Some(Removed::Age);
+    let modified_at = Timestamp::from_second(if is_older { -1 } else { 1 }).ok();
+    let revision = Revision { status: "deployed".to_owned(), modified_at, ..Revision::default() };
+    let is_labelled = world.author != Author::Stranger || removed == Some(Removed::Labels);
+    let contents = Contents { origin: is_labelled.then(|| release.key()), ..Contents::default() };
+    let rival = (world.has_successor && removed != Some(Removed::Successor)).then(|| Key::new("apps", "new"));
     let provider = match world.tenant_is_dead {
         true => State::Deleting { uid: "provider".to_owned(), since: Timestamp::UNIX_EPOCH },
         false => State::Staying,
     };
-    Facts {
+    Findings::from(Facts {
         newest: Some(Ok(world.has_helm_record.then_some(revision))),
-        authorship: Some(Ok(Authorship { contents, rival: None })),
+        authorship: Some(Ok(Authorship { contents, rival })),
         objects: Some(Objects {
             others: Vec::from_iter(world.installed.then(String::new)),
             ..Objects::default()
@@ -48,14 +54,23 @@ fn facts(world: &World, release: &Release) -> Facts {
             state: provider,
         }]),
         terminating: Some(plan::Terminating::default()),
-    }
+    })
 }
 
 impl Protocol {
     fn step_at(&self, world: &World, now: Timestamp) -> Option<Step> {
         let release = world.object.as_ref().filter(|_| self.setup != Setup::PolicyOnly)?;
-        let config = Config { draining: world.sidecar.draining, ..Config::default() };
-        match plan::next(release, &facts(world, release), &config, now).expect("every fact is given").step {
+        let settings = Config { draining: world.sidecar.draining, ..Config::default() }.into();
+        let blinded = (self.removed == Some(Removed::DoubtInTheSidecar)).then(|| {
+            let mut blinded = Release::clone(release);
+            blinded.annotate(keys::DELETION_POLICY, "uninstall");
+            blinded
+        });
+        let release = blinded.as_ref().unwrap_or(release);
+        match plan::decide(release, &findings(world, release, self.removed), &settings, now)
+            .expect("every fact is given")
+            .step
+        {
             Step::Wait(_) => None,
             Step::Rearm(..) if self.removed == Some(Removed::Rearm) => None,
             step => Some(step),
@@ -75,7 +90,8 @@ impl Protocol {
 
     pub(crate) fn sidecar_steps(&self, world: &World) -> Option<World> {
         if let Some(release) = &world.sidecar.departed {
-            let ending = plan::judge(release, &facts(world, release)).expect("every fact is given");
+            let ending =
+                plan::ending(release, &findings(world, release, self.removed)).expect("every fact is given");
             return Some(world.with(|next| {
                 next.notes.recorded |= needs_record(&ending);
                 (next.notes.judged, next.sidecar.departed) = (true, None);
@@ -96,11 +112,15 @@ impl Protocol {
                 next.notes.judged |= release.deleting && edit.finalizers.is_some();
                 // The mark is doubt, so the sidecar lets it go on record. A change of mind then finds no fence.
                 next.notes.excused |=
-                    next.notes.judged && release.is_marked_orphan() && self.needs_fence(release);
+                    next.notes.judged && release.choice().guards_data() && self.needs_fence(release);
                 next.sidecar.requests += u8::from(matches!(step, Step::Request { .. }));
                 next
             }
         };
+        let has_acted = next.object != world.object;
+        next.notes.unjustified |= has_acted
+            && matches!(step, Step::Resume | Step::Rearm(..))
+            && (world.notes.unconfirmed || world.is_someone_elses());
         next.sidecar.writes_in_a_row += 1;
         Some(next)
     }

@@ -22,6 +22,9 @@ pub struct World {
     /// The chart's objects exist.
     pub installed: bool,
     pub has_helm_record: bool,
+    pub author: Author,
+    /// Another live HelmRelease resolves to the same Helm release.
+    pub has_successor: bool,
     pub webhook_is_down: bool,
     /// And its provider is being deleted.
     pub tenant_is_dead: bool,
@@ -34,12 +37,27 @@ pub struct World {
     pub notes: Notes,
 }
 
+/// Who wrote Helm's newest revision.
+#[derive(Clone, Copy, Debug, PartialEq, Hash)]
+pub enum Author {
+    ThisRelease,
+    /// An earlier HelmRelease of the same name.
+    Namesake,
+    Stranger,
+}
+
 /// What the properties need to know of the past. No party reads it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Hash)]
 pub struct Notes {
     /// Someone asked for the release to stay, or it met something that no promise covers.
     pub excused: bool,
     pub must_be_kept: bool,
+    /// Git suspended it, and nobody has said what a deletion should do.
+    pub unconfirmed: bool,
+    /// Someone orphaned it while it was live, and nobody has taken that back.
+    pub promised: bool,
+    /// The guard let an uninstall happen that its promise forbids.
+    pub unjustified: bool,
     /// The sidecar has let the deletion go, or has seen it end.
     pub judged: bool,
     pub recorded: bool,
@@ -52,6 +70,7 @@ impl World {
         (release.generation, release.observed_generation) = (1, Some(1));
         release.finalizers = vec![keys::FLUX_FINALIZER.to_owned()];
         release.conditions = vec![condition("InstallSucceeded", "", 1)];
+        release.status.created_at = Some(Timestamp::UNIX_EPOCH);
         release.status.last_attempted_generation = Some(1);
         release.status.inventory.entries =
             Some(vec![InventoryEntry { id: "object".to_owned(), version: "v1".to_owned() }]);
@@ -68,6 +87,8 @@ impl World {
             object,
             installed: true,
             has_helm_record: true,
+            author: Author::ThisRelease,
+            has_successor: false,
             webhook_is_down: false,
             tenant_is_dead: false,
             lacks_credentials: false,
@@ -82,6 +103,11 @@ impl World {
         let mut next = self.clone();
         change(&mut next);
         next
+    }
+
+    /// Another HelmRelease needs the Helm release, or it is not this one's.
+    pub fn is_someone_elses(&self) -> bool {
+        self.has_successor || (self.has_helm_record && self.author != Author::ThisRelease)
     }
 
     pub fn is_deleting(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The quick bound. `make model` goes deeper.
 
 use helmrelease_guard_policy::rules::Rule;
-use rig_model::{NO_SKIP, ORPHANS_KEPT, Protocol, Removed, Setup};
+use rig_model::{NO_HARM, NO_SKIP, ORPHANS_KEPT, Protocol, Removed, Setup};
 
 #[test]
 fn the_shipped_rules_hold_under_any_two_disturbances() {
@@ -20,6 +20,16 @@ fn removing_a_rule_gives_a_counterexample() {
         (Removed::Denial(Rule::Keep), Setup::PolicyOnly, NO_SKIP),
         (Removed::Denial(Rule::Stay), Setup::PolicyOnly, ORPHANS_KEPT),
         (Removed::Rearm, Setup::BothFenced, NO_SKIP),
+        (Removed::LookFirst, Setup::Both, NO_HARM),
+        (Removed::Successor, Setup::Both, NO_HARM),
+        (Removed::Labels, Setup::Both, NO_HARM),
+        (Removed::Age, Setup::Both, NO_HARM),
+        (Removed::DoubtInTheSidecar, Setup::SidecarOnly, NO_HARM),
+        (Removed::DoubtInTheLift, Setup::PolicyOnly, NO_HARM),
+        (Removed::Confirm, Setup::PolicyOnly, NO_HARM),
+        (Removed::ResumeKeepsTheMark, Setup::PolicyOnly, NO_HARM),
+        (Removed::Denial(Rule::Intent), Setup::PolicyOnly, NO_HARM),
+        (Removed::Denial(Rule::Stay), Setup::PolicyOnly, NO_HARM),
     ] {
         let verdict = Protocol { setup, disturbances: 2, removed: Some(removed) }.check();
         let broken: Vec<_> = verdict.counterexamples.iter().map(|(name, _)| *name).collect();
