@@ -9,7 +9,7 @@ SCENARIOS := cargo test --locked --workspace --test scenarios --
 WASM_CLIPPY = scripts/cargo-wasm.sh $(1) clippy $(2) -- -D warnings
 
 .NOTPARALLEL:
-.PHONY: demo test lint unit scenarios build module binary rig checks model soak fuzz bench dist publish test-release clean
+.PHONY: demo test lint unit scenarios build module binary rig checks model differential soak fuzz bench dist publish test-release clean
 
 demo: rig
 	target/debug/demo
@@ -33,7 +33,7 @@ unit: rig checks
 # Scenarios mostly wait, so more of them run at once than there are cores.
 scenarios: rig checks
 	$(SCENARIOS) --test-threads=6 $(ONLY)
-	$(SCENARIOS) --ignored $(ONLY)
+	$(SCENARIOS) --ignored --test-threads=1 $(ONLY)
 
 build: module binary
 
@@ -55,6 +55,9 @@ checks:
 
 model:
 	cargo run --locked --release --package rig-model -- $(or $(DISTURBANCES),4)
+
+differential: rig
+	SEED=$(or $(SEED),1) HISTORIES=$(or $(HISTORIES),200) $(SCENARIOS) --ignored --nocapture differential
 
 soak: rig binary
 	RIG_BINARY=$(RELEASE_BINARY) target/debug/soak $(or $(SEED),1) $(or $(RELEASES),500)

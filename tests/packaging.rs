@@ -1,4 +1,7 @@
-//! The files that describe the module agree with each other.
+//! The files that describe the module agree with each other, and the code keeps its shape.
+
+use std::fs;
+use std::path::Path;
 
 use serde_json::Value;
 
@@ -34,4 +37,39 @@ fn the_chart_has_the_crates_version() {
     let chart = yaml(include_str!("../charts/helmrelease-guard/Chart.yaml"));
     assert_eq!(chart["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
+}
+
+/// The top-level modules that a module's files name through `crate::`.
+fn imports(path: &Path, modules: &[String]) -> Vec<String> {
+    if path.is_dir() {
+        return fs::read_dir(path)
+            .unwrap()
+            .flat_map(|entry| imports(&entry.unwrap().path(), modules))
+            .collect();
+    }
+    let source = fs::read_to_string(path).unwrap();
+    let paths = source.split("#[cfg(test)]").next().unwrap().split("crate::").skip(1);
+    let named = paths.flat_map(|rest| match rest.strip_prefix('{') {
+        Some(list) => list.split('}').next().unwrap().split(',').map(str::trim).collect(),
+        None => vec![rest.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap()],
+    });
+    named.map(String::from).filter(|name| modules.contains(name)).collect()
+}
+
+#[test]
+fn modules_import_one_way() {
+    for folder in ["src", "helmrelease/src", "sidecar/src", "rig/src"] {
+        let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
+        let paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        let names: Vec<String> =
+            paths.iter().map(|path| path.file_stem().unwrap().to_string_lossy().into()).collect();
+        let mut left: Vec<_> = names.iter().zip(paths.iter().map(|path| imports(path, &names))).collect();
+        let is_leaf = |(name, imports): &(&String, Vec<String>), left: &[(&String, Vec<String>)]| {
+            left.iter().all(|(other, _)| other == name || !imports.contains(other))
+        };
+        while let Some(leaf) = left.iter().position(|module| is_leaf(module, &left)) {
+            left.remove(leaf);
+        }
+        assert_eq!(left, [], "{folder} has a cycle");
+    }
 }

@@ -98,6 +98,15 @@ pub fn yaml_documents(yaml: &str) -> Result<Vec<Value>> {
     Ok(documents.into_iter().filter(Value::is_object).collect())
 }
 
+pub fn kubeconfig(cluster: &Value, token: &str) -> Value {
+    json!({
+        "apiVersion": "v1", "kind": "Config", "current-context": "rig",
+        "clusters": [{"name": "rig", "cluster": cluster}],
+        "users": [{"name": "rig", "user": {"token": token}}],
+        "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
+    })
+}
+
 impl Api {
     pub async fn connect(kubeconfig: &Value) -> Result<Self> {
         let kubeconfig = serde_json::from_value(kubeconfig.clone())?;
@@ -109,7 +118,7 @@ impl Api {
     /// Any plain HTTP server.
     pub async fn on_loopback(port: u16) -> Result<Self> {
         let server = json!({"server": format!("http://127.0.0.1:{port}")});
-        Self::connect(&crate::control_plane::kubeconfig(&server, "unused")).await
+        Self::connect(&kubeconfig(&server, "unused")).await
     }
 
     /// Another name, with every right.
@@ -149,6 +158,13 @@ impl Api {
 
     pub async fn read(&self, path: &str) -> Result<Value> {
         self.get(path).await?.with_context(|| format!("{path} is not there"))
+    }
+
+    /// `None` when it is gone or going.
+    pub async fn uid_of(&self, object: &Value) -> Result<Option<String>> {
+        let staying =
+            self.get(&path_of(object)).await?.filter(|it| it["metadata"]["deletionTimestamp"].is_null());
+        Ok(staying.map(|it| text(&it["metadata"]["uid"]).to_owned()))
     }
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {

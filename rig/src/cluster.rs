@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::api::{items, object, path_of, text, yaml_documents};
 use crate::control_plane::{ControlPlane, Role};
-use crate::flux::{RealFlux, StandIn};
+use crate::flux::{RealFlux, RealGit, StandIn};
 use crate::tools;
 use crate::wait::wait_until;
 
@@ -16,6 +16,7 @@ pub struct Cluster {
     pub plane: ControlPlane,
     pub stand_in: StandIn,
     pub real_flux: Option<RealFlux>,
+    pub real_git: Option<RealGit>,
 }
 
 impl Cluster {
@@ -27,13 +28,14 @@ impl Cluster {
             Some(program) => Some(RealFlux::start(&program, &plane).await?),
             None => None,
         };
-        Ok(Arc::new(Self { stand_in: StandIn::start(&plane), real_flux, plane }))
+        let real_git = RealGit::start(&plane).await?;
+        Ok(Arc::new(Self { stand_in: StandIn::start(&plane), real_flux, real_git, plane }))
     }
 
     /// With no CRDs yet, and no real Flux.
     pub async fn bare() -> Result<Arc<Self>> {
         let plane = ControlPlane::start(Role::Management).await?;
-        Ok(Arc::new(Self { stand_in: StandIn::start(&plane), real_flux: None, plane }))
+        Ok(Arc::new(Self { stand_in: StandIn::start(&plane), real_flux: None, real_git: None, plane }))
     }
 }
 

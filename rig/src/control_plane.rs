@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
-use crate::api::{Api, JSON, object, path_of, text};
+pub use crate::api::kubeconfig;
+use crate::api::{Api, JSON, merged, object, path_of, text};
 use crate::process::{Daemon, Output, command, free_port, output, scratch, scratch_file};
 use crate::tools;
 
@@ -46,15 +47,6 @@ pub enum Role {
     Management,
     /// No controller manager, and it gives up on a dead etcd quickly.
     Tenant,
-}
-
-pub fn kubeconfig(cluster: &Value, token: &str) -> Value {
-    json!({
-        "apiVersion": "v1", "kind": "Config", "current-context": "rig",
-        "clusters": [{"name": "rig", "cluster": cluster}],
-        "users": [{"name": "rig", "user": {"token": token}}],
-        "contexts": [{"name": "rig", "context": {"cluster": "rig", "user": "rig"}}],
-    })
 }
 
 impl ControlPlane {
@@ -128,6 +120,18 @@ impl ControlPlane {
             .await?
             .ok()?;
         Ok(kubeconfig(&self.cluster, text(&issued["status"]["token"])))
+    }
+
+    /// A kubeconfig file for one of Flux's controllers: its usual ServiceAccount, with every right.
+    pub async fn flux_kubeconfig(&self, controller: &str) -> Result<PathBuf> {
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+            "subjects": [{"kind": "ServiceAccount", "name": controller, "namespace": "flux-system"}],
+        });
+        self.api.apply(&object("v1", "ServiceAccount", "flux-system", controller)).await?;
+        let name = object("rbac.authorization.k8s.io/v1", "ClusterRoleBinding", "", controller);
+        self.api.apply(&merged(name, &binding)).await?;
+        scratch_file("kubeconfig", self.kubeconfig_of("flux-system", controller).await?.to_string())
     }
 
     /// Runs a shell command as the administrator, with kubectl, helm and helmrelease-guard at hand.

@@ -10,8 +10,9 @@ use crate::api::{collection, items, merged, object, path_of, text, yaml_document
 use crate::policy_server::{ADMISSION, PolicyServer, probe_until};
 use crate::process::{Output, command, output, scratch_file, serial};
 use crate::release::Release;
+use crate::scenario::Rig;
+use crate::tools;
 use crate::wait::{wait_for, wait_until};
-use crate::{Rig, tools};
 
 pub struct Guard<'a> {
     pub rig: &'a Rig,
@@ -38,18 +39,23 @@ pub async fn template(name: &str, values: &Value) -> Result<Output> {
 
 /// A preset's values.
 pub fn preset(name: &str) -> Result<Value> {
-    Ok(yaml_serde::from_slice(&std::fs::read(
-        tools::root().join(format!("charts/helmrelease-guard/presets/{name}.yaml")),
-    )?)?)
+    Ok(yaml_serde::from_slice(&std::fs::read(tools::chart()?.join(format!("presets/{name}.yaml")))?)?)
 }
 
 pub fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = &'a Value> {
     objects.iter().filter(move |object| object["kind"] == kind)
 }
 
+impl Rig {
+    /// Installs the chart with these values. The sidecar is not started.
+    pub async fn guard(&self, values: Value) -> Result<Guard<'_>> {
+        Guard::install(self, &values).await
+    }
+}
+
 impl<'a> Guard<'a> {
     /// Applies all but the hook, confined to the scenario's own namespaces and releases.
-    pub(crate) async fn install(rig: &'a Rig, values: &Value) -> Result<Self> {
+    async fn install(rig: &'a Rig, values: &Value) -> Result<Self> {
         let namespace = format!("{}-g{}", rig.namespace, serial());
         let scope = json!({"matchLabels": rig.labels()});
         let confined = json!({

@@ -105,7 +105,7 @@ impl Proxy {
     }
 
     pub fn kubeconfig(&self) -> Value {
-        crate::control_plane::kubeconfig(&json!({"server": self.0.url}), "unused")
+        crate::api::kubeconfig(&json!({"server": self.0.url}), "unused")
     }
 
     pub fn set_rule(&self, rule: impl FnMut(&Call) -> Fault + Send + 'static) {

@@ -2,12 +2,12 @@
 
 use std::io::Read;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use base64::{Engine, engine::general_purpose::STANDARD};
 use helmrelease::keys;
 use serde_json::{Value, json};
 
-use crate::api::{Api, collection, merged, object, path_of, text};
+use crate::api::{Api, collection, merged, object, text};
 
 const LONG_AGO: &str = "2020-01-01T00:00:00Z";
 
@@ -35,19 +35,6 @@ pub fn decode(secret: &Value) -> Result<Value> {
 /// A Secret's `data`.
 pub fn data(json: &[u8]) -> Result<Value> {
     Ok(json!({"release": STANDARD.encode(helmrelease_guard::helm::encode(json)?)}))
-}
-
-/// Leaves the newest record as an uninstall that died long ago leaves it.
-pub async fn interrupt_uninstall(api: &Api, namespace: &str, name: &str) -> Result<Value> {
-    let secret = newest(api, namespace, name).await?.context("no record")?;
-    let record = merged(decode(&secret)?, &json!({"info": {"status": "uninstalling"}}));
-    let labels = json!({"status": "uninstalling", "modifiedAt": "1577836800"});
-    api.patch(
-        &path_of(&secret),
-        json!({"metadata": {"labels": labels}, "data": data(record.to_string().as_bytes())?}),
-    )
-    .await?
-    .ok()
 }
 
 /// `status.history` for one deployed revision.

@@ -42,8 +42,12 @@ pub fn suspension(annotations: Value) -> Value {
 impl Release {
     pub async fn create(api: &Api, manifest: Value) -> Result<Self> {
         let created = api.create(&manifest).await?.ok()?;
-        let field = |name: &str| text(&created["metadata"][name]).to_owned();
-        Ok(Self {
+        Ok(Self::of(api, manifest, &created))
+    }
+
+    pub fn of(api: &Api, manifest: Value, stored: &Value) -> Self {
+        let field = |name: &str| text(&stored["metadata"][name]).to_owned();
+        Self {
             api: api.clone(),
             path: path_of(&manifest),
             namespace: field("namespace"),
@@ -52,7 +56,7 @@ impl Release {
             target: api.clone(),
             helm_name: field("name"),
             manifest,
-        })
+        }
     }
 
     /// Waits until Flux has installed it.
@@ -152,6 +156,15 @@ impl Release {
         self.until("to be handled by Flux", is_handled).await
     }
 
+    /// Flux has tried this generation, and failed.
+    pub async fn failed(&self) -> Result<Value> {
+        self.until("to fail", |object| {
+            condition(object, "Ready")["status"] == "False"
+                && object["status"]["lastAttemptedGeneration"] == object["metadata"]["generation"]
+        })
+        .await
+    }
+
     pub async fn fenced(&self) -> Result<Value> {
         self.until("to be fenced", |object| has_finalizer(object, keys::FENCE)).await
     }
@@ -175,9 +188,20 @@ impl Release {
         records::all(&self.target, self.storage_namespace(), &self.helm_name).await
     }
 
+    pub fn target_namespace(&self) -> &str {
+        self.manifest["spec"]["targetNamespace"].as_str().unwrap_or(&self.namespace)
+    }
+
+    /// The uid of the chart's PersistentVolumeClaim, unless that is gone or going.
+    pub async fn volume(&self) -> Result<Option<String>> {
+        self.target
+            .uid_of(&object("v1", "PersistentVolumeClaim", self.target_namespace(), &self.helm_name))
+            .await
+    }
+
     /// The kinds of the chart's objects that still exist, and `record` for a live Helm record.
     pub async fn leftovers(&self) -> Result<Vec<&'static str>> {
-        let namespace = self.manifest["spec"]["targetNamespace"].as_str().unwrap_or(&self.namespace);
+        let namespace = self.target_namespace();
         let global = format!("{namespace}.{}", self.helm_name);
         let mut left = Vec::new();
         for (switch, api_version, kind, namespace, name) in [

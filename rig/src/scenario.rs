@@ -14,11 +14,11 @@ use tokio::sync::OnceCell;
 use crate::api::{Api, collection, merged, object, path_of};
 use crate::cluster::Cluster;
 use crate::flux::{self, Pause, Point};
-use crate::guard::Guard;
 use crate::policy_server::PolicyServer;
 use crate::process::{Output, lock, serial, tail};
 use crate::proxy::Proxy;
 use crate::release::Release;
+use crate::wait::wait_until;
 use crate::{PRIVATE, records};
 
 const SCENARIO_LABEL: &str = "rig/scenario";
@@ -93,11 +93,6 @@ impl Rig {
         Ok(name)
     }
 
-    /// Installs the chart with these values. The sidecar is not started.
-    pub async fn guard(&self, values: Value) -> Result<Guard<'_>> {
-        Guard::install(self, &values).await
-    }
-
     pub async fn serve(&self, policies: Vec<Value>) -> Result<PolicyServer> {
         let server = PolicyServer::start(policies).await?;
         let configuration = server.register(&self.api).await?;
@@ -134,6 +129,35 @@ impl Rig {
 
     pub async fn create(&self, name: &str, patch: Value) -> Result<Release> {
         Release::create(&self.api, self.manifest(name, patch)).await
+    }
+
+    /// A release that something else created from this manifest.
+    pub async fn find(&self, manifest: &Value) -> Result<Release> {
+        Ok(Release::of(&self.api, manifest.clone(), &self.api.read(&path_of(manifest)).await?))
+    }
+
+    /// Leaves the newest revision `uninstalling`: the real Helm begins an uninstall, and may delete nothing.
+    pub async fn interrupt_uninstall(&self, namespace: &str, name: &str) -> Result<()> {
+        let user = "rig-interrupter";
+        let role = json!({"rules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "update"]}]});
+        let binding = json!({
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": user},
+            "subjects": [{"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}],
+        });
+        for (kind, body) in [("Role", role), ("RoleBinding", binding)] {
+            self.api
+                .apply(&merged(object("rbac.authorization.k8s.io/v1", kind, namespace, user), &body))
+                .await?;
+        }
+        wait_until("Helm to leave a revision uninstalling", async || {
+            let helm = self
+                .shell(&format!("helm uninstall --no-hooks --kube-as-user={user} -n {namespace} {name}"))
+                .await?;
+            let newest = records::newest(&self.api, namespace, name).await?.unwrap_or_default();
+            ensure!(newest["metadata"]["labels"]["status"] == "uninstalling", "{helm:?}");
+            Ok(true)
+        })
+        .await
     }
 
     pub async fn install(&self, name: &str) -> Result<Release> {
@@ -179,6 +203,12 @@ impl Rig {
 
     pub(crate) fn check_log(&self, log: &Path) {
         lock(&self.logs).push(log.to_owned());
+    }
+
+    /// Ends a rig that a scenario made beside its own.
+    pub async fn finish(&self) -> Result<()> {
+        self.clean_up().await;
+        self.check()
     }
 
     /// What must hold in every scenario.

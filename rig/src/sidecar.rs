@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::api::{Api, JSON, text};
+use crate::api::{Api, JSON, path_of, text};
 use crate::guard::Guard;
 use crate::process::{Daemon, Output, command, free_port, output, scratch_file};
 use crate::proxy::Proxy;
@@ -28,6 +28,8 @@ pub struct Sidecar {
     pub proxy: Proxy,
     pub port: u16,
     http: Api,
+    admin: Api,
+    deployment: String,
 }
 
 impl<'a> Guard<'a> {
@@ -74,7 +76,8 @@ impl Launch<'_> {
         self.guard.rig.check_log(&daemon.log);
         daemon.listening(self.port).await?;
         let http = Api::on_loopback(self.port).await?;
-        Ok(Sidecar { daemon, proxy: self.proxy.clone(), port: self.port, http })
+        let (admin, deployment) = (self.guard.rig.api.clone(), path_of(self.guard.object("Deployment")?));
+        Ok(Sidecar { daemon, proxy: self.proxy.clone(), port: self.port, http, admin, deployment })
     }
 
     pub async fn run(&self) -> Result<Output> {
@@ -133,9 +136,15 @@ impl Sidecar {
         line["outcome"].as_str().map(String::from).context("no outcome")
     }
 
-    /// SIGTERM, and a clean exit.
+    /// Scales its Deployment to zero, and sends SIGTERM as the kubelet would.
+    pub async fn scale_to_zero(&self) -> Result<()> {
+        self.admin.patch(&self.deployment, json!({"spec": {"replicas": 0}})).await?.ok()?;
+        self.daemon.signal("TERM").await
+    }
+
+    /// That, and a clean exit.
     pub async fn stop(&self) -> Result<()> {
-        self.daemon.signal("TERM").await?;
+        self.scale_to_zero().await?;
         self.exits().await
     }
 

@@ -60,9 +60,10 @@ pub fn cast() -> Result<String> {
         Ok::<_, anyhow::Error>(if named_by(variable)?.is_some() { "real" } else { "a stand-in" })
     };
     Ok(format!(
-        "etcd, kube-apiserver, kube-controller-manager and Helm are real. Flux is {}. Kubewarden's policy-server is {}. \
+        "etcd, kube-apiserver, kube-controller-manager and Helm are real. helm-controller is {}, and kustomize-controller is {}. Kubewarden's policy-server is {}. \
          The rig registers the webhooks in place of Kubewarden's controller, and no Pod runs.",
         part("HELM_CONTROLLER")?,
+        part("KUSTOMIZE_CONTROLLER")?,
         part("POLICY_SERVER")?
     ))
 }

@@ -49,7 +49,7 @@ fn release_name(release: &Value) -> String {
     }
 }
 
-fn set_conditions(release: &mut Value, kinds: &[&str], status: &str, reason: &str, message: &str) {
+pub fn set_conditions(release: &mut Value, kinds: &[&str], status: &str, reason: &str, message: &str) {
     let mut conditions = items(&release["status"]["conditions"]).to_vec();
     conditions.retain(|condition| !kinds.contains(&text(&condition["type"])));
     conditions.extend(kinds.iter().map(|kind| {
@@ -189,7 +189,7 @@ impl Helm {
         Ok(())
     }
 
-    /// `None` when the kubeconfig Secret or the impersonated ServiceAccount is missing.
+    /// `None` when the kubeconfig or the impersonated ServiceAccount is missing.
     async fn helm(&self, release: &Value) -> Result<Option<Command>> {
         let (spec, namespace) = (&release["spec"], text(&release["metadata"]["namespace"]));
         let mut helm = command("helm");
@@ -205,12 +205,23 @@ impl Helm {
             helm.env("KUBECONFIG", scratch_file("kubeconfig", kubeconfig)?);
             return Ok(Some(helm));
         }
+        if let Some(name) = spec["kubeConfig"]["configMapRef"]["name"].as_str() {
+            return match self.api.get(&path_of(&object("v1", "ConfigMap", namespace, name))).await? {
+                Some(_) => bail!("the stand-in has no workload identity"),
+                None => Ok(None),
+            };
+        }
         helm.env("KUBECONFIG", &self.kubeconfig);
         if let Some(name) = spec["serviceAccountName"].as_str() {
             if self.api.get(&path_of(&object("v1", "ServiceAccount", namespace, name))).await?.is_none() {
                 return Ok(None);
             }
             helm.arg(format!("--kube-as-user=system:serviceaccount:{namespace}:{name}"));
+        } else {
+            helm.args([
+                "--kube-as-user=system:serviceaccount:flux-system:helm-controller",
+                "--kube-as-group=system:masters",
+            ]);
         }
         Ok(Some(helm))
     }
@@ -221,7 +232,7 @@ fn forget(release: &mut Value) {
     release["status"]["storageNamespace"] = Value::Null;
 }
 
-fn inventory_entry(object: &Value) -> Value {
+pub fn inventory_entry(object: &Value) -> Value {
     let (metadata, api_version) = (&object["metadata"], text(&object["apiVersion"]));
     let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
     let id = [text(&metadata["namespace"]), text(&metadata["name"]), group, text(&object["kind"])].join("_");

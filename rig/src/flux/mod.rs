@@ -1,18 +1,23 @@
-//! Flux: the real helm-controller, and a stand-in that can be stopped between its steps.
-//! A label on each release says which of them serves it.
+//! Flux: the real controllers, and stand-ins for helm-controller and kustomize-controller.
+//! A label on each object says which of them serves it.
 
 mod actions;
+mod applier;
 mod real;
+mod real_git;
 mod stand_in;
 
 pub use actions::values_digest;
+pub use applier::{Applier, KUSTOMIZE_CONTROLLER};
 pub use real::RealFlux;
+pub use real_git::RealGit;
 pub use stand_in::{Pause, Point, StandIn};
 
 pub const LABEL: &str = "rig/flux";
 pub const REAL: &str = "real";
 pub const STAND_IN: &str = "stand-in";
-/// The stand-in, swallowing a failed uninstall as helm-controller did before 1.1.0.
+/// The stand-in, giving up as Flux once did: on a failed uninstall as helm-controller before 1.1.0,
+/// and on a refused prune as kustomize-controller up to 1.8.
 pub const LEGACY: &str = "legacy";
 /// No Flux at all, as when it is stopped.
 pub const STOPPED: &str = "stopped";

@@ -21,7 +21,7 @@ impl RealFlux {
         serve_chart(plane).await?;
         let port = free_port()?;
         let mut controller = command(program);
-        controller.env("KUBECONFIG", &plane.kubeconfig).args([
+        controller.env("KUBECONFIG", plane.flux_kubeconfig("helm-controller").await?).args([
             "--metrics-addr=0",
             &format!("--health-addr=127.0.0.1:{port}"),
             &format!("--watch-label-selector={}={}", super::LABEL, super::REAL),

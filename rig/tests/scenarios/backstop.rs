@@ -27,13 +27,11 @@ fn it_outlasts_passes_that_cannot_see_helmreleases_and_then_ends() -> Result<()>
 
         rig.api.delete(&path_of(guard.object("ValidatingAdmissionPolicy")?)).await?.ok()?;
         reported(rig, &rig.namespace, PENDING).await?;
-        let crd =
-            "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/helmreleases.helm.toolkit.fluxcd.io";
-        let mut hidden = rig.api.read(crd).await?;
+        let mut hidden = rig.api.read(HELMRELEASE_CRD).await?;
         for version in hidden["spec"]["versions"].as_array_mut().context("no versions")? {
             version["served"] = json!(false);
         }
-        rig.api.patch(crd, json!({"spec": hidden["spec"]})).await?.ok()?;
+        rig.api.patch(HELMRELEASE_CRD, json!({"spec": hidden["spec"]})).await?.ok()?;
         disappears(rig, &namespace(&rig.namespace)).await?;
 
         let version = text(&since["metadata"]["resourceVersion"]);

@@ -174,7 +174,7 @@ fn audit_tells_leaks_from_orphans_and_helm_cli_releases() -> Result<()> {
             rig.install("leak"),
             rig.install("orphan"),
             rig.install("managed"),
-            rig.seed("stuck", json!({}))
+            rig.seed("stuck", uninstall_timeout("1s"))
         )?;
         run(rig, &format!("helm install by-cli '{}' -n {}", tools::fixture_chart().display(), rig.namespace))
             .await?;
@@ -186,7 +186,7 @@ fn audit_tells_leaks_from_orphans_and_helm_cli_releases() -> Result<()> {
         leak.change(suspension(json!({}))).await?;
         leak.delete().await?;
         leak.gone().await?;
-        records::interrupt_uninstall(&rig.api, &rig.namespace, "stuck").await?;
+        rig.interrupt_uninstall(&rig.namespace, "stuck").await?;
         // Its object has no namespace of its own, and a namesake beside its record.
         let target = rig.add_namespace("-target").await?;
         let (far, namesake) =
@@ -201,7 +201,11 @@ fn audit_tells_leaks_from_orphans_and_helm_cli_releases() -> Result<()> {
         guard.record(&orphan).await?;
         orphan.kept().await?;
 
-        let audit = rig.cli("audit -o json").await?;
+        let is_overdue = |audit: &Output| audit.stdout.contains(r#""kind": "stuck""#);
+        let audit = wait_for("the uninstall to be overdue", async || {
+            Ok(Some(rig.cli("audit -o json").await?).filter(is_overdue))
+        })
+        .await?;
         let report = audit.json()?;
         assert_eq!(kinds(&report["findings"]), json!({"far": "leaked", "leak": "leaked", "stuck": "stuck"}));
         assert_eq!((kinds(&report["orphans"]), audit.code), (json!({"orphan": "orphaned"}), 1));

@@ -2,12 +2,13 @@
 //! releases: one behind the chart's two registrations, one behind the module alone, with no conditions.
 
 use fastrand::Rng;
+use helmrelease_guard_policy::fields::{self, Field};
 use rig::api::{Reply, yaml_documents};
 use rig::guard::{of_kind, required_values, template};
 
 use crate::support::*;
 
-const OLD_STATES: usize = 60;
+const OLD_STATES: usize = 80;
 const WRITES_EACH: usize = 6;
 const TEAM_KEY: &str = "example.com/team";
 
@@ -15,34 +16,52 @@ fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-/// A merge patch that sets each field that a rule reads with a chance of one in `rarity`.
-fn random_patch(rng: &mut Rng, rarity: u8) -> Value {
-    let mut patch = json!({"metadata": {"annotations": {}}, "spec": {}});
-    let owners = [json!("ann"), json!("\u{a0} "), Value::Null];
-    let policies = [
-        json!("orphan"),
-        json!(" ORPHAN\n"),
-        json!("Uninstall"),
-        json!("keep"),
-        json!(" "),
-        Value::Null,
-        Value::Null,
-    ];
-    for (key, choices) in [
-        (SUSPENDED_BY, &owners[..]),
-        (DEFAULT_OWNER_ANNOTATIONS[0], &owners[1..]),
-        (TEAM_KEY, &owners),
-        (DELETION_POLICY, &policies),
-        (SUSPEND_UNTIL, &[json!("2031-01-01"), json!("soon"), Value::Null]),
-        (SUSPENDED_VIA, &owners),
-        (UNINSTALL_PENDING, &[json!("true"), json!(""), Value::Null]),
-    ] {
-        if rng.u8(..rarity) == 0 {
-            patch["metadata"]["annotations"][key] = pick(rng, choices);
+/// Values that tell an annotation's readers apart. One that is not named here is varied all the same.
+fn texts(key: &str) -> Vec<Value> {
+    let texts = match key {
+        DELETION_POLICY => {
+            json!(["orphan", " ORPHAN\n", "Uninstall", "confirm", "Confirm ", "keep", " ", null, null])
         }
+        SUSPEND_UNTIL => json!(["2031-01-01", "soon", null]),
+        UNINSTALL_PENDING => json!(["true", "", null]),
+        _ => json!(["ann", "\u{a0} ", null, null]),
+    };
+    items(&texts).to_vec()
+}
+
+/// Values for one of the fields that the module can read. A new field fails here until it has some.
+fn samples(rng: &mut Rng, field: &Field, rarity: u8) -> Value {
+    let released = |generation: u8| {
+        json!([{"type": "Released", "status": "False", "reason": "UninstallSucceeded", "message": "",
+                "observedGeneration": generation, "lastTransitionTime": "2020-01-01T00:00:00Z"}])
+    };
+    match field.key {
+        // The API server sets these. A DELETE makes the generation 2.
+        "namespace" | "name" | "generation" | "deletionTimestamp" => json!([]),
+        "annotations" => {
+            let keys = ANNOTATIONS.iter().chain(&[DEFAULT_OWNER_ANNOTATIONS[0], TEAM_KEY]);
+            let chosen: Vec<&&str> = keys.filter(|_| rng.u8(..rarity) == 0).collect();
+            json!([chosen.into_iter().map(|key| (*key, pick(rng, &texts(key)))).collect::<Value>()])
+        }
+        "finalizers" => json!([[FLUX_FINALIZER, SLOW], [FLUX_FINALIZER, FENCE, SLOW], [FENCE, SLOW], [SLOW]]),
+        "suspend" => json!([true, true, true, false, null]),
+        "targetNamespace" => json!(["elsewhere", null, null]),
+        "kubeConfig" => json!([{"secretRef": {"name": "tenant"}}, null, null, null]),
+        "observedGeneration" => json!([1, 1, 1, 2]),
+        "conditions" => json!([released(1), released(1), released(1), released(2)]),
+        "history" => json!([records::history("db", "elsewhere", &json!(1), "digest"), null, null]),
+        other => panic!("the module reads {other}, so this test must vary it"),
     }
-    if rng.u8(..rarity) < 2 {
-        patch["spec"]["suspend"] = pick(rng, &[json!(true), json!(true), json!(false), Value::Null]);
+}
+
+/// A merge patch that sets each field of these sections with a chance of two in `rarity`.
+fn random_patch(rng: &mut Rng, sections: &[&str], rarity: u8) -> Value {
+    let mut patch = json!({});
+    for field in fields::ALL.iter().filter(|field| sections.contains(&field.section)) {
+        let samples = samples(rng, field, rarity);
+        if !items(&samples).is_empty() && (field.key == "annotations" || rng.u8(..rarity) < 2) {
+            patch[field.section][field.key] = pick(rng, items(&samples));
+        }
     }
     patch
 }
@@ -73,10 +92,11 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
     };
     let mut pairs = Vec::new();
     for index in 0..OLD_STATES {
-        let mut state =
-            merged(random_patch(&mut rng, 2), &json!({"metadata": {"finalizers": [FLUX_FINALIZER, SLOW]}}));
-        // The DELETE makes the generation 2.
-        let (deleting, done_at) = (index % 5 < 2, [(); 2].map(|()| pick(&mut rng, &[1, 1, 1, 2])));
+        let mut state = random_patch(&mut rng, &["metadata", "spec"], 2);
+        let (deleting, status) = (index % 5 < 2, random_patch(&mut rng, &["status"], 2));
+        if !index.is_multiple_of(7) && !has_finalizer(&state, FLUX_FINALIZER) {
+            state["metadata"]["finalizers"] = json!([FLUX_FINALIZER, SLOW]);
+        }
         // Chance alone seldom gives a release that has been lifted.
         if index % 5 == 0 {
             let lifted =
@@ -88,12 +108,8 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
                 Release::create(&rig.api, manifest(namespace, &format!("r{index}"), &state)).await?;
             if deleting {
                 release.delete().await?;
-                let released = json!({"type": "Released", "status": "False", "reason": "UninstallSucceeded", "message": "",
-                                      "observedGeneration": done_at[0], "lastTransitionTime": "2020-01-01T00:00:00Z"});
-                release
-                    .patch_status(json!({"observedGeneration": done_at[1], "conditions": [released]}))
-                    .await?;
             }
+            release.patch_status(status["status"].clone()).await?;
             Ok::<_, anyhow::Error>(release)
         };
         pairs.push(tokio::try_join!(create(&rig.namespace), create(&twin))?);
@@ -118,10 +134,7 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
             let api = rig
                 .api
                 .as_user(pick(&mut rng, &["ann", "hook-1", "a.b", "aXb", "system:kube-controller-manager"]));
-            let (verb, mut patch) = (rng.u8(..8), random_patch(&mut rng, 6));
-            if rng.u8(..4) == 0 {
-                patch["metadata"]["finalizers"] = json!([SLOW]);
-            }
+            let (verb, patch) = (rng.u8(..8), random_patch(&mut rng, &["metadata", "spec"], 6));
             let send = async |release: &Release| match verb {
                 0 => api.send("DELETE", &release.path, JSON, &json!({"dryRun": ["All"]})).await,
                 1 => {
@@ -134,7 +147,7 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
                 _ => api.patch(&format!("{}?dryRun=All", release.path), patch.clone()).await,
             };
             let (with_conditions, without) = tokio::try_join!(send(charted), send(plain))?;
-            assert!([200, 201, 403].contains(&without.code), "{without:?}");
+            assert!([200, 201, 403, 422].contains(&without.code), "{without:?}");
             let case = format!("verb {verb}, {patch} on {}", charted.manifest);
             if round < pairs.len() {
                 assert_eq!(effect(&with_conditions), effect(&without), "{case}");
@@ -157,7 +170,7 @@ fn with_the_default_settings() -> Result<()> {
 
 #[test]
 fn with_strict_settings_and_claims() -> Result<()> {
-    let claims = json!([{"users": ["a.b"]}, {"users": ["hook-?", "a.*"], "deletionPolicy": "orphan"}]);
+    let claims = json!([{"users": ["a.b"]}, {"users": ["ann"], "deletionPolicy": "confirm"}, {"users": ["hook-?", "a.*"], "deletionPolicy": "orphan"}]);
     let settings =
         json!({"ownerAnnotations": [TEAM_KEY], "requireDeletionPolicy": "always", "autoClaim": claims});
     scenario(async |rig| compare(rig, 2, settings).await)
@@ -165,7 +178,7 @@ fn with_strict_settings_and_claims() -> Result<()> {
 
 #[test]
 fn with_lax_settings_and_a_claim_by_group() -> Result<()> {
-    let claims = json!([{"users": ["ann"]}, {"groups": ["system:mast*"], "deletionPolicy": "uninstall"}]);
+    let claims = json!([{"users": ["ann"], "deletionPolicy": "confirm"}, {"groups": ["system:mast*"], "deletionPolicy": "uninstall"}]);
     let settings = json!({"requireOwner": false, "ownerAnnotations": [], "requireDeletionPolicy": "never", "autoClaim": claims});
     scenario(async |rig| compare(rig, 3, settings).await)
 }

@@ -32,7 +32,7 @@ fn it_keeps_the_lease_while_it_drains_and_then_hands_it_over() -> Result<()> {
         standby.ready().await?;
         let holder = guard.lease().await?["spec"]["holderIdentity"].take();
 
-        leader.daemon.signal("TERM").await?;
+        leader.scale_to_zero().await?;
         releases[0].until("to be unfenced", |live| !has_finalizer(live, FENCE)).await?;
         // Longer than the Lease would last unrenewed.
         let renewals = timing::LEASE_DURATION.as_secs() / timing::LEASE_RENEW.as_secs() + 1;
@@ -74,7 +74,7 @@ fn stopped_just_as_it_wins_the_lease_it_still_drains() -> Result<()> {
             });
             let sidecar = launch.spawn().await?;
             launch.proxy.sees(1, |call| call.is_lease() && call.code == 201).await?;
-            sidecar.daemon.signal("TERM").await?;
+            sidecar.scale_to_zero().await?;
             sidecar.logs("asked to stop").await?;
             if answer_arrives {
                 gate.open();

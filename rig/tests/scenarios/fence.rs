@@ -41,7 +41,7 @@ fn a_live_suspension_is_never_resumed_and_no_message_advises_it() -> Result<()> 
             let release = rig.install(name).await?;
             release.change(suspension(annotations)).await?;
             release.handled().await?;
-            records::interrupt_uninstall(&rig.api, &rig.namespace, name).await?;
+            rig.interrupt_uninstall(&rig.namespace, name).await?;
             release.patch_status(json!({"conditions": null})).await?;
             releases.push(release);
         }

@@ -75,3 +75,22 @@ fn the_reference_names_every_flag_value_and_metric() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_upgrade_step_marks_what_was_claimed_for_git_and_nothing_else() -> Result<()> {
+    scenario(async |rig| {
+        let claimed_by = |user: &str| suspension(json!({SUSPENDED_BY: user, SUSPENDED_VIA: user}));
+        let by_git = rig.seed("by-git", claimed_by(flux::KUSTOMIZE_CONTROLLER)).await?;
+        let by_ann = rig.seed("by-ann", claimed_by("ann")).await?;
+        let nameless = rig.seed("nameless", suspension(json!({}))).await?;
+        let _guard = rig.guard(json!({})).await?;
+        let script = block_after("docs/install.md", "that 0.1.0 claimed")?;
+        run(rig, &script.replace(" -A ", &format!(" -n {} ", rig.namespace))).await?;
+        assert_has(rig.api.delete(&by_git.path).await?.refused()?, "has the deletion policy confirm");
+        by_git.resume().await?;
+        for release in [by_git, by_ann, nameless] {
+            assert_eq!(release.annotation(DELETION_POLICY).await?, Value::Null);
+        }
+        Ok(())
+    })
+}

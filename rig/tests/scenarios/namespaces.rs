@@ -245,3 +245,20 @@ fn a_teardown_first_namespace_is_refused_with_a_command_that_runs_the_hooks() ->
         disk.uninstalled().await
     })
 }
+
+#[test]
+fn hooks_are_disabled_once_the_target_namespace_is_wholly_gone() -> Result<()> {
+    scenario(async |rig| {
+        let target = rig.add_namespace("-target").await?;
+        let elsewhere = json!({"spec": {"targetNamespace": target}});
+        let disk = rig
+            .install_with("disk", all([elsewhere, with_objects(json!([hook_job(&target, "hook")]))]))
+            .await?;
+        delete_namespace(rig, &target).await?;
+        disappears(rig, &namespace(&target)).await?;
+        let guard = rig.guard(json!({})).await?;
+        let _sidecar = guard.sidecar().await?;
+        disk.delete().await?;
+        disk.uninstalled().await
+    })
+}

@@ -34,17 +34,20 @@ fn nothing_leaks_and_the_ways_out_stay_open() -> Result<()> {
 }
 
 #[test]
-fn the_sidecar_clears_a_record_that_a_resume_left() -> Result<()> {
+fn the_sidecar_clears_what_a_resume_left_but_for_an_orphan_mark() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(json!({})).await?;
         let disk = rig.install("disk").await?;
-        disk.orphan().await?;
+        let orphan = rig.install("orphan").await?;
+        disk.change(suspension(json!({SUSPENDED_BY: "ann", DELETION_POLICY: "uninstall"}))).await?;
+        orphan.orphan().await?;
         guard.policy_server()?.stop().await?;
-        disk.resume().await?;
-        assert_eq!(disk.annotation(DELETION_POLICY).await?, "orphan");
+        tokio::try_join!(disk.resume(), orphan.resume())?;
+        assert_eq!(disk.annotation(DELETION_POLICY).await?, "uninstall");
         let _sidecar = guard.sidecar().await?;
-        disk.until("to lose its record", |release| release["metadata"]["annotations"].is_null())
-            .await
-            .map(drop)
+        for (release, left) in [(&disk, Value::Null), (&orphan, json!({DELETION_POLICY: "orphan"}))] {
+            release.until("to lose its owner", |release| release["metadata"]["annotations"] == left).await?;
+        }
+        Ok(())
     })
 }

@@ -43,13 +43,14 @@ fn names(ends: &[(Release, Value); 2]) -> [&str; 2] {
 fn suspended_with_no_owner() -> Result<()> {
     scenario(async |rig| {
         let ends = ends(rig, json!({}), async |release| release.change(suspension(json!({}))).await).await?;
-        assert_eq!(names(&ends), ["uninstalled", "leaked"]);
+        assert_eq!(names(&ends), ["leaked"; 2]);
+        assert_has(&ends[0].1["reason"], "The guard kept it: it is suspended and nobody owns");
         let (bare, record) = &ends[1];
         assert_has(&record["reason"], "Flux skips the uninstall of a suspended release");
         assert!(!record.to_string().contains(rig::PRIVATE));
         run(rig, text(&record["cleanup"])).await?;
         wait_until("the clean-up", async || Ok(bare.leftovers().await?.is_empty())).await?;
-        ends[0].0.uninstalled().await
+        ends[0].0.kept().await
     })
 }
 
@@ -148,19 +149,26 @@ fn old_revisions_under_keep_history_are_no_leak() -> Result<()> {
 }
 
 #[test]
-fn only_the_newest_records_are_kept_and_each_has_an_event() -> Result<()> {
+fn old_records_go_unless_their_orphan_still_stands_and_each_has_an_event() -> Result<()> {
     scenario(async |rig| {
-        let guard = rig.guard(no_policy(json!({"keepRecords": 2}))).await?;
+        let guard = rig.guard(no_policy(json!({"keepRecords": 1}))).await?;
         let _sidecar = guard.sidecar().await?;
-        for name in ["c", "b", "a"] {
+        for name in ["standing", "removed", "adopted", "newest"] {
             let release = rig
                 .seed(name, all([suspension(json!({DELETION_POLICY: "orphan"})), served_by(flux::STAND_IN)]))
                 .await?;
             release.delete().await?;
             guard.record(&release).await?;
+            release.gone().await?;
+            match name {
+                "removed" => drop(run(rig, &format!("helm uninstall -n {} removed", rig.namespace)).await?),
+                "adopted" => drop(rig.create("adopted", served_by(flux::STOPPED)).await?),
+                _ => {}
+            }
         }
         wait_until("pruning", async || Ok(guard.records().await?.len() == 2)).await?;
-        assert!(guard.records().await?.iter().all(|record| record["release"]["name"] != "c"));
-        wait_until("three Events", async || Ok(guard.events("Orphaned").await?.len() == 3)).await
+        let audit = rig.cli(&format!("audit --guard-namespace {}", guard.namespace)).await?;
+        assert_has(audit.ok()?, "Findings: 0. Orphaned on purpose: 2.");
+        wait_until("four Events", async || Ok(guard.events("Orphaned").await?.len() == 4)).await
     })
 }

@@ -6,7 +6,7 @@ use rig::tools;
 use crate::support::*;
 
 pub async fn with_recovery(rig: &Rig) -> Result<Guard<'_>> {
-    rig.guard(json!({"sidecar": {"recovery": {"enabled": true}}})).await
+    rig.guard(json!({"sidecar": {"recovery": {"enabled": true, "margin": "1s"}}})).await
 }
 
 async fn drop_without_uninstall(release: &Release) -> Result<()> {
@@ -15,20 +15,19 @@ async fn drop_without_uninstall(release: &Release) -> Result<()> {
     release.gone().await
 }
 
-async fn fails(release: &Release) -> Result<Value> {
-    let has_failed = |object: &Value| {
-        condition(object, "Ready")["status"] == "False" && object["status"]["lastAttemptedGeneration"] == 1
-    };
-    release.until("to fail", has_failed).await
+/// So that an interrupted uninstall is soon overdue.
+fn impatient() -> Value {
+    json!({"spec": {"uninstall": {"timeout": "2s", "disableWait": true}}})
 }
 
 /// An uninstall died, the HelmRelease went, and a new one of the same name cannot upgrade.
 pub async fn stuck(rig: &Rig, name: &str, patch: Value) -> Result<Release> {
+    let patch = merged(impatient(), &patch);
     let first = rig.install_with(name, patch.clone()).await?;
     drop_without_uninstall(&first).await?;
-    records::interrupt_uninstall(&rig.api, first.storage_namespace(), &first.helm_name).await?;
+    rig.interrupt_uninstall(first.storage_namespace(), &first.helm_name).await?;
     let second = Release { helm_name: first.helm_name, ..rig.create(name, patch).await? };
-    assert_has(&condition(&fails(&second).await?, "Ready")["message"], "has no deployed releases");
+    assert_has(&condition(&second.failed().await?, "Ready")["message"], "has no deployed releases");
     Ok(second)
 }
 
@@ -115,9 +114,9 @@ fn records_that_are_not_its_own_are_never_touched() -> Result<()> {
         let namespace = &rig.namespace;
         run(rig, &format!("helm install by-cli '{}' -n {namespace}", tools::fixture_chart().display()))
             .await?;
-        records::interrupt_uninstall(&rig.api, namespace, "by-cli").await?;
+        rig.interrupt_uninstall(namespace, "by-cli").await?;
         let by_cli = rig.create("by-cli", always_fenced()).await?;
-        fails(&by_cli).await?;
+        by_cli.failed().await?;
 
         let claimed = stuck(rig, "claimed", always_fenced()).await?;
         rig.create("rival", all([served_by(flux::STOPPED), json!({"spec": {"releaseName": "claimed"}})]))
@@ -150,9 +149,9 @@ fn a_record_that_keeps_breaking_gets_three_repairs_and_a_warning() -> Result<()>
     scenario(async |rig| {
         let guard = with_recovery(rig).await?;
         let sidecar = guard.sidecar().await?;
-        let disk = rig.seed("disk", json!({})).await?;
+        let disk = rig.seed("disk", impatient()).await?;
         for round in 1..=4 {
-            records::interrupt_uninstall(&rig.api, &rig.namespace, "disk").await?;
+            rig.interrupt_uninstall(&rig.namespace, "disk").await?;
             disk.patch_status(json!({"conditions": null, "failures": round})).await?;
             let requests = || sidecar.steps(&disk).iter().filter(|step| *step == "request").count();
             wait_until("a repair", async || Ok(requests() == round.min(3))).await?;
@@ -161,5 +160,29 @@ fn a_record_that_keeps_breaking_gets_three_repairs_and_a_warning() -> Result<()>
         assert_eq!(disk.records().await?[0]["metadata"]["labels"]["status"], "uninstalling");
         assert_eq!(disk.annotation(RESET_AT).await?, disk.annotation(REQUESTED_AT).await?);
         Ok(())
+    })
+}
+
+#[test]
+fn an_uninstall_that_is_running_is_neither_stuck_nor_repaired_however_old_the_install() -> Result<()> {
+    scenario(async |rig| {
+        let disk = rig.install_with("disk", uninstall_timeout("1h")).await?;
+        // The only way to have installed it long ago. Helm copies this label from here on.
+        let long_ago =
+            json!({"metadata": {"labels": {"modifiedAt": "1577836800", "createdAt": "1577836800"}}});
+        rig.api.patch(&path_of(&disk.records().await?[0]), long_ago).await?.ok()?;
+        rig.interrupt_uninstall(&rig.namespace, "disk").await?;
+        assert_eq!(disk.records().await?[0]["metadata"]["labels"]["modifiedAt"], "1577836800");
+        disk.label(flux::LABEL, flux::STOPPED).await?;
+        disk.patch_status(json!({"conditions": null})).await?;
+        rig.cli("audit").await?.ok()?;
+
+        let guard = with_recovery(rig).await?;
+        let sidecar = guard.sidecar().await?;
+        disk.fenced().await?;
+        sidecar.proxy.sees_more(4, Call::is_lease).await?;
+        assert_eq!(sidecar.steps(&disk), ["fence"]);
+        disk.change(impatient()).await?;
+        wait_until("the repair", async || Ok(sidecar.steps(&disk).contains(&"repair".to_owned()))).await
     })
 }

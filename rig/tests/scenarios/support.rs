@@ -28,6 +28,23 @@ pub fn served_by(which: &str) -> Value {
     json!({"metadata": {"labels": {flux::LABEL: which}}})
 }
 
+pub fn annotated(manifest: &Value, annotations: Value) -> Value {
+    merged(manifest.clone(), &json!({"metadata": {"annotations": annotations}}))
+}
+
+pub fn suspended(manifest: &Value, suspend: bool) -> Value {
+    merged(manifest.clone(), &json!({"spec": {"suspend": suspend}}))
+}
+
+/// The annotations that a refusal says to commit, in its order.
+pub fn advised(message: &str) -> Vec<(&str, &str)> {
+    let lines = commands(message).into_iter().filter_map(|line| line.split_once(": "));
+    lines.map(|(key, value)| (key, value.trim_end_matches(';').trim_matches('"'))).collect()
+}
+
+pub const HELMRELEASE_CRD: &str =
+    "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/helmreleases.helm.toolkit.fluxcd.io";
+
 pub fn always_fenced() -> Value {
     json!({"metadata": {"labels": {FENCE_LABEL: "true"}}})
 }

@@ -118,3 +118,37 @@ fn abandon_lets_go_of_remote_releases_only_and_on_record() -> Result<()> {
         provider.uninstalled().await
     })
 }
+
+#[test]
+fn it_deletes_nothing_whose_intent_has_changed_since_the_plan() -> Result<()> {
+    scenario(async |rig| {
+        let base = rig.install("base").await?;
+        let app = rig.seed("app", needs("base")).await?;
+        let volume = base.volume().await?;
+        base.orphan().await?;
+        let change_of_mind = async {
+            wait_until("the teardown to begin", async || is_deleting(&app).await).await?;
+            base.change(json!({"metadata": {"annotations": null}, "spec": {"suspend": false}})).await?;
+            app.label(flux::LABEL, flux::STAND_IN).await
+        };
+        let (output, ()) = tokio::try_join!(rig.cli("teardown --yes"), change_of_mind)?;
+        assert_eq!(base.volume().await?, volume);
+        assert_has(&output.stdout, "base was not deleted: deleting it would no longer do what the plan said");
+        assert!(output.code == 1 && !is_deleting(&base).await?);
+        Ok(())
+    })
+}
+
+#[test]
+fn its_order_follows_a_custom_cluster_release_label() -> Result<()> {
+    scenario(async |rig| {
+        let remote = json!({
+            "metadata": {"labels": {"example.com/cluster": "cluster"}},
+            "spec": {"kubeConfig": {"secretRef": {"name": "tenant"}}},
+        });
+        tokio::try_join!(rig.seed("cluster", json!({})), rig.seed("inside", remote))?;
+        let plan = rig.cli("teardown --dry-run --cluster-release-label example.com/cluster").await?.ok()?;
+        assert_has(plan, "1      inside        remote    delete and uninstall\n2      cluster");
+        Ok(())
+    })
+}

@@ -253,3 +253,22 @@ fn a_release_recreated_under_the_same_name_is_untouched() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_kubeconfig_in_a_config_map_is_evidence_too() -> Result<()> {
+    scenario(async |rig| {
+        let child = Tenant::shared(rig).await?.install(rig, "child", json!({})).await?;
+        let unusable = json!({"metadata": {"finalizers": [SLOW]}, "data": {"provider": "none"}});
+        let config_map = merged(object("v1", "ConfigMap", &rig.namespace, "tenant"), &unusable);
+        rig.api.apply(&config_map).await?;
+        child
+            .change(json!({"spec": {"kubeConfig": {"secretRef": null, "configMapRef": {"name": "tenant"}}}}))
+            .await?;
+        let guard = rig.guard(short_graces()).await?;
+        let _sidecar = guard.sidecar().await?;
+        rig.api.delete(&path_of(&config_map)).await?.ok()?;
+        child.delete().await?;
+        assert_has(&guard.record(&child).await?["reason"], "(ConfigMap tenant was deleted)");
+        child.kept().await
+    })
+}

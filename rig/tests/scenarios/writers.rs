@@ -76,7 +76,7 @@ fn a_git_applier_forces_an_apply_after_a_dry_run() -> Result<()> {
         assert_eq!(stripped["metadata"]["annotations"][DELETION_POLICY], "orphan");
         assert_eq!(
             apply("stranger", "owned", json!({})).await?.ok()?["metadata"]["annotations"],
-            Value::Null
+            json!({DELETION_POLICY: "orphan"})
         );
 
         for controller in ["kustomize-controller", "helm-controller"] {
@@ -129,6 +129,12 @@ fn velero_creates_with_finalizers_and_annotations_and_no_status() -> Result<()> 
             let restored = Release::create(&rig.api.as_user(user), rig.manifest(name, backup)).await?;
             assert_eq!(restored.annotation(SUSPENDED_BY).await?, expected);
             assert_eq!(restored.annotation(SUSPENDED_VIA).await?, user);
+            // Only a suspension that it had to claim needs a choice.
+            assert_eq!(
+                restored.annotation(DELETION_POLICY).await?,
+                json!((expected == user).then_some("confirm"))
+            );
+            restored.change(json!({"metadata": {"annotations": {DELETION_POLICY: "uninstall"}}})).await?;
             restored.delete().await?;
             restored.gone().await?;
         }
@@ -237,5 +243,29 @@ fn a_release_that_is_too_large_for_the_policy_server_fails_closed() -> Result<()
         large.delete().await?;
         large.change(json!({"metadata": {"finalizers": null}})).await?;
         large.kept().await
+    })
+}
+
+#[test]
+fn the_presets_combine_and_claim_for_the_right_accounts() -> Result<()> {
+    scenario(async |rig| {
+        let _guard = rig.guard(all([preset("gitops")?, preset("cozystack")?])).await?;
+        let disk = rig.create("disk", served_by(flux::STOPPED)).await?;
+        for (account, expected) in [
+            ("tenant-a:kubernetes-one-cleanup", json!("orphan")),
+            ("tenant-a:computeplane-cluster-cleanup", json!("orphan")),
+            ("tenant-a:backup-cleanup", json!(403)),
+            ("apps:kubernetes-one-cleanup", json!(403)),
+            ("cozy-fluxcd:flux-plunger", Value::Null),
+            ("cozy-fluxcd:flux", json!("confirm")),
+            ("cozy-velero:velero-server", json!("confirm")),
+            ("flux-system:flux-operator", json!("confirm")),
+        ] {
+            let api = rig.api.as_user(&format!("system:serviceaccount:{account}"));
+            let mut reply = api.patch(&format!("{}?dryRun=All", disk.path), suspension(json!({}))).await?;
+            let stamped = reply.body["metadata"]["annotations"][DELETION_POLICY].take();
+            assert_eq!(if reply.code == 200 { stamped } else { json!(reply.code) }, expected, "{account}");
+        }
+        Ok(())
     })
 }

@@ -84,7 +84,7 @@ async fn sidecar(guard: &Guard<'_>, size: usize) -> Result<()> {
     let running = sidecar.daemon.memory("VmHWM")?;
     let mut peak = running;
     let drain = timed(async {
-        sidecar.daemon.signal("TERM").await?;
+        sidecar.scale_to_zero().await?;
         wait_up_to(LONG, "the drain", async || {
             peak = sidecar.daemon.memory("VmHWM").unwrap_or(peak);
             Ok(sidecar.daemon.exit_status())

@@ -1,0 +1,189 @@
+//! A stand-in for kustomize-controller, for one Kustomization. It applies, and then prunes in Flux's
+//! order without waiting, going on after a refusal.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use anyhow::Result;
+use futures::StreamExt;
+use helmrelease::keys;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::{WatchStreamExt, watcher};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout_at};
+
+use super::actions::{inventory_entry, set_conditions};
+use crate::api::{APPLY, Api, items, merged, object, path_of, text};
+use crate::process::lock;
+
+pub const KUSTOMIZE_CONTROLLER: &str = "system:serviceaccount:flux-system:kustomize-controller";
+const GROUP: &str = "kustomize.toolkit.fluxcd.io";
+const NEVER: Duration = Duration::from_secs(86_400);
+
+/// Applied in this order, and deleted in the reverse. Other kinds come between the two lists.
+const FIRST: [&str; 12] = [
+    "CustomResourceDefinition",
+    "Namespace",
+    "ClusterRole",
+    "ClusterRoleBinding",
+    "ServiceAccount",
+    "Role",
+    "RoleBinding",
+    "ConfigMap",
+    "Secret",
+    "Service",
+    "Deployment",
+    "StatefulSet",
+];
+const LAST: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
+
+/// A revision and its objects.
+type Source = Arc<Mutex<(String, Vec<Value>)>>;
+
+/// It stops when it is dropped.
+pub struct Applier {
+    source: Source,
+    _task: JoinSet<()>,
+}
+
+impl Applier {
+    pub fn start(api: &Api, kustomization: &Value) -> Self {
+        let (source, mut task) = (Source::default(), JoinSet::new());
+        task.spawn(work(api.as_user(KUSTOMIZE_CONTROLLER), kustomization.clone(), source.clone()));
+        Self { source, _task: task }
+    }
+
+    /// It takes effect at the next reconcile.
+    pub fn set_source(&self, revision: &str, objects: &[Value]) {
+        *lock(&self.source) = (revision.to_owned(), objects.to_vec());
+    }
+}
+
+async fn work(api: Api, kustomization: Value, source: Source) {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "Kustomization"));
+    let (namespace, name) =
+        (text(&kustomization["metadata"]["namespace"]), text(&kustomization["metadata"]["name"]));
+    let all = kube::Api::<DynamicObject>::namespaced_with(api.client.clone(), namespace, &resource);
+    let only = watcher::Config::default().fields(&format!("metadata.name={name}"));
+    let mut versions = watcher(all, only).default_backoff().applied_objects().boxed();
+    let (mut handled, mut retry_at) = (Value::Null, Instant::now() + NEVER);
+    loop {
+        if let Ok(version) = timeout_at(retry_at, versions.next()).await {
+            let Some(Ok(version)) = version else { continue };
+            let metadata = json!(version.metadata);
+            let trigger =
+                json!([metadata["uid"], metadata["generation"], metadata["annotations"][keys::REQUESTED_AT]]);
+            if std::mem::replace(&mut handled, trigger) == handled {
+                continue;
+            }
+        }
+        let retry_in = reconcile(&api, &path_of(&kustomization), &source).await;
+        retry_at = Instant::now() + retry_in.unwrap_or(Duration::from_secs(1));
+    }
+}
+
+/// Returns when to try again.
+async fn reconcile(api: &Api, path: &str, source: &Source) -> Result<Duration> {
+    let Some(mut kustomization) = api.get(path).await? else { return Ok(NEVER) };
+    let (metadata, spec) = (kustomization["metadata"].clone(), kustomization["spec"].clone());
+    let owner = json!({format!("{GROUP}/name"): metadata["name"], format!("{GROUP}/namespace"): metadata["namespace"]});
+    let old = items(&kustomization["status"]["inventory"]["entries"]).to_vec();
+    let finalizers =
+        async |names: Value| api.patch(path, json!({"metadata": {"finalizers": names}})).await?.ok();
+    if metadata["deletionTimestamp"].is_string() {
+        let prunes = spec["deletionPolicy"] == "Delete"
+            || (spec["prune"] == true && spec["deletionPolicy"] != "Orphan");
+        if prunes && spec["suspend"] != true {
+            anyhow::ensure!(prune(api, old, &owner).await?.is_empty(), "it retries for ever");
+        }
+        return finalizers(Value::Null).await.map(|_| NEVER);
+    }
+    finalizers(json!([keys::FLUX_FINALIZER])).await?;
+    let (revision, objects) = lock(source).clone();
+    if spec["suspend"] == true || revision.is_empty() {
+        return Ok(NEVER);
+    }
+
+    let mut inventory: Vec<Value> = objects.iter().map(inventory_entry).collect();
+    let failure = match apply(api, objects, &owner).await {
+        Err(error) => {
+            inventory = old;
+            Some(("ReconciliationFailed", format!("{error:#}")))
+        }
+        Ok(()) => {
+            let stale = old.into_iter().filter(|entry| spec["prune"] == true && !inventory.contains(entry));
+            let (refused, messages): (Vec<Value>, Vec<String>) =
+                prune(api, stale.collect(), &owner).await?.into_iter().unzip();
+            if metadata["labels"][super::LABEL] != super::LEGACY {
+                inventory.extend(refused);
+            }
+            (!messages.is_empty())
+                .then(|| ("PruneFailed", format!("delete failed, errors: {};", messages.join(";"))))
+        }
+    };
+    match &failure {
+        Some((reason, message)) => set_conditions(&mut kustomization, &["Ready"], "False", reason, message),
+        None => set_conditions(&mut kustomization, &["Ready"], "True", "ReconciliationSucceeded", "Applied"),
+    }
+    let status = json!({"status": {
+        "conditions": kustomization["status"]["conditions"],
+        "inventory": {"entries": inventory},
+        "lastAttemptedRevision": revision,
+        "lastHandledReconcileAt": metadata["annotations"][keys::REQUESTED_AT],
+    }});
+    api.patch(&format!("{path}/status"), status).await?.ok()?;
+    let retry_in = helmrelease_guard::timing::parse_duration(text(&spec["retryInterval"])).ok();
+    Ok(failure.and(retry_in).unwrap_or(NEVER))
+}
+
+fn rank(object: &Value) -> usize {
+    let place = |kinds: &[&str]| kinds.iter().position(|kind| object["kind"] == *kind);
+    place(&FIRST).unwrap_or(FIRST.len() + place(&LAST).map_or(0, |place| place + 1))
+}
+
+/// CRDs and Namespaces go first. In each stage, one refused dry run fails everything.
+async fn apply(api: &Api, mut objects: Vec<Value>, owner: &Value) -> Result<()> {
+    objects.sort_by_key(rank);
+    let (definitions, others) = objects.split_at(objects.partition_point(|object| rank(object) < 2));
+    for stage in [definitions, others] {
+        for dry_run in ["&dryRun=All", ""] {
+            for object in stage {
+                let path =
+                    format!("{}?fieldManager=kustomize-controller&force=true{dry_run}", path_of(object));
+                let labelled = merged(object.clone(), &json!({"metadata": {"labels": owner}}));
+                api.send("PATCH", &path, APPLY, &labelled).await?.ok()?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns each entry whose DELETE was refused, with the message.
+async fn prune(api: &Api, entries: Vec<Value>, owner: &Value) -> Result<Vec<(Value, String)>> {
+    let mut stale: Vec<(Value, Value)> = entries.into_iter().map(|entry| (named_by(&entry), entry)).collect();
+    stale.sort_by_key(|(object, _)| std::cmp::Reverse(rank(object)));
+    let mut refused = Vec::new();
+    for (object, entry) in stale {
+        let Some(live) = api.get(&path_of(&object)).await? else { continue };
+        let metadata = &live["metadata"];
+        let is_ours = merged(metadata["labels"].clone(), owner) == metadata["labels"];
+        let is_spared =
+            ["labels", "annotations"].iter().any(|map| metadata[map][format!("{GROUP}/prune")] == "disabled");
+        if is_ours && !is_spared {
+            let reply = api.delete(&path_of(&object)).await?;
+            if reply.code >= 400 && reply.code != 404 {
+                let id = [&object["kind"], &metadata["namespace"], &metadata["name"]].map(text);
+                let id = id.into_iter().filter(|part| !part.is_empty()).collect::<Vec<&str>>().join("/");
+                refused.push((entry, format!("{id} delete failed: {}", reply.message())));
+            }
+        }
+    }
+    Ok(refused)
+}
+
+fn named_by(entry: &Value) -> Value {
+    let parts: Vec<&str> = text(&entry["id"]).split('_').collect();
+    let api_version = format!("{}/{}", parts[2], text(&entry["v"]));
+    object(api_version.trim_start_matches('/'), parts[3], parts[0], parts[1])
+}

@@ -1,0 +1,130 @@
+//! A Git repository, and the Kustomization that applies and prunes it.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use helmrelease::keys;
+use serde_json::{Value, json};
+
+use crate::api::{merged, object, path_of, text};
+use crate::flux::{self, Applier};
+use crate::process::{command, output, serial};
+use crate::release::{Release, condition};
+use crate::scenario::Rig;
+use crate::wait::wait_for;
+
+pub struct Git<'a> {
+    rig: &'a Rig,
+    pub kustomization: Value,
+    backend: Backend,
+}
+
+enum Backend {
+    Real { folder: PathBuf, repository: Value },
+    StandIn(Applier),
+}
+
+impl Rig {
+    pub async fn git(&self) -> Result<Git<'_>> {
+        self.git_with(json!({})).await
+    }
+
+    /// `patch` is merged into the Kustomization. A failed reconcile is tried again only on request.
+    pub async fn git_with(&self, patch: Value) -> Result<Git<'_>> {
+        let (namespace, name) = (self.add_namespace("-git").await?, format!("git{}", serial()));
+        let served_by = if self.cluster.real_git.is_some() { flux::REAL } else { flux::STAND_IN };
+        let defaults = json!({
+            "metadata": {"labels": merged(self.labels(), &json!({flux::LABEL: served_by}))},
+            "spec": {"interval": "1h", "retryInterval": "1h", "prune": true, "sourceRef": {"kind": "GitRepository", "name": name}},
+        });
+        let named = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", &namespace, &name);
+        let kustomization = merged(merged(named, &defaults), &patch);
+        let is_real = kustomization["metadata"]["labels"][flux::LABEL] == flux::REAL;
+        let backend = match self.cluster.real_git.as_ref().filter(|_| is_real) {
+            Some(real) => {
+                output(command("git").args(["init", "--initial-branch=main"]).arg(real.root.join(&name)))
+                    .await?
+                    .ok()?;
+                let source = json!({
+                    "metadata": {"labels": {flux::LABEL: flux::REAL}},
+                    "spec": {"interval": "1h", "timeout": "60s", "url": format!("{}/{name}", real.url), "ref": {"branch": "main"}},
+                });
+                let repository = merged(
+                    object("source.toolkit.fluxcd.io/v1", "GitRepository", &namespace, &name),
+                    &source,
+                );
+                Backend::Real { folder: real.root.join(&name), repository }
+            }
+            None => Backend::StandIn(Applier::start(&self.api, &kustomization)),
+        };
+        self.api.apply(&kustomization).await?;
+        Ok(Git { rig: self, kustomization, backend })
+    }
+}
+
+impl Git<'_> {
+    /// Makes these objects all that the repository holds. Returns the Ready condition once Flux has tried it.
+    pub async fn push(&self, objects: &[Value]) -> Result<Value> {
+        let revision = match &self.backend {
+            Backend::Real { folder, repository } => {
+                let documents: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
+                std::fs::write(folder.join("objects.yaml"), documents)?;
+                std::fs::write(folder.join("kustomization.yaml"), "resources: [objects.yaml]\n")?;
+                let script = "git add . && git -c user.name=rig -c user.email=rig@localhost commit -qm change --allow-empty \
+                              && git rev-parse HEAD";
+                let commit = output(command("sh").args(["-c", script]).current_dir(folder)).await?.ok()?;
+                self.rig.api.apply(&merged(repository.clone(), &request())).await?;
+                format!("main@sha1:{}", commit.trim())
+            }
+            Backend::StandIn(applier) => {
+                let revision = format!("main@{}", serial());
+                applier.set_source(&revision, objects);
+                self.rig.api.patch(&path_of(&self.kustomization), request()).await?.ok()?;
+                revision
+            }
+        };
+        self.reconciled(|status| status["lastAttemptedRevision"] == revision).await
+    }
+
+    /// Fails unless Flux applies and prunes all of it.
+    pub async fn commit(&self, objects: &[Value]) -> Result<()> {
+        let ready = self.push(objects).await?;
+        ensure!(ready["status"] == "True", "the commit failed: {ready}");
+        Ok(())
+    }
+
+    /// Fails unless Flux is refused, and returns what it says.
+    pub async fn refused(&self, objects: &[Value]) -> Result<String> {
+        let ready = self.push(objects).await?;
+        ensure!(ready["status"] == "False", "the commit went through: {ready}");
+        Ok(text(&ready["message"]).to_owned())
+    }
+
+    /// Commits one HelmRelease, alone, and waits until it is installed.
+    pub async fn install(&self, manifest: &Value) -> Result<Release> {
+        self.commit(std::slice::from_ref(manifest)).await?;
+        self.rig.find(manifest).await?.installed().await
+    }
+
+    /// As when the retry interval has passed.
+    pub async fn retry(&self) -> Result<Value> {
+        let request = request();
+        self.rig.api.patch(&path_of(&self.kustomization), request.clone()).await?.ok()?;
+        let token = &request["metadata"]["annotations"][keys::REQUESTED_AT];
+        self.reconciled(|status| status["lastHandledReconcileAt"] == *token).await
+    }
+
+    async fn reconciled(&self, is_done: impl Fn(&Value) -> bool) -> Result<Value> {
+        wait_for("Flux to reconcile the Kustomization", async || {
+            let kustomization = self.rig.api.read(&path_of(&self.kustomization)).await?;
+            let ready = condition(&kustomization, "Ready");
+            ensure!(is_done(&kustomization["status"]) && ready["status"] != "Unknown", "it says {ready}");
+            Ok(Some(ready.clone()))
+        })
+        .await
+    }
+}
+
+fn request() -> Value {
+    json!({"metadata": {"annotations": {keys::REQUESTED_AT: serial().to_string()}}})
+}
