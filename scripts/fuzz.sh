@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the request reader and the Helm record decoder with libFuzzer, on stable Rust.
+# Fuzzes the readers of requests, Helm revisions and manifests with libFuzzer, on stable Rust.
 # usage: fuzz.sh SECONDS
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -13,7 +13,7 @@ done
 # With --target, build scripts are not instrumented.
 RUSTFLAGS=$flags cargo build --locked --target "$host" --package rig-fuzz --features targets,libfuzzer-sys/link_libfuzzer
 
-mkdir -p "$work/request" "$work/record"
+mkdir -p "$work/request" "$work/record" "$work/manifest"
 request=$(<test_data/suspend.json)
 settings='{"autoClaim": [{"groups": ["sre*"], "deletionPolicy": "orphan"}], "ownerAnnotations": ["a/b"]}'
 echo "{\"settings\": $settings, \"request\": $request}" >"$work/request/claim"
@@ -21,7 +21,12 @@ echo "{\"request\": ${request//\"generation\"/\"deletionTimestamp\": \"x\", \"ge
 cp test_data/helm-record.json "$work/record/plain"
 gzip <test_data/helm-record.json >"$work/record/gzip"
 
-for name in request record; do
-  "target/$host/debug/fuzz-$name" -seed=1 -max_total_time="$1" -timeout=10 -verbosity=0 -print_final_stats=1 \
+cp rig/fixtures/operator/crds/widgets.yaml "$work/manifest/crd"
+echo 'kind: List
+items: [&a {apiVersion: apps/v1, kind: StatefulSet, metadata: {name: a}, spec: {volumeClaimTemplates: [{<<: *a}]}}, *a]' \
+  >"$work/manifest/list"
+
+for name in request record manifest; do
+  "target/$host/debug/fuzz-$name" -seed=1 -max_total_time="$1" -timeout=10 -rss_limit_mb=1024 -verbosity=0 -print_final_stats=1 \
     -artifact_prefix="$work/$name-" "$work/$name"
 done

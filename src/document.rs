@@ -2,7 +2,7 @@
 //! else, `spec.values` above all, returns to the host as the text that it came as.
 
 use helmrelease::HelmRelease;
-use helmrelease::identity::{Key, KubeConfigRef, Names, Naming};
+use helmrelease::identity::{Chart, KubeConfigRef, Names, Naming};
 use helmrelease::text::json_string;
 use serde::de::IgnoredAny;
 
@@ -33,29 +33,49 @@ pub fn stored(object: Object<'_>) -> Result<HelmRelease, String> {
     Ok(release)
 }
 
-/// The text that a [`Naming`] borrows.
+/// The text that a [`Naming`] borrows, in the order of its constructors' arguments.
 #[derive(Default)]
 pub struct NamingFields {
-    namespace: String,
-    target_namespace: String,
+    object: [String; 2],
+    /// Which cluster it is makes no difference to a rule.
     kube_config: Option<KubeConfigRef>,
-    history: Vec<Key>,
+    spec: [String; 3],
+    installed: [String; 3],
+    chart: [String; 4],
 }
 
 impl NamingFields {
-    pub fn read(object: Object<'_>) -> Result<Self, String> {
+    /// Only `stored` has a name and a status that can be trusted.
+    pub fn read(object: Object<'_>, stored: Object<'_>) -> Result<Self, String> {
+        let newest = |key: &str| stored.read_inside(fields::HISTORY, &["", key]);
         Ok(Self {
-            namespace: object.read(fields::NAMESPACE)?,
-            target_namespace: object.read(fields::TARGET_NAMESPACE)?,
-            kube_config: object.read(fields::KUBE_CONFIG)?,
-            history: object.read(fields::HISTORY)?,
+            object: [stored.read(fields::NAMESPACE)?, stored.read(fields::NAME)?],
+            kube_config: object
+                .read::<Option<IgnoredAny>>(fields::KUBE_CONFIG)?
+                .map(|_| KubeConfigRef::default()),
+            spec: [
+                object.read(fields::RELEASE_NAME)?,
+                object.read(fields::TARGET_NAMESPACE)?,
+                object.read(fields::STORAGE_NAMESPACE)?,
+            ],
+            installed: [newest("name")?, newest("namespace")?, stored.read(fields::STORED_IN)?],
+            chart: [
+                object.read_inside(fields::CHART, &["spec", "chart"])?,
+                object.read_inside(fields::CHART, &["spec", "sourceRef", "kind"])?,
+                object.read_inside(fields::UPGRADE, &["chartNameChangeStrategy"])?,
+                newest("chartName")?,
+            ],
         })
     }
 
     pub fn borrow(&self) -> Naming<'_> {
-        let installed = self.history.first().map(|entry| Names::new(&entry.name, &entry.namespace, ""));
-        let spec = Names::new("", &self.target_namespace, "");
-        Naming::new(&self.namespace, "", self.kube_config.as_ref(), spec, installed.unwrap_or_default())
+        let [spec, installed] =
+            [&self.spec, &self.installed].map(|[name, target, storage]| Names::new(name, target, storage));
+        let ([namespace, name], [reference, source_kind, strategy, installed_chart]) =
+            (&self.object, &self.chart);
+        let mut naming = Naming::new(namespace, name, self.kube_config.as_ref(), spec, installed);
+        naming.chart = Chart::new(reference, source_kind, strategy, installed_chart);
+        naming
     }
 }
 

@@ -29,10 +29,15 @@ fields! {
     DELETED_AT = metadata.deletionTimestamp, "a time";
     GENERATION = metadata.generation, "a whole number";
     SUSPEND = spec.suspend, "true or false";
+    RELEASE_NAME = spec.releaseName, "a string";
+    STORAGE_NAMESPACE = spec.storageNamespace, "a string";
+    CHART = spec.chart, "a chart template";
+    UPGRADE = spec.upgrade, "an object of upgrade settings";
     TARGET_NAMESPACE = spec.targetNamespace, "a string";
     KUBE_CONFIG = spec.kubeConfig, "a reference to a Secret or a ConfigMap";
     OBSERVED_GENERATION = status.observedGeneration, "a whole number";
     CONDITIONS = status.conditions, "a list of conditions";
+    STORED_IN = status.storageNamespace, "a string";
     HISTORY = status.history, "a list of revisions";
 }
 
@@ -53,5 +58,19 @@ impl<'a> Object<'a> {
     pub fn read<T: DeserializeOwned + Default>(self, field: Field) -> Result<T, String> {
         let section = self.json.section(self.path, field.section)?;
         section.field(&[self.path, field.section].join("."), field.key, field.form)
+    }
+
+    /// A string inside a field, or "" when it is absent. An empty key stands for a list's first item.
+    pub fn read_inside(self, field: Field, keys: &[&str]) -> Result<String, String> {
+        let Some(member) = self.json.section(self.path, field.section)?.get(field.key) else {
+            return Ok(String::new());
+        };
+        let wrong = || format!("{}.{}.{} must be {}", self.path, field.section, field.key, field.form);
+        let scanned = Json::scan(member.text).ok_or_else(wrong)?;
+        let inner = keys.iter().try_fold(&scanned, |json, key| match *key {
+            "" => json.children.first().map(|(_, first)| first),
+            key => json.get(key),
+        });
+        inner.map_or(Some(String::new()), Json::parse).ok_or_else(wrong)
     }
 }

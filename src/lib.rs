@@ -28,10 +28,10 @@ pub fn validate(payload: &[u8], now: &str) -> String {
 
 fn answer(payload: &[u8], now: &str) -> Result<String, String> {
     let json = str::from_utf8(payload).ok().and_then(Json::scan).ok_or("it is not JSON")?;
-    let Some(Payload { request, old_naming, settings, object }) = Payload::read(&json)? else {
+    let Some(Payload { request, namings: [old, new], settings, object }) = Payload::read(&json)? else {
         return Ok(reply::allow());
     };
-    let namings = Namings { old: old_naming.borrow() };
+    let namings = Namings { old: old.borrow(), new: new.borrow() };
     Ok(match (rules::decide_with(&request, &namings, &settings, now), &request.operation) {
         (Verdict::Deny { message, .. }, _) => reply::deny(reply::FORBIDDEN, &message),
         (

@@ -2,7 +2,7 @@
 //! states the rule and not the deed, because monitor mode keeps warnings and drops changes.
 
 use helmrelease::intent::{Choice, Doubt};
-use helmrelease::text::printable;
+use helmrelease::text::{json_string, printable, shell_word};
 use helmrelease::{HelmRelease, commands, keys};
 
 use crate::request::User;
@@ -33,6 +33,47 @@ pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt, user: &User) -> Str
         false => commands::choices(release, user.as_owner()),
     };
     format!("{}\n{advice}", commands::unclear_deletion(release, doubt))
+}
+
+/// `deed` is what cannot be done to it.
+pub fn blocked(release: &HelmRelease, deed: &str, user: &User) -> String {
+    let blockers = commands::mark(release, keys::BLOCKED_BY).unwrap_or_default();
+    let advice = match user.is_applier() {
+        true => format!(
+            "If this is a mistake, revert it in Git. To go ahead, revert it, commit this annotation on each of those \
+             through this release's values, and make the change again:\n  {}: uninstall",
+            keys::DELETION_POLICY
+        ),
+        false => format!(
+            "Settle those first, then try again. To see the command for each:\n  helmrelease-guard -n {} why {}",
+            shell_word(&release.namespace),
+            shell_word(&release.name)
+        ),
+    };
+    format!(
+        "HelmRelease {} cannot be {deed} yet: its chart holds {blockers}, whose deletion would be refused, \
+         and that would leave it half uninstalled.\n{advice}",
+        release.id()
+    )
+}
+
+pub fn reinstall(release: &HelmRelease, change: &str, user: &User) -> String {
+    let stake = commands::mark(release, keys::HOLDS)
+        .map_or("what it installed".to_owned(), |data| format!("its data ({data})"));
+    let approval = format!("{}: {}", keys::REINSTALL, json_string(change));
+    let advice = match user.is_applier() {
+        true => format!(
+            "If this is a mistake, revert it in Git. To go ahead, commit this annotation on it:\n  {approval}"
+        ),
+        false => format!(
+            "To go ahead, approve it with {approval}, then make the edit again:\n  {}",
+            commands::annotate(release, keys::REINSTALL, change)
+        ),
+    };
+    format!(
+        "This edit makes Flux uninstall HelmRelease {} and install it anew, which would destroy {stake}.\n{advice}",
+        release.id()
+    )
 }
 
 pub fn unreadable(cause: &str) -> String {
@@ -109,7 +150,7 @@ pub fn stays(release: &HelmRelease) -> String {
     format!(
         "HelmRelease {} is being deleted {}, and resuming it or removing the mark would uninstall it.\nIf that is what you want:\n  {}",
         release.id(),
-        if release.is_orphan() { "as an orphan" } else { "with the deletion policy confirm" },
+        if release.is_orphan() { "as an orphan" } else { "with no confirmation" },
         commands::patch(release, &[(keys::DELETION_POLICY, "uninstall")], false)
     )
 }

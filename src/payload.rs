@@ -8,11 +8,13 @@ use crate::document::{self, NamingFields};
 use crate::fields::Object;
 use crate::json::Json;
 use crate::request::{Operation, Request, User};
+use crate::rules::is_at_stake;
 use crate::settings::Settings;
 
 pub struct Payload<'a> {
     pub request: Request,
-    pub old_naming: NamingFields,
+    /// Of the old and the new object, where a rule needs them.
+    pub namings: [NamingFields; 2],
     pub settings: Settings,
     /// The new object as it was sent. Null for a DELETE.
     pub object: &'a Json<'a>,
@@ -50,17 +52,18 @@ impl<'a> Payload<'a> {
             "DELETE" => Operation::Delete(old()?),
             _ => return Err("request.operation must be CREATE, UPDATE or DELETE".to_owned()),
         };
-        let old_naming = match &operation {
-            Operation::Update { old, .. } if old.deleting && old.suspend => {
-                NamingFields::read(present("oldObject")?)?
+        let naming = |key: &'static str| NamingFields::read(present(key)?, present("oldObject")?);
+        let namings = match &operation {
+            Operation::Update { old, new } if old.suspend || is_at_stake(old) || is_at_stake(new) => {
+                [naming("oldObject")?, naming("object")?]
             }
-            _ => NamingFields::default(),
+            _ => Default::default(),
         };
         let user: UserInfo = request.field("request", "userInfo", "a user")?;
         let user = User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() };
         Ok(Some(Self {
             request: Request { operation, user },
-            old_naming,
+            namings,
             settings,
             object: request.section("request", "object")?,
         }))

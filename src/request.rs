@@ -28,6 +28,8 @@ pub struct User {
 #[non_exhaustive]
 pub struct Namings<'a> {
     pub old: Naming<'a>,
+    /// Only its spec counts.
+    pub new: Naming<'a>,
 }
 
 pub fn drops_flux_finalizer(old: &HelmRelease, new: &HelmRelease) -> bool {

@@ -43,12 +43,13 @@ prop_compose! {
         suspend in select(vec![json!(true), json!(true), json!(false), Value::Null]),
         deleting in any::<bool>(),
         observed in 1..3,
+        name in select(vec!["db", "db", "db", "other"]),
         unknown in any_json(),
     ) -> Value {
         let mut object = json!({
             "metadata": {"name": "db", "namespace": "apps", "generation": 2, "finalizers": finalizers, "new": unknown},
-            "spec": {"values": {"password": PRIVATE, "suspend": true, "more": unknown}, "n\"ew": unknown},
-            "status": {"observedGeneration": observed},
+            "spec": {"releaseName": name, "values": {"password": PRIVATE, "suspend": true, "more": unknown}, "n\"ew": unknown},
+            "status": {"observedGeneration": observed, "storageNamespace": "apps", "history": [{"name": "db", "namespace": "apps"}]},
             "new": unknown,
         });
         for (key, text) in keys.into_iter().zip(texts) {

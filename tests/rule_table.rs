@@ -1,8 +1,11 @@
 //! Every rule, by example. Runs natively and as Wasm.
 
+use helmrelease::identity::{Chart, Names, Naming};
 use helmrelease::keys::*;
 use helmrelease::{Condition, HelmRelease};
-use helmrelease_guard_policy::rules::{Operation, Request, Rule, User, Verdict, decide};
+use helmrelease_guard_policy::rules::{
+    Namings, Operation, Request, Rule, User, Verdict, decide, decide_with,
+};
 use helmrelease_guard_policy::settings::Settings;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -31,6 +34,8 @@ fn release(words: &str) -> HelmRelease {
             ("by", owner) => release.annotate(SUSPENDED_BY, owner),
             ("weave", _) => release.annotate("metadata.weave.works/suspended-by", "ui"),
             ("fenced", _) => release.finalizers.push(FENCE.into()),
+            ("holds", _) => release.annotate(HOLDS, "1 PersistentVolumeClaim"),
+            ("blocked", _) => release.annotate(BLOCKED_BY, "apps/child"),
             ("via", user) => release.annotate(DELETION_POLICY_VIA, user),
             ("orphan" | "uninstall" | "confirm", _) => release.annotate(DELETION_POLICY, word),
             ("policy", policy) => release.annotate(DELETION_POLICY, &policy.replace('_', " ")),
@@ -80,7 +85,8 @@ fn judge(settings: &str, user: &str, operation: Operation) -> Seen {
         Verdict::Change { release, warning: None } => Seen::Changed(release),
         Verdict::Change { release, .. } => Seen::Warned(release),
         Verdict::Deny { rule, message } => {
-            assert!(message.contains("apps/db") && message.contains("\n  kubectl "), "{message}");
+            let has_command = message.contains("\n  kubectl ") || message.contains("\n  helmrelease-guard ");
+            assert!(message.contains("apps/db") && has_command, "{message}");
             Denied(rule)
         }
     }
@@ -218,6 +224,12 @@ fn delete() {
         ("ann", "confirm", [false, false, false]),
         ("ann", "suspended owned policy=_Confirm", [false, false, false]),
         (controller, "suspended confirm", [true, true, true]),
+        ("ann", "holds", [false, false, false]),
+        ("ann", "holds suspended owned", [false, false, false]),
+        ("ann", "holds uninstall", [true, true, true]),
+        ("ann", "blocked uninstall", [false, false, false]),
+        ("ann", "holds blocked suspended orphan", [true, true, true]),
+        (controller, "holds blocked", [true, true, true]),
         (controller, "orphan", [false, false, false]),
     ] {
         for (required, passes) in ["never", "unowned", "always"].into_iter().zip(passes) {
@@ -233,6 +245,63 @@ fn delete() {
 }
 
 #[wasm_bindgen_test(unsupported = test)]
+fn reinstall() {
+    // A spec is its release name, target namespace, storage namespace, chart, kind of source and strategy.
+    fn naming(spec: &str) -> Naming<'_> {
+        let mut words = spec.split(',').chain(std::iter::repeat(""));
+        let [name, target, storage, chart, kind, strategy] = [(); 6].map(|()| words.next().unwrap());
+        let mut naming = Naming::new(
+            "apps",
+            "db",
+            None,
+            Names::new(name, target, storage),
+            Names::new("db", "apps", "apps"),
+        );
+        naming.chart = Chart::new(chart, kind, strategy, "pg");
+        naming
+    }
+    let approval = "apps/db in apps, chart pg -> apps/new in apps, chart pg";
+    for (old, new, approves, old_spec, new_spec, passes) in [
+        ("", "", false, "", "new", true),
+        ("holds", "holds", false, "", "new", false),
+        ("confirm", "", false, "", "new", false),
+        ("", "confirm", false, "", "new", false),
+        ("", "suspended owned confirm via=git", false, "", "new", true),
+        ("suspended orphan", "suspended orphan", false, "", "new", false),
+        ("holds", "holds uninstall", false, "", "new", true),
+        ("holds", "holds", true, "", "new", true),
+        ("holds", "holds", true, "", "newer", false),
+        ("holds blocked", "holds blocked", true, "", "new", false),
+        ("holds", "holds", false, "", ",apps", false),
+        ("holds", "holds", false, "", ",,other", false),
+        ("holds", "holds", false, "", "db,apps,apps", true),
+        ("holds", "holds", false, "new", "", true),
+        ("holds", "holds other", false, "new", "new", true),
+        ("holds suspended", "holds", false, "new", "new", false),
+        ("holds suspended", "holds", true, "new", "new", true),
+        ("holds", "holds", false, ",,,pg", ",,,mysql", false),
+        ("holds", "holds", false, ",,,pg", ",,,mysql,,InPlaceUpdate", true),
+        ("holds", "holds", false, ",,,./a/postgres", ",,,./b/postgres/", true),
+        ("holds", "holds", false, ",,,pg-1.tgz", ",,,pg-2.tgz", true),
+        ("holds", "holds", false, ",,,mysql", ",,,charts/pg", true),
+        ("holds suspended", "holds", false, ",,,./postgres", ",,,./postgres", true),
+        ("holds suspended", "holds", false, ",,,mysql,HelmRepository", ",,,mysql,HelmRepository", false),
+    ] {
+        let (mut namings, mut sent) = (Namings::default(), release(new));
+        (namings.old, namings.new) = (naming(old_spec), naming(new_spec));
+        sent.annotations.extend(approves.then(|| (REINSTALL.to_owned(), approval.to_owned())));
+        let request =
+            Request { operation: Operation::Update { old: release(old), new: sent }, user: User::default() };
+        let verdict = decide_with(&request, &namings, &Settings::default(), NOW);
+        assert_eq!(
+            !matches!(verdict, Verdict::Deny { .. }),
+            passes,
+            "[{old}] {old_spec} -> [{new}] {new_spec}"
+        );
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
 fn orphan_stay_and_half() {
     check_updates([
         ("deleting pending", "suspended orphan -flux", Allowed),
@@ -243,6 +312,7 @@ fn orphan_stay_and_half() {
         ("deleting suspended orphan", "", Denied(Rule::Stay)),
         ("deleting suspended orphan", "uninstall", warned("uninstall pending")),
         ("deleting suspended confirm", "confirm", Denied(Rule::Stay)),
+        ("deleting suspended owned holds", "owned holds", Denied(Rule::Stay)),
         ("deleting suspended confirm fenced", "suspended owned fenced", Denied(Rule::Stay)),
         ("deleting suspended confirm", "uninstall", warned("uninstall pending")),
     ]);
@@ -276,6 +346,7 @@ fn the_sidecar_looks_first() {
 fn doubt_is_not_lifted() {
     check_updates([
         ("deleting suspended confirm", "suspended confirm -flux", Allowed),
+        ("deleting suspended owned holds", "suspended owned holds -flux", Allowed),
         ("deleting suspended policy=keep", "suspended policy=keep -flux", Allowed),
         ("deleting suspended policy=keep", "suspended", Allowed),
         ("deleting suspended confirm", "suspended uninstall", warned("uninstall pending")),

@@ -19,6 +19,15 @@ policy:
     requireDeletionPolicy: unowned
   # Named lists of autoClaim entries, which presets add to. They match after autoClaim, in the order of their names.
   claimSets: {}
+  # One entry that matches after all of those.
+  lastClaim: {}
+
+protection:
+  # Mark the releases whose uninstall would destroy data, and refuse to delete or reinstall them unconfirmed.
+  enabled: false
+  # Kinds whose objects are data, as Kind.group. null: those in data-kinds.txt.
+  kinds: null
+  moreKinds: []
 
 sidecar:
   enabled: true

@@ -3,7 +3,7 @@
 use crate::intent::{Doubt, Unclear};
 use crate::keys;
 use crate::release::HelmRelease;
-use crate::text::{json_string, printable_json, shell_word};
+use crate::text::{clipped, json_string, printable, printable_json, shell_word};
 use crate::write::Write;
 
 /// kustomize-controller strips what any other `kubectl` field manager wrote.
@@ -67,7 +67,21 @@ pub const CHOICES_IN_GIT: &str = "If this is a mistake, put it back in Git. To g
 
 /// Says why a deletion is refused.
 pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt) -> String {
-    format!("HelmRelease {} {doubt}, so it is unclear whether deleting it should uninstall it.", release.id())
+    let id = release.id();
+    match mark(release, keys::HOLDS) {
+        Some(data) if doubt == Doubt::HoldsData => {
+            format!("HelmRelease {id} holds data ({data}), and deleting it would destroy that.")
+        }
+        Some(data) => format!("HelmRelease {id} {doubt}, and deleting it could destroy data ({data})."),
+        None => {
+            format!("HelmRelease {id} {doubt}, so it is unclear whether deleting it should uninstall it.")
+        }
+    }
+}
+
+/// One of the sidecar's marks, fit for a message. Anyone who may write the release can forge it.
+pub fn mark(release: &HelmRelease, key: &str) -> Option<String> {
+    release.annotation(key).map(|text| printable(&clipped(text, 400)))
 }
 
 /// [`unclear_deletion`], and the [`choices`].

@@ -60,6 +60,45 @@ pub struct Naming<'a> {
     pub spec: Names<'a>,
     /// What Flux remembers in the status.
     pub installed: Names<'a>,
+    pub chart: Chart<'a>,
+}
+
+/// What can be seen of the chart's name. Behind `chartRef`, nothing can.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Chart<'a> {
+    /// `spec.chart.spec.chart`: a name in a HelmRepository, and otherwise a path.
+    pub reference: &'a str,
+    pub source_kind: &'a str,
+    /// `spec.upgrade.chartNameChangeStrategy`
+    pub change_strategy: &'a str,
+    /// The name that Flux remembers.
+    pub installed: &'a str,
+}
+
+impl<'a> Chart<'a> {
+    pub fn new(
+        reference: &'a str,
+        source_kind: &'a str,
+        change_strategy: &'a str,
+        installed: &'a str,
+    ) -> Self {
+        Self { reference, source_kind, change_strategy, installed }
+    }
+
+    /// The last part of the reference. An archive's name holds its version too, and so says nothing.
+    fn name(&self) -> &'a str {
+        let name = self.reference.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        if name.ends_with(".tgz") { "" } else { name }
+    }
+
+    /// The name that Flux would reinstall it under. A folder need not be named as its chart, so only a change of one counts.
+    fn renamed_from(&self, old: &Self) -> Option<&'a str> {
+        let name = self.name();
+        let is_telling = self.source_kind == "HelmRepository" || name != old.name();
+        let reinstalls = self.change_strategy != "InPlaceUpdate";
+        (is_telling && reinstalls && !name.is_empty() && name != old.installed).then_some(name)
+    }
 }
 
 impl Key {
@@ -94,7 +133,7 @@ impl<'a> Naming<'a> {
         spec: Names<'a>,
         installed: Names<'a>,
     ) -> Self {
-        Self { namespace, name, kube_config, spec, installed }
+        Self { namespace, name, kube_config, spec, installed, chart: Chart::default() }
     }
 
     /// The Helm release that deleting it would uninstall: what Flux remembers, and else what the spec names.
@@ -116,6 +155,28 @@ impl<'a> Naming<'a> {
     /// Where the chart's objects and hooks are.
     pub fn target_namespace(&self) -> &'a str {
         first_set(&[self.installed.target_namespace, self.spec.target_namespace, self.namespace])
+    }
+
+    /// The reinstall that `new` would cause, in the words that the `reinstall` annotation must repeat.
+    /// One that the old spec had already asked for counts only if this write `resumes` the release.
+    pub fn reinstall_as(&self, new: &Naming<'_>, resumes: bool) -> Option<String> {
+        if self.installed.release.is_empty() || self.installed.storage_namespace.is_empty() {
+            return None;
+        }
+        let words = |storage: Key, target: &str, chart: &str| {
+            crate::text::printable(&format!("{storage} in {target}, chart {chart}"))
+        };
+        let configured = |naming: &Naming<'_>| {
+            let target = first_set(&[naming.spec.target_namespace, self.namespace]);
+            words(
+                naming.configured_storage(),
+                target,
+                naming.chart.renamed_from(&self.chart).unwrap_or(self.chart.installed),
+            )
+        };
+        let (from, to) =
+            (words(self.identity().storage, self.target_namespace(), self.chart.installed), configured(new));
+        (to != from && (resumes || to != configured(self))).then(|| format!("{from} -> {to}"))
     }
 
     /// Its objects outlive its own namespace.

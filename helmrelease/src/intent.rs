@@ -40,6 +40,8 @@ pub enum Doubt {
     NoOwner,
     NoPolicy,
     Unconfirmed,
+    /// It has `holds`, and no deletion policy.
+    HoldsData,
     OrphanNotSuspended,
     UnreadablePolicy,
 }
@@ -118,6 +120,17 @@ impl HelmRelease {
         self.suspend && self.is_marked_orphan()
     }
 
+    /// Deleting or reinstalling it needs a confirmation.
+    pub fn is_protected(&self) -> bool {
+        let intent = self.intent(&[], RequireDeletionPolicy::Never);
+        matches!(intent, Intent::InDoubt(Doubt::Unconfirmed | Doubt::HoldsData))
+    }
+
+    /// What its uninstall would be refused on, halfway. An orphan is not uninstalled.
+    pub fn blocked_by(&self) -> Option<&str> {
+        self.annotation(keys::BLOCKED_BY).filter(|_| !self.is_orphan())
+    }
+
     /// What deleting it should do, under the policy's settings.
     pub fn intent(&self, owner_annotations: &[String], required: RequireDeletionPolicy) -> Intent {
         Intent::InDoubt(match self.choice() {
@@ -126,6 +139,7 @@ impl HelmRelease {
             Choice::Orphan => Doubt::OrphanNotSuspended,
             Choice::Confirm => Doubt::Unconfirmed,
             Choice::Unreadable => Doubt::UnreadablePolicy,
+            Choice::Unset if self.annotation(keys::HOLDS).is_some() => Doubt::HoldsData,
             Choice::Unset if !self.suspend => return Intent::Uninstall,
             Choice::Unset => match (required, self.owner(owner_annotations)) {
                 (RequireDeletionPolicy::Never, _) | (RequireDeletionPolicy::Unowned, Some(_)) => {
@@ -146,7 +160,8 @@ impl HelmRelease {
         match self.intent(owner_annotations, RequireDeletionPolicy::Always) {
             Intent::Uninstall | Intent::Keep => None,
             Intent::InDoubt(Doubt::NoOwner) => Some(Unclear::SuspendedWithoutOwner),
-            Intent::InDoubt(Doubt::NoPolicy) => Some(Unclear::SuspendedWithoutPolicy),
+            Intent::InDoubt(Doubt::HoldsData) if !self.suspend => None,
+            Intent::InDoubt(Doubt::NoPolicy | Doubt::HoldsData) => Some(Unclear::SuspendedWithoutPolicy),
             Intent::InDoubt(Doubt::OrphanNotSuspended) => Some(Unclear::OrphanNotSuspended),
             Intent::InDoubt(_) => Some(Unclear::UnreadablePolicy),
         }
@@ -160,6 +175,7 @@ impl fmt::Display for Doubt {
             Self::NoOwner => "is suspended and nobody owns the suspension",
             Self::NoPolicy => "is suspended and has no deletion policy",
             Self::Unconfirmed => "has the deletion policy confirm",
+            Self::HoldsData => "holds data and has no deletion policy",
             Self::OrphanNotSuspended => {
                 "is marked orphan but is not suspended, and Flux uninstalls whatever is not suspended"
             }

@@ -22,6 +22,12 @@ annotations! {
     /// The user whose claim stamped the deletion policy.
     DELETION_POLICY_VIA = "helmrelease-guard.io/deletion-policy-via";
     UNINSTALL_PENDING = "helmrelease-guard.io/uninstall-pending";
+    /// Approves one change of identity, by naming the old one and the new.
+    REINSTALL = "helmrelease-guard.io/reinstall";
+    /// The sidecar's mark: the data that an uninstall would destroy.
+    HOLDS = "helmrelease-guard.io/holds";
+    /// The sidecar's mark, on a parent release or a Namespace: some of what forbids deleting it.
+    BLOCKED_BY = "helmrelease-guard.io/blocked-by";
 }
 
 /// What says who suspended a release, why and when.
@@ -40,6 +46,8 @@ pub const FENCE_LABEL: &str = "helmrelease-guard.io/fence";
 pub const CLUSTER_RELEASE_LABEL: &str = "helmrelease-guard.io/cluster-release";
 pub const OUTCOME_LABEL: &str = "helmrelease-guard.io/outcome";
 pub const PROGRESS: &str = "internal.helmrelease-guard.io/progress";
+/// On a Namespace, with a suffix for each shard: what `blocked-by` is made from.
+pub const BLOCKERS: &str = "internal.helmrelease-guard.io/blockers";
 
 pub const FLUX_FINALIZER: &str = "finalizers.fluxcd.io";
 pub const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";

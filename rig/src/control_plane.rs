@@ -12,7 +12,7 @@ use crate::process::{Daemon, Output, command, free_port, output, scratch, scratc
 use crate::tools;
 
 /// No Job controller: no Pod can run, so scenarios finish Jobs themselves.
-const CONTROLLERS: &str = "namespace,garbagecollector,pvc-protection";
+const CONTROLLERS: &str = "namespace,garbagecollector,pvc-protection,pv-protection,statefulset";
 
 /// A self-signed certificate for 127.0.0.1.
 pub struct Certificate {

@@ -1,14 +1,12 @@
 //! A Git repository, and the Kustomization that applies and prunes it.
 
-use std::path::PathBuf;
-
 use anyhow::{Result, ensure};
 use helmrelease::keys;
 use serde_json::{Value, json};
 
 use crate::api::{merged, object, path_of, text};
-use crate::flux::{self, Applier};
-use crate::process::{command, output, serial};
+use crate::flux::{self, Applier, RealGit};
+use crate::process::serial;
 use crate::release::{Release, condition};
 use crate::scenario::Rig;
 use crate::wait::wait_for;
@@ -16,11 +14,11 @@ use crate::wait::wait_for;
 pub struct Git<'a> {
     rig: &'a Rig,
     pub kustomization: Value,
-    backend: Backend,
+    backend: Backend<'a>,
 }
 
-enum Backend {
-    Real { folder: PathBuf, repository: Value },
+enum Backend<'a> {
+    Real(&'a RealGit),
     StandIn(Applier),
 }
 
@@ -41,20 +39,7 @@ impl Rig {
         let kustomization = merged(merged(named, &defaults), &patch);
         let is_real = kustomization["metadata"]["labels"][flux::LABEL] == flux::REAL;
         let backend = match self.cluster.real_git.as_ref().filter(|_| is_real) {
-            Some(real) => {
-                output(command("git").args(["init", "--initial-branch=main"]).arg(real.root.join(&name)))
-                    .await?
-                    .ok()?;
-                let source = json!({
-                    "metadata": {"labels": {flux::LABEL: flux::REAL}},
-                    "spec": {"interval": "1h", "timeout": "60s", "url": format!("{}/{name}", real.url), "ref": {"branch": "main"}},
-                });
-                let repository = merged(
-                    object("source.toolkit.fluxcd.io/v1", "GitRepository", &namespace, &name),
-                    &source,
-                );
-                Backend::Real { folder: real.root.join(&name), repository }
-            }
+            Some(real) => Backend::Real(real),
             None => Backend::StandIn(Applier::start(&self.api, &kustomization)),
         };
         self.api.apply(&kustomization).await?;
@@ -66,15 +51,17 @@ impl Git<'_> {
     /// Makes these objects all that the repository holds. Returns the Ready condition once Flux has tried it.
     pub async fn push(&self, objects: &[Value]) -> Result<Value> {
         let revision = match &self.backend {
-            Backend::Real { folder, repository } => {
+            Backend::Real(real) => {
+                let [namespace, name] =
+                    ["namespace", "name"].map(|field| text(&self.kustomization["metadata"][field]));
+                let folder = real.root.join(name);
                 let documents: String = objects.iter().map(|object| format!("---\n{object}\n")).collect();
+                std::fs::create_dir_all(&folder)?;
                 std::fs::write(folder.join("objects.yaml"), documents)?;
                 std::fs::write(folder.join("kustomization.yaml"), "resources: [objects.yaml]\n")?;
-                let script = "git add . && git -c user.name=rig -c user.email=rig@localhost commit -qm change --allow-empty \
-                              && git rev-parse HEAD";
-                let commit = output(command("sh").args(["-c", script]).current_dir(folder)).await?.ok()?;
-                self.rig.api.apply(&merged(repository.clone(), &request())).await?;
-                format!("main@sha1:{}", commit.trim())
+                let revision = real.commit(name).await?;
+                self.rig.api.apply(&merged(real.repository(namespace, name), &request())).await?;
+                revision
             }
             Backend::StandIn(applier) => {
                 let revision = format!("main@{}", serial());

@@ -165,6 +165,14 @@ impl Release {
         .await
     }
 
+    /// Waits for an annotation to be there or not, and returns it.
+    pub async fn marked(&self, key: &str, is_there: bool) -> Result<String> {
+        let what = format!("to have {key}: {is_there}");
+        let marked =
+            self.until(&what, |object| object["metadata"]["annotations"][key].is_string() == is_there);
+        Ok(text(&marked.await?["metadata"]["annotations"][key]).to_owned())
+    }
+
     pub async fn fenced(&self) -> Result<Value> {
         self.until("to be fenced", |object| has_finalizer(object, keys::FENCE)).await
     }

@@ -121,10 +121,21 @@ impl Rig {
                 "values": {"password": PRIVATE},
             },
         });
-        merged(
-            merged(object("helm.toolkit.fluxcd.io/v2", keys::KIND, &self.namespace, name), &defaults),
-            &patch,
-        )
+        let named = object("helm.toolkit.fluxcd.io/v2", keys::KIND, &self.namespace, name);
+        let manifest = merged(merged(named, &defaults), &patch);
+        if manifest["spec"]["chart"].is_null() {
+            manifest
+        } else {
+            merged(manifest, &json!({"spec": {"chartRef": null}}))
+        }
+    }
+
+    /// A patch that takes the chart from a folder of rig/fixtures. The real Flux needs source-controller for that.
+    pub fn chart_in(&self, folder: &str) -> Value {
+        let is_real = self.cluster.real_flux.is_some() && self.cluster.real_git.is_some();
+        let labels = json!({"labels": {flux::LABEL: if is_real { flux::REAL } else { flux::STAND_IN }}});
+        let source = json!({"kind": "GitRepository", "name": "charts", "namespace": "flux-system"});
+        json!({"metadata": labels, "spec": {"chart": {"metadata": labels, "spec": {"chart": format!("./{folder}"), "sourceRef": source}}}})
     }
 
     pub async fn create(&self, name: &str, patch: Value) -> Result<Release> {

@@ -50,8 +50,12 @@ pub fn chart() -> Result<PathBuf> {
     Ok(named_by("RIG_CHART")?.unwrap_or_else(|| root().join("charts/helmrelease-guard")))
 }
 
+pub fn fixtures() -> PathBuf {
+    root().join("rig/fixtures")
+}
+
 pub fn fixture_chart() -> PathBuf {
-    root().join("rig/fixtures/chart")
+    fixtures().join("chart")
 }
 
 /// Which parts are real in this run.

@@ -154,6 +154,54 @@ pub(crate) fn read(payload: &[u8]) -> Result<(Contents, Details), RecordError> {
     Ok((contents, details))
 }
 
+/// What a revision installed.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Rendered {
+    pub namespace: String,
+    pub manifest: String,
+    pub hooks: Option<Vec<Hook>>,
+    chart: Option<ChartFiles>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Hook {
+    pub manifest: String,
+    pub delete_policies: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct ChartFiles {
+    files: Option<Vec<ChartFile>>,
+}
+
+#[derive(Deserialize)]
+struct ChartFile {
+    name: String,
+    data: Option<String>,
+}
+
+impl Rendered {
+    pub fn read(payload: &[u8]) -> Result<Self, RecordError> {
+        serde_json::from_slice(&inflate(payload)?).map_err(|_| RecordError::Json)
+    }
+
+    /// The HelmRelease whose labels its manifest carries.
+    pub fn origin(&self) -> Option<Key> {
+        origin(&self.manifest)
+    }
+
+    /// The chart's own `crds/`. Helm stores no sub-chart's files.
+    pub fn crd_files(&self) -> impl Iterator<Item = String> {
+        let files = self.chart.iter().flat_map(|chart| chart.files.iter().flatten());
+        let is_manifest = |name: &str| [".yaml", ".yml", ".json"].iter().any(|end| name.ends_with(end));
+        files
+            .filter(move |file| file.name.starts_with("crds/") && is_manifest(&file.name))
+            .filter_map(|file| String::from_utf8(STANDARD.decode(file.data.as_ref()?).ok()?).ok())
+    }
+}
+
 /// The same revision with the status `failed`, from which Helm can upgrade or uninstall.
 pub fn mark_failed(payload: &[u8]) -> Result<String, RecordError> {
     let json = with_failed_status(&inflate(payload)?).map_err(|_| RecordError::Json)?;
@@ -194,7 +242,7 @@ fn inflate(payload: &[u8]) -> Result<Vec<u8>, RecordError> {
 }
 
 /// The HelmRelease that every labelled object names. Flux's post-renderer writes YAML in one
-/// layout, so lines are enough, and a YAML parser's aliases never see a tenant's text.
+/// layout, so lines are enough, and this stays cheap for the fence and for `audit`.
 fn origin(manifest: &str) -> Option<Key> {
     let (mut in_metadata, mut in_labels) = (false, false);
     let (mut namespace, mut name) = (None, None);

@@ -4,10 +4,14 @@
 
 pub mod cli;
 mod cluster;
+mod contents;
 mod controller;
 mod drain;
 mod engine;
 pub mod helm;
+mod index;
+pub mod manifest;
+mod marks;
 pub mod plan;
 pub mod progress;
 pub mod record;

@@ -12,12 +12,15 @@ pub fn decide(old: &HelmRelease, user: &User, settings: &Settings) -> Verdict {
     match settings.intent(old) {
         _ if old.deleting => Verdict::Allow,
         // It cannot choose, and refusing it would leave the namespace stuck.
-        Intent::InDoubt(Doubt::NoOwner | Doubt::NoPolicy | Doubt::Unconfirmed)
+        Intent::InDoubt(Doubt::NoOwner | Doubt::NoPolicy | Doubt::Unconfirmed | Doubt::HoldsData)
             if user.is_namespace_controller() =>
         {
             Verdict::Allow
         }
         Intent::InDoubt(doubt) => deny(Rule::Intent, messages::unclear_deletion(old, doubt, user)),
+        _ if old.blocked_by().is_some() && !user.is_namespace_controller() => {
+            deny(Rule::Intent, messages::blocked(old, "deleted", user))
+        }
         _ => Verdict::Allow,
     }
 }

@@ -35,6 +35,10 @@ pub fn decide(
     if old.suspend && before.guards_data() && choice != Choice::Uninstall && !keeps_waiting {
         return deny(Rule::Stay, messages::stays(old));
     }
+    let is_unconfirmed = old.is_protected() && !old.is_uninstall_pending();
+    if old.suspend && !new.suspend && is_unconfirmed && choice != Choice::Uninstall {
+        return deny(Rule::Stay, messages::stays(old));
+    }
     // Only the sidecar can see whether another HelmRelease needs this Helm release.
     if old.is_fenced() && old.suspend && new.suspend {
         return match drops_flux_finalizer(old, new) {

@@ -3,9 +3,11 @@
 mod delete;
 mod deleting;
 mod live;
+mod reinstall;
 mod verdict;
 
 pub use crate::request::{Namings, Operation, Request, User};
+pub(crate) use reinstall::is_at_stake;
 pub use verdict::{Rule, Verdict};
 
 use crate::settings::Settings;
@@ -18,7 +20,15 @@ pub fn decide_with(request: &Request, namings: &Namings<'_>, settings: &Settings
         Operation::Update { old, new } if old.deleting => {
             deleting::decide(old, new, &namings.old, user, settings)
         }
-        Operation::Update { old, new } => live::decide(Some(old), new, user, settings, now),
+        Operation::Update { old, new } => {
+            let verdict = live::decide(Some(old), new, user, settings, now);
+            let stored = match &verdict {
+                Verdict::Allow => new,
+                Verdict::Change { release, .. } => release,
+                Verdict::Deny { .. } => return verdict,
+            };
+            reinstall::refusal(old, stored, namings, user).unwrap_or(verdict)
+        }
         Operation::Delete(old) => delete::decide(old, user, settings),
     }
 }

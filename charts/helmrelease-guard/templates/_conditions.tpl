@@ -11,12 +11,15 @@ request.operation == 'DELETE' ? ({{ include "match.intent" . }})
 : (!{{ include "cel.suspended" "oldObject" }} && {{ include "match.own" . }})
   || ({{ include "match.keep" . }})
   || ({{ include "match.lostChoice" . }})
+  || ({{ include "match.reinstall" . }})
 {{- end -}}
 
 {{- define "match.intent" -}}
 {{- $policy := include "cel.policy" "oldObject" -}}
 !{{ include "cel.deleting" "oldObject" }} && (
-  {{ $policy }} == ''
+  {{ include "cel.has" (list "oldObject" "blocked-by") }} && !{{ include "cel.orphan" "oldObject" }} ? true
+  : {{ $policy }} == '' && {{ include "cel.has" (list "oldObject" "holds") }} ? true
+  : {{ $policy }} == ''
   {{- if eq .requireDeletionPolicy "never" }}
   ? false
   {{- else }}
@@ -45,7 +48,28 @@ false
 {{- $before := include "cel.policy" "oldObject" -}}
 {{ include "cel.suspended" "oldObject" }} && {{ include "cel.suspended" "object" }}
   && {{ include "cel.policy" "object" }} == ''
-  && ({{ $before }} in ['orphan', 'confirm'] || {{ $before }} == 'uninstall' && {{ include "cel.stamped" "oldObject" }})
+  && ({{ $before }} in ['orphan', 'confirm'] || {{ $before }} == 'uninstall' && {{ include "cel.has" (list "oldObject" "deletion-policy-via") }})
+{{- end -}}
+
+{{/* An edit of what the identity is made from, or a resume with a spec that is not what is installed. */}}
+{{- define "match.reinstall" -}}
+{{- $chart := "%s.?spec.?chart.?spec.?%s.orValue('')" -}}
+{{- $newest := "oldObject.status.history[0]" -}}
+{{- $target := "object.?spec.?targetNamespace.orValue('')" -}}
+({{ include "cel.has" (list "oldObject" "blocked-by") }}
+  || ({{ include "cel.kept" "oldObject" }} || {{ include "cel.kept" "object" }})
+    && ({{ include "cel.policy" "object" }} != 'uninstall' || {{ include "cel.suspended" "oldObject" }}))
+  && oldObject.?status.?history.orValue([]).size() > 0
+  && (['releaseName', 'targetNamespace', 'storageNamespace'].exists(k, object.?spec[?k].orValue('') != oldObject.?spec[?k].orValue(''))
+    {{- range list "chart" "sourceRef.?kind" }}
+    || {{ printf $chart "object" . }} != {{ printf $chart "oldObject" . }}
+    {{- end }}
+    || object.?spec.?upgrade.?chartNameChangeStrategy.orValue('') != oldObject.?spec.?upgrade.?chartNameChangeStrategy.orValue('')
+    || {{ include "cel.suspended" "oldObject" }} && !{{ include "cel.suspended" "object" }} && (
+      object.?spec.?releaseName.orValue(({{ $target }} == '' ? '' : {{ $target }} + '-') + object.metadata.name) != {{ $newest }}.name
+      || object.?spec.?targetNamespace.orValue(request.namespace) != {{ $newest }}.namespace
+      || object.?spec.?storageNamespace.orValue(request.namespace) != oldObject.status.?storageNamespace.orValue('')
+      || {{ printf $chart "object" "sourceRef.?kind" }} == 'HelmRepository' && {{ printf $chart "object" "chart" }} != {{ $newest }}.chartName))
 {{- end -}}
 
 {{- define "match.deleting" -}}
@@ -76,7 +100,7 @@ oldObject == null
   || {{ include "cel.until" "oldObject" }} != {{ include "cel.until" "object" }}
   {{- range .autoClaim }}{{ if has .deletionPolicy (list "orphan" "uninstall") }}
   || ({{ $suspended }} && ({{ include "cel.policy" "object" }} == ''
-    || {{ include "cel.policy" "object" }} == 'confirm' && {{ include "cel.stamped" "object" }})
+    || {{ include "cel.policy" "object" }} == 'confirm' && {{ include "cel.has" (list "object" "deletion-policy-via") }})
     && ({{ include "match.claimant" . }}))
   {{- end }}{{ end }})
 {{- end -}}

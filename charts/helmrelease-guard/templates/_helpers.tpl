@@ -30,5 +30,25 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range .claimSets | default dict -}}
 {{- $claims = concat $claims (. | default list) -}}
 {{- end -}}
+{{- with .lastClaim -}}
+{{- $claims = append ($claims | default list) . -}}
+{{- end -}}
 {{- set (deepCopy .settings) "autoClaim" ($claims | default list) | toJson -}}
+{{- end -}}
+
+{{/* "true" or nothing. `helm upgrade --reuse-values` brings no default for a key that is new. */}}
+{{- define "guard.protects" -}}
+{{- if (.Values.protection).enabled }}true{{ end -}}
+{{- end -}}
+
+{{/* The marks that the sidecar writes, comma-separated. */}}
+{{- define "guard.marks" -}}
+{{- if and .Values.sidecar.enabled (include "guard.protects" .) }}protection{{ end -}}
+{{- end -}}
+
+{{/* `protection.kinds`, or the chart's own list. Each is Kind.group. */}}
+{{- define "guard.dataKinds" -}}
+{{- $kinds := (.Values.protection).kinds -}}
+{{- $wellKnown := .Files.Get "data-kinds.txt" | trim | splitList "\n" -}}
+{{- concat (kindIs "invalid" $kinds | ternary $wellKnown $kinds) ((.Values.protection).moreKinds | default list) | default list | join "," -}}
 {{- end -}}

@@ -18,8 +18,15 @@ has({{ . }}.metadata.deletionTimestamp)
 {{ . }}.metadata.?annotations[?'helmrelease-guard.io/deletion-policy'].orValue('').trim().lowerAscii()
 {{- end -}}
 
-{{- define "cel.stamped" -}}
-({{ . }}.metadata.?annotations[?'helmrelease-guard.io/deletion-policy-via'].orValue('').trim() != '')
+{{/* Takes a list: the variable and the annotation's name. */}}
+{{- define "cel.has" -}}
+({{ index . 0 }}.metadata.?annotations[?'helmrelease-guard.io/{{ index . 1 }}'].orValue('').trim() != '')
+{{- end -}}
+
+{{/* Protected, or marked orphan. */}}
+{{- define "cel.kept" -}}
+({{ include "cel.policy" . }} in ['confirm', 'orphan']
+  || {{ include "cel.has" (list . "holds") }} && {{ include "cel.policy" . }} == '')
 {{- end -}}
 
 {{- define "cel.until" -}}

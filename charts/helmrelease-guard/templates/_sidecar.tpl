@@ -26,6 +26,7 @@ Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants a
 - {{ printf "--owner-annotations=%s" (join "," .Values.policy.settings.ownerAnnotations) | quote }}
 - --require-deletion-policy={{ .Values.policy.settings.requireDeletionPolicy }}
 - --namespace-teardown={{ .Values.sidecar.namespaceTeardown.enabled }}
+- --marks={{ include "guard.marks" . }}
 - --fence-timeout={{ .Values.sidecar.fenceTimeout }}
 - --keep-records={{ int .Values.sidecar.keepRecords }}
 - --log-level={{ .Values.sidecar.logLevel }}

@@ -36,6 +36,20 @@ rules:
   {{- if $sidecar.namespaceTeardown.enabled }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   {{- end }}
+  {{- if include "guard.protects" . }}
+  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [get, list, watch]}
+  {{- if $writes }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+  {{- end }}
+  # To see that a release really has objects in a namespace other than its own, and that kept data is still there.
+  - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  {{- range include "guard.dataKinds" . | splitList "," | compact }}
+  {{- $parts := splitn "." 2 . }}
+  {{- $kind := lower $parts._0 }}
+  - {apiGroups: [{{ $parts._1 | default "" | quote }}], resources: [{{ $kind }}s, {{ $kind }}es, {{ trimSuffix "y" $kind }}ies, {{ $kind }}], verbs: [get]}
+  {{- end }}
+  {{- end }}
   {{- range $sidecar.inventory }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
   {{- end }}
@@ -47,9 +61,9 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "guard.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
   {{- if $writes }}
-  - {apiGroups: [""], resources: [configmaps], verbs: [list, create, delete]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, delete{{ if include "guard.protects" . }}, update{{ end }}]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name }}], verbs: [get]}
 ---

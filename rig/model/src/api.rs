@@ -2,10 +2,11 @@
 
 use std::sync::LazyLock;
 
+use helmrelease::identity::{Names, Naming};
 use helmrelease::intent::Choice;
 use helmrelease::{HelmRelease, keys};
 use helmrelease_guard::release::Release;
-use helmrelease_guard_policy::rules::{self, Operation, Request, User, Verdict};
+use helmrelease_guard_policy::rules::{self, Namings, Operation, Request, User, Verdict};
 use helmrelease_guard_policy::settings::{AutoClaim, Settings};
 
 use crate::world::{Version, World};
@@ -39,6 +40,11 @@ impl Protocol {
 
     /// Takes a rule out by hiding what it reads.
     fn blind(&self, mut operation: Operation) -> Operation {
+        if let Operation::Delete(old) = &mut operation
+            && self.removed == Some(Removed::Holds)
+        {
+            old.annotations.remove(keys::HOLDS);
+        }
         if let Operation::Update { old, new } = &mut operation {
             match self.removed {
                 Some(Removed::LookFirst) => old.finalizers.retain(|name| name != keys::FENCE),
@@ -98,6 +104,23 @@ impl Protocol {
         Some(next)
     }
 
+    /// Edits the release name of a live release that is not suspended, which Flux then uninstalls.
+    pub(crate) fn rename(&self, world: &World) -> Option<World> {
+        let old = world.object.as_ref().filter(|old| !old.deleting && !old.suspend && old.has_history())?;
+        let naming = |name: &'static str| {
+            Naming::new("apps", "db", None, Names::new(name, "", ""), Names::new("db", "apps", "apps"))
+        };
+        let mut namings = Namings::default();
+        if self.removed != Some(Removed::Reinstall) {
+            (namings.old, namings.new) = (naming(""), naming("other"));
+        }
+        let operation = Operation::Update { old: old.base.clone(), new: old.base.clone() };
+        let verdict =
+            rules::decide_with(&Request { operation, user: User::default() }, &namings, &SETTINGS[1], "");
+        (verdict == Verdict::Allow)
+            .then(|| world.with(|next| (next.installed, next.has_helm_record) = (false, false)))
+    }
+
     pub(crate) fn delete(&self, world: &World, is_checked: bool) -> Option<World> {
         let old = world.object.as_ref().filter(|release| !release.deleting)?;
         // Where admission would pass it anyway, going round admission is no different.
@@ -112,6 +135,8 @@ impl Protocol {
         next.notes.must_be_kept = old.is_orphan() && self.setup != Setup::SidecarOnly;
         next.notes.unjustified |=
             is_checked && world.notes.promised && !old.suspend && self.setup != Setup::SidecarOnly;
+        // Flux uninstalls what is not suspended. Refusing to delete the Namespace or the CRD is not in the model.
+        next.notes.protected &= is_checked || old.suspend;
         next.notes.excused |= !old.is_fenced() && self.needs_fence(old);
         Some(next)
     }
@@ -125,7 +150,8 @@ impl Protocol {
         world.with(|next| {
             if new.deleting && new.finalizers.is_empty() {
                 // The sidecar keeps a release by marking it, so the mark of this very write excuses nothing.
-                let was_marked = world.object.as_ref().is_some_and(|old| old.choice().guards_data());
+                let was_marked =
+                    world.object.as_ref().is_some_and(|old| old.choice().guards_data() || old.is_protected());
                 next.notes.excused |= was_marked || world.notes.unconfirmed || world.is_someone_elses();
                 // A watch reports the last version that was stored, not the write that ended it.
                 next.sidecar.departed = next.object.take().filter(|_| self.setup != Setup::PolicyOnly);

@@ -16,6 +16,7 @@ pub enum Disturbance {
     Claim,
     Resume,
     Edit,
+    EditIdentity,
     OrphanOn,
     /// Sets `uninstall`, over `orphan` or `confirm`.
     Approve,
@@ -43,11 +44,12 @@ pub enum Disturbance {
 }
 
 impl Disturbance {
-    pub const ALL: [Self; 23] = [
+    pub const ALL: [Self; 24] = [
         Self::Suspend,
         Self::Claim,
         Self::Resume,
         Self::Edit,
+        Self::EditIdentity,
         Self::OrphanOn,
         Self::Approve,
         Self::SuccessorAppears,
@@ -97,6 +99,7 @@ impl Protocol {
             Disturbance::Suspend => self.update(world, suspend),
             Disturbance::Resume => self.update(world, |release| release.suspend = false),
             Disturbance::Edit => self.update(world, |release| release.generation += 1),
+            Disturbance::EditIdentity if self.setup == Setup::BothProtected => self.rename(world),
             Disturbance::OrphanOn => self.update(world, |release| {
                 suspend(release);
                 release.annotate(keys::DELETION_POLICY, "orphan");
@@ -117,7 +120,7 @@ impl Protocol {
                 (next.author, next.flux) = (Author::Namesake, Flux::new(next.object.clone()));
                 Some(next)
             }
-            Disturbance::Approve if release.choice().guards_data() => {
+            Disturbance::Approve if release.choice().guards_data() || release.is_protected() => {
                 self.update(world, |release| release.annotate(keys::DELETION_POLICY, "uninstall"))
             }
             Disturbance::StripAnnotations => self.update(world, |release| release.annotations.clear()),
@@ -163,6 +166,9 @@ impl Protocol {
             _ => {}
         }
         notes.unconfirmed &= new.suspend;
+        // The sidecar puts a stripped mark back, and is not modelled doing so.
+        let was_stripped = new.annotation(keys::HOLDS).is_none();
+        notes.protected &= disturbance != Disturbance::Approve && !was_stripped;
     }
 
     /// The release may then stay installed. It must still be on record if the sidecar sees it go.

@@ -25,11 +25,19 @@ pub enum Setup {
     BothFenced,
     /// In a tenant cluster.
     BothRemote,
+    /// Marked as holding data.
+    BothProtected,
 }
 
 impl Setup {
-    pub const ALL: [Self; 5] =
-        [Self::PolicyOnly, Self::SidecarOnly, Self::Both, Self::BothFenced, Self::BothRemote];
+    pub const ALL: [Self; 6] = [
+        Self::PolicyOnly,
+        Self::SidecarOnly,
+        Self::Both,
+        Self::BothFenced,
+        Self::BothRemote,
+        Self::BothProtected,
+    ];
 }
 
 /// A part of the product to take out, to show that the model notices.
@@ -51,6 +59,10 @@ pub enum Removed {
     /// A claim stamps `confirm`.
     Confirm,
     ResumeKeepsTheMark,
+    /// `holds` protects a release that has no deletion policy.
+    Holds,
+    /// An edit of the identity needs an approval.
+    Reinstall,
 }
 
 #[derive(Clone, Copy)]
@@ -84,6 +96,7 @@ pub const NO_SKIP: &str = "no uninstall is skipped without intent";
 pub const NO_SILENT_LEAK: &str = "no deletion that is fenced or seen leaves a release without a record";
 pub const ORPHANS_KEPT: &str = "nothing that was orphan before its DELETE is uninstalled";
 pub const NO_HARM: &str = "the guard uninstalls only what was clearly meant, is not needed, and is its own";
+pub const PROTECTED_KEPT: &str = "nothing protected is uninstalled without a confirmation";
 pub const DELETIONS_END: &str = "every deletion ends once faults stop";
 pub const NO_HOT_LOOP: &str = "nothing loops without backoff";
 
@@ -184,6 +197,7 @@ impl Model for Protocol {
             }),
             Property::always(ORPHANS_KEPT, |_, world: &World| world.installed || !world.notes.must_be_kept),
             Property::always(NO_HARM, |_, world: &World| world.installed || !world.notes.unjustified),
+            Property::always(PROTECTED_KEPT, |_, world: &World| world.installed || !world.notes.protected),
             Property::always(DELETIONS_END, |protocol: &Self, world| protocol.ends(world)),
             Property::always(NO_HOT_LOOP, |protocol: &Self, world| protocol.is_calm(world)),
         ]

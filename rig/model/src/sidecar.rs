@@ -111,8 +111,9 @@ impl Protocol {
                 let mut next = self.update(world, |release| apply(&edit, release))?;
                 next.notes.judged |= release.deleting && edit.finalizers.is_some();
                 // The mark is doubt, so the sidecar lets it go on record. A change of mind then finds no fence.
-                next.notes.excused |=
-                    next.notes.judged && release.choice().guards_data() && self.needs_fence(release);
+                next.notes.excused |= next.notes.judged
+                    && (release.choice().guards_data() || release.is_protected())
+                    && self.needs_fence(release);
                 next.sidecar.requests += u8::from(matches!(step, Step::Request { .. }));
                 next
             }

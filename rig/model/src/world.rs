@@ -56,6 +56,8 @@ pub struct Notes {
     pub unconfirmed: bool,
     /// Someone orphaned it while it was live, and nobody has taken that back.
     pub promised: bool,
+    /// It holds data, and nobody has confirmed its uninstall or got round admission.
+    pub protected: bool,
     /// The guard let an uninstall happen that its promise forbids.
     pub unjustified: bool,
     /// The sidecar has let the deletion go, or has seen it end.
@@ -81,6 +83,9 @@ impl World {
         if setup == Setup::BothRemote {
             release.spec.kube_config = Some(KubeConfig::default());
         }
+        if setup == Setup::BothProtected {
+            release.annotate(keys::HOLDS, "1 PersistentVolumeClaim");
+        }
         let object = Some(Version::new(release));
         Self {
             flux: Flux::new(object.clone()),
@@ -95,7 +100,7 @@ impl World {
             now: Timestamp::UNIX_EPOCH,
             sidecar: Sidecar::default(),
             disturbances_left: disturbances,
-            notes: Notes::default(),
+            notes: Notes { protected: setup == Setup::BothProtected, ..Notes::default() },
         }
     }
 

@@ -1,7 +1,7 @@
 //! The quick bound. `make model` goes deeper.
 
 use helmrelease_guard_policy::rules::Rule;
-use rig_model::{NO_HARM, NO_SKIP, ORPHANS_KEPT, Protocol, Removed, Setup};
+use rig_model::{NO_HARM, NO_SKIP, ORPHANS_KEPT, PROTECTED_KEPT, Protocol, Removed, Setup};
 
 #[test]
 fn the_shipped_rules_hold_under_any_two_disturbances() {
@@ -20,6 +20,8 @@ fn removing_a_rule_gives_a_counterexample() {
         (Removed::Denial(Rule::Keep), Setup::PolicyOnly, NO_SKIP),
         (Removed::Denial(Rule::Stay), Setup::PolicyOnly, ORPHANS_KEPT),
         (Removed::Rearm, Setup::BothFenced, NO_SKIP),
+        (Removed::Holds, Setup::BothProtected, PROTECTED_KEPT),
+        (Removed::Reinstall, Setup::BothProtected, PROTECTED_KEPT),
         (Removed::LookFirst, Setup::Both, NO_HARM),
         (Removed::Successor, Setup::Both, NO_HARM),
         (Removed::Labels, Setup::Both, NO_HARM),

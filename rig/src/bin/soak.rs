@@ -27,6 +27,8 @@ const TO_SETTLE: Duration = Duration::from_secs(600);
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Fate {
     Stays,
+    /// It holds data, and its deletion is tried with no confirmation.
+    Refused,
     Orphaned,
     Uninstalled,
 }
@@ -44,11 +46,13 @@ fn main() -> Result<()> {
     println!("Seed {seed}, {count} releases. {}", tools::cast()?);
     isolated(Cluster::start(), async |rig| {
         let mut rng = Rng::with_seed(seed as u64);
-        let guard = rig.guard(json!({"sidecar": {"recovery": {"enabled": true}}})).await?;
+        let guard = rig
+            .guard(json!({"protection": {"enabled": true}, "sidecar": {"recovery": {"enabled": true}}}))
+            .await?;
         let install = async |index: usize| {
             rig.install_with(
                 &format!("r{index}"),
-                json!({"spec": {"values": {"volume": index.is_multiple_of(5)}}}),
+                json!({"spec": {"values": {"volume": index.is_multiple_of(3)}}}),
             )
             .await
         };
@@ -60,6 +64,9 @@ fn main() -> Result<()> {
 
         let sidecar = guard.prepare_sidecar().await?.direct().spawn().await?;
         sidecar.leads().await?;
+        for story in stories.iter().filter(|story| holds_data(&story.release)) {
+            story.release.marked(keys::HOLDS, true).await?;
+        }
         let told = Cell::new(0);
         let tell = async |story: &Story| story.tell().await.map(|()| told.set(told.get() + 1));
         let writes = stream::iter(&stories).map(Ok).try_for_each_concurrent(AT_ONCE, tell);
@@ -80,9 +87,21 @@ fn main() -> Result<()> {
     })
 }
 
+impl Fate {
+    fn goes(self) -> bool {
+        matches!(self, Self::Orphaned | Self::Uninstalled)
+    }
+}
+
+fn holds_data(release: &Release) -> bool {
+    release.manifest["spec"]["values"]["volume"] == true
+}
+
 impl Story {
     fn random(release: Release, rng: &mut Rng) -> Self {
         let fate = [Fate::Stays, Fate::Orphaned, Fate::Uninstalled][rng.usize(..8).min(2)];
+        let is_unconfirmed = fate == Fate::Uninstalled && holds_data(&release) && rng.bool();
+        let fate = if is_unconfirmed { Fate::Refused } else { fate };
         let mut writes = |most: usize| {
             let write = |rng: &mut Rng| match rng.u8(..4) {
                 0 => json!({"spec": {"suspend": false}}),
@@ -95,6 +114,9 @@ impl Story {
         if fate == Fate::Orphaned {
             before.push(suspension(json!({keys::SUSPENDED_BY: "soak", keys::DELETION_POLICY: "orphan"})));
         }
+        if fate == Fate::Uninstalled && holds_data(&release) {
+            before.push(json!({"metadata": {"annotations": {keys::DELETION_POLICY: "uninstall"}}}));
+        }
         Self { release, fate, before, after }
     }
 
@@ -104,7 +126,11 @@ impl Story {
         for patch in &self.before {
             wait_until("a write", async || release.change(patch.clone()).await.map(|()| true)).await?;
         }
-        if self.fate != Fate::Stays {
+        if self.fate == Fate::Refused {
+            // In an outage these fail in other ways. `verify` sees whether they did anything.
+            let _ = release.api.delete(&release.path).await;
+            let _ = release.patch(json!({"spec": {"releaseName": "renamed"}})).await;
+        } else if self.fate.goes() {
             wait_until("a delete", async || {
                 Ok([200, 404].contains(&release.api.delete(&release.path).await?.code))
             })
@@ -114,7 +140,7 @@ impl Story {
             let _ = release.patch(patch.clone()).await;
         }
         // Paces the run by Flux, so that faults land among uninstalls. An outage may hold it, so it gives up.
-        let is_done = async || Ok((self.fate == Fate::Stays || release.get().await?.is_none()).then_some(()));
+        let is_done = async || Ok((!self.fate.goes() || release.get().await?.is_none()).then_some(()));
         let _ = wait_up_to(Duration::from_secs(3), "Flux", is_done).await;
         Ok(())
     }
@@ -148,7 +174,7 @@ async fn break_something(guard: &Guard<'_>, sidecar: &Sidecar, turn: usize) -> R
 }
 
 async fn verify(rig: &Rig, guard: &Guard<'_>, stories: &[Story]) -> Result<()> {
-    for Story { release, .. } in stories.iter().filter(|story| story.fate != Fate::Stays) {
+    for Story { release, .. } in stories.iter().filter(|story| story.fate.goes()) {
         let is_gone = async || Ok(release.get().await?.is_none().then_some(()));
         wait_up_to(TO_SETTLE, &format!("{} to go: it is wedged", release.name), is_gone).await?;
     }
@@ -162,14 +188,16 @@ async fn verify(rig: &Rig, guard: &Guard<'_>, stories: &[Story]) -> Result<()> {
             items(&audit["findings"]).iter().any(|finding| finding["storage"]["name"] == release.name);
         if *fate != Fate::Uninstalled {
             let is_whole = ["ConfigMap", "ClusterRole", "record"].iter().all(|kind| left.contains(kind));
+            ensure!(
+                fate.goes() || release.get().await?.is_some(),
+                "{} was deleted unconfirmed",
+                release.name
+            );
+            let is_whole = is_whole && (!holds_data(release) || left.contains(&"PersistentVolumeClaim"));
             ensure!(is_whole, "{} was wrongly uninstalled: only {left:?} is left", release.name);
         }
         let is_shown = record.is_some() || is_audited;
-        ensure!(
-            *fate == Fate::Stays || left.is_empty() || is_shown,
-            "{} leaked {left:?} unseen",
-            release.name
-        );
+        ensure!(!fate.goes() || left.is_empty() || is_shown, "{} leaked {left:?} unseen", release.name);
         let shown = record.map_or(
             if is_audited { "found by audit".to_owned() } else { "no record".to_owned() },
             |outcome| format!("recorded as {outcome}"),

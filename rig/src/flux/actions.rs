@@ -114,20 +114,33 @@ impl Helm {
         let (metadata, spec) = (release["metadata"].clone(), release["spec"].clone());
         let (name, storage) = (release_name(release), or(&spec["storageNamespace"], &metadata["namespace"]));
         let target = or(&spec["targetNamespace"], &metadata["namespace"]);
+        let chart = tools::fixtures().join(spec["chart"]["spec"]["chart"].as_str().unwrap_or("chart"));
+        let chart_name =
+            yaml_serde::from_slice::<Value>(&std::fs::read(chart.join("Chart.yaml"))?)?["name"].take();
+        let (installed, stored_in) =
+            (&release["status"]["history"][0], &release["status"]["storageNamespace"]);
+        let is_other_chart = installed["chartName"] != chart_name
+            && spec["upgrade"]["chartNameChangeStrategy"] != "InPlaceUpdate";
+        let has_moved = installed["name"] != name || installed["namespace"] != target || stored_in != storage;
+        if installed.is_object() && stored_in.is_string() && (has_moved || is_other_chart) {
+            self.uninstall(release).await?;
+        }
         let mut helm =
             self.helm(release).await?.context("its kubeconfig Secret or ServiceAccount is missing")?;
         release["status"]["storageNamespace"] = json!(storage);
         release["status"]["lastAttemptedGeneration"] = metadata["generation"].clone();
         let newest = release["status"]["history"][0].clone();
-        if newest["configDigest"] == values_digest(release) {
+        if newest["configDigest"] == values_digest(release) && newest["chartName"] == chart_name {
             let record = records::newest(&self.api, storage, &name).await?.unwrap_or_default();
             if !spec["kubeConfig"].is_null() || record["metadata"]["labels"]["status"] == "deployed" {
                 return Ok(());
             }
         }
         let origin = json!({keys::ORIGIN_NAME_LABEL: metadata["name"], keys::ORIGIN_NAMESPACE_LABEL: metadata["namespace"]});
-        let values =
-            merged(spec["values"].clone(), &json!({"originLabels": origin, "targetNamespace": target}));
+        let values = merged(
+            spec["values"].clone(),
+            &json!({"global": {"originLabels": origin}, "originLabels": origin, "targetNamespace": target}),
+        );
         helm.args([
             "upgrade",
             "--install",
@@ -137,19 +150,21 @@ impl Helm {
             "--output=json",
             "--take-ownership",
         ]);
-        helm.arg(tools::fixture_chart())
-            .arg("--values")
-            .arg(scratch_file("values.json", values.to_string())?);
+        helm.arg(chart).arg("--values").arg(scratch_file("values.json", values.to_string())?);
         let installed = output(&mut helm).await?;
         if installed.code != 0 {
             bail!("{}", installed.stderr.trim());
         }
         let installed = installed.json()?;
-        let entries: Vec<Value> =
-            yaml_documents(text(&installed["manifest"]))?.iter().map(inventory_entry).collect();
+        let entries: Vec<Value> = yaml_documents(text(&installed["manifest"]))?
+            .iter()
+            .filter(|it| it["kind"] != "List")
+            .map(inventory_entry)
+            .collect();
         release["status"]["inventory"] = json!({"entries": entries});
         release["status"]["history"] =
             records::history(&name, target, &installed["version"], &values_digest(release));
+        release["status"]["history"][0]["chartName"] = chart_name;
         set_conditions(release, BOTH, "True", "InstallSucceeded", "Helm install succeeded");
         Ok(())
     }
@@ -171,6 +186,7 @@ impl Helm {
             ]);
             helm.args((options["disableWait"] != true).then_some("--wait"));
             helm.args((options["disableHooks"] == true).then_some("--no-hooks"));
+            helm.args(options["deletionPropagation"].as_str().map(|policy| format!("--cascade={policy}")));
             helm.args((options["keepHistory"] == true).then_some("--keep-history"));
             let result = output(&mut helm).await?;
             let message = if result.stderr.contains("release: not found") {

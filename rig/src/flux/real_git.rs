@@ -7,16 +7,18 @@ use anyhow::{Context, Result, bail};
 use axum::Router;
 use axum::extract::{Request, State};
 use axum::response::Response;
+use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
+use crate::api::{merged, object};
 use crate::control_plane::ControlPlane;
-use crate::process::{Daemon, command, free_port, scratch};
+use crate::process::{Daemon, command, free_port, output, scratch};
 use crate::tools;
 
 pub struct RealGit {
     /// Each folder in it is a repository, served under its name.
     pub root: PathBuf,
-    pub url: String,
+    url: String,
     _controllers: [Daemon; 2],
 }
 
@@ -48,7 +50,30 @@ impl RealGit {
             controller("source-controller", &source, &serving, plane),
             controller("kustomize-controller", &kustomize, &[], plane)
         )?;
-        Ok(Some(Self { root, url, _controllers: controllers.into() }))
+        let git = Self { root, url, _controllers: controllers.into() };
+        let charts = git.root.join("charts");
+        output(command("cp").arg("-RL").arg(tools::fixtures()).arg(&charts)).await?.ok()?;
+        git.commit("charts").await?;
+        plane.api.apply(&git.repository("flux-system", "charts")).await?;
+        Ok(Some(git))
+    }
+
+    /// Commits all that the folder `name` holds, and returns the revision as Flux names it.
+    pub async fn commit(&self, name: &str) -> Result<String> {
+        let script = "git init -q --initial-branch=main && git add . \
+                      && git -c user.name=rig -c user.email=rig@localhost commit -qm change --allow-empty && git rev-parse HEAD";
+        let commit =
+            output(command("sh").args(["-c", script]).current_dir(self.root.join(name))).await?.ok()?;
+        Ok(format!("main@sha1:{}", commit.trim()))
+    }
+
+    /// The GitRepository for the folder `name`.
+    pub fn repository(&self, namespace: &str, name: &str) -> Value {
+        let source = json!({
+            "metadata": {"labels": {super::LABEL: super::REAL}},
+            "spec": {"interval": "1h", "timeout": "60s", "url": format!("{}/{name}", self.url), "ref": {"branch": "main"}},
+        });
+        merged(object("source.toolkit.fluxcd.io/v1", "GitRepository", namespace, name), &source)
     }
 }
 

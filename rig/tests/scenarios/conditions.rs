@@ -8,7 +8,7 @@ use rig::guard::{of_kind, required_values, template};
 
 use crate::support::*;
 
-const OLD_STATES: usize = 80;
+const OLD_STATES: usize = 100;
 const WRITES_EACH: usize = 6;
 const TEAM_KEY: &str = "example.com/team";
 
@@ -23,6 +23,12 @@ fn texts(key: &str) -> Vec<Value> {
             json!(["orphan", " ORPHAN\n", "Uninstall", "confirm", "Confirm ", "keep", " ", null, null])
         }
         SUSPEND_UNTIL => json!(["2031-01-01", "soon", null]),
+        REINSTALL => json!([
+            "elsewhere/db in elsewhere, chart app -> elsewhere/other in elsewhere, chart app",
+            "a",
+            null
+        ]),
+        BLOCKED_BY => json!(["a/b", " ", null, null, null]),
         UNINSTALL_PENDING => json!(["true", "", null]),
         _ => json!(["ann", "\u{a0} ", null, null]),
     };
@@ -35,6 +41,7 @@ fn samples(rng: &mut Rng, field: &Field, rarity: u8) -> Value {
         json!([{"type": "Released", "status": "False", "reason": "UninstallSucceeded", "message": "",
                 "observedGeneration": generation, "lastTransitionTime": "2020-01-01T00:00:00Z"}])
     };
+    let chart = |name: &str, kind: &str| json!({"spec": {"chart": name, "sourceRef": {"kind": kind, "name": "charts"}}});
     match field.key {
         // The API server sets these. A DELETE makes the generation 2.
         "namespace" | "name" | "generation" | "deletionTimestamp" => json!([]),
@@ -45,11 +52,20 @@ fn samples(rng: &mut Rng, field: &Field, rarity: u8) -> Value {
         }
         "finalizers" => json!([[FLUX_FINALIZER, SLOW], [FLUX_FINALIZER, FENCE, SLOW], [FENCE, SLOW], [SLOW]]),
         "suspend" => json!([true, true, true, false, null]),
-        "targetNamespace" => json!(["elsewhere", null, null]),
+        "releaseName" => json!(["db", "db", "other", null]),
+        "storageNamespace" if field.section == "status" => json!(["elsewhere"]),
+        "storageNamespace" => json!(["elsewhere", "elsewhere", null]),
+        "chart" => json!([
+            chart("app", "HelmRepository"),
+            chart("other", "HelmRepository"),
+            chart("other", "GitRepository")
+        ]),
+        "upgrade" => json!([{"chartNameChangeStrategy": "InPlaceUpdate"}, {"chartNameChangeStrategy": null}]),
+        "targetNamespace" => json!(["elsewhere", "elsewhere", null]),
         "kubeConfig" => json!([{"secretRef": {"name": "tenant"}}, null, null, null]),
         "observedGeneration" => json!([1, 1, 1, 2]),
         "conditions" => json!([released(1), released(1), released(1), released(2)]),
-        "history" => json!([records::history("db", "elsewhere", &json!(1), "digest"), null, null]),
+        "history" => json!([records::history("db", "elsewhere", &json!(1), "digest")]),
         other => panic!("the module reads {other}, so this test must vary it"),
     }
 }
@@ -62,6 +78,9 @@ fn random_patch(rng: &mut Rng, sections: &[&str], rarity: u8) -> Value {
         if !items(&samples).is_empty() && (field.key == "annotations" || rng.u8(..rarity) < 2) {
             patch[field.section][field.key] = pick(rng, items(&samples));
         }
+    }
+    if patch["spec"]["chart"].is_object() {
+        patch["spec"]["chartRef"] = Value::Null;
     }
     patch
 }

@@ -10,17 +10,6 @@ fn named_db() -> Value {
     json!({"spec": {"releaseName": "db"}})
 }
 
-/// The volume, which must be there.
-async fn volume_of(release: &Release) -> Result<Option<String>> {
-    Ok(Some(release.volume().await?.context("it has no volume")?))
-}
-
-async fn assert_kept(release: &Release, volume: &Option<String>) -> Result<()> {
-    release.gone().await?;
-    assert_eq!(release.volume().await?, *volume, "{} lost its volume", release.name);
-    Ok(())
-}
-
 async fn why(guard: &Guard<'_>, arguments: &str) -> Result<String> {
     guard.rig.cli(&format!("why {arguments} --guard-namespace {}", guard.namespace)).await?.ok()
 }
@@ -160,10 +149,9 @@ fn removing_what_git_suspended_needs_a_choice() -> Result<()> {
                 flux != json!({}),
                 "only an old Flux gives up"
             );
-            let (uninstall, orphan) =
-                advised(&refusal).into_iter().enumerate().partition::<Vec<_>, _>(|(index, _)| *index == 0);
-            let [uninstall, orphan] = [uninstall, orphan]
-                .map(|lines| annotated(&paused, lines.into_iter().map(|(_, pair)| pair).collect()));
+            let advice = advised(&refusal);
+            let [uninstall, orphan] =
+                [&advice[..1], &advice[1..]].map(|lines| annotated(&paused, lines.iter().copied().collect()));
 
             // An approval that is reverted approves nothing.
             git.commit(std::slice::from_ref(&uninstall)).await?;

@@ -14,6 +14,8 @@ pub use serde_json::{Value, json};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use rig::control_plane::{ControlPlane, Role};
+use rig::guard::{Guard, preset};
+use rig::sidecar::Sidecar;
 
 pub const EVERYTHING: [&str; 4] = ["ConfigMap", "PersistentVolumeClaim", "ClusterRole", "record"];
 pub const SLOW: &str = "example.com/slow";
@@ -194,4 +196,87 @@ impl Tenant {
 
 pub fn short_graces() -> Value {
     json!({"sidecar": {"tenantCleanup": {"grace": "1s", "namespaceGrace": "1s"}}})
+}
+
+/// The volume, which must be there.
+pub async fn volume_of(release: &Release) -> Result<Option<String>> {
+    Ok(Some(release.volume().await?.context("it has no volume")?))
+}
+
+pub async fn assert_kept(release: &Release, volume: &Option<String>) -> Result<()> {
+    release.gone().await?;
+    assert_eq!(release.volume().await?, *volume, "{} lost its volume", release.name);
+    Ok(())
+}
+
+/// The recommended preset, and its sidecar.
+pub async fn recommended(rig: &Rig) -> Result<(Guard<'_>, Sidecar)> {
+    let guard = rig.guard(preset("recommended")?).await?;
+    let sidecar = guard.prepare_sidecar().await?.spawn().await?;
+    sidecar.leads().await?;
+    Ok((guard, sidecar))
+}
+
+pub fn stateless() -> Value {
+    json!({"spec": {"values": {"volume": false}}})
+}
+
+pub fn within(namespace: &Value) -> Value {
+    json!({"metadata": {"namespace": namespace["metadata"]["name"]}})
+}
+
+/// The manifest of one more namespace of the scenario.
+pub fn own_namespace(rig: &Rig, suffix: &str) -> Value {
+    let named = object("v1", "Namespace", "", &format!("{}{suffix}", rig.namespace));
+    merged(named, &json!({"metadata": {"labels": rig.labels()}}))
+}
+
+/// Waits for a Namespace's `blocked-by` to be this, or with "" to be gone.
+pub async fn blocked_by(rig: &Rig, namespace: &Value, expected: &str) -> Result<()> {
+    wait_until(&format!("{} to be blocked by {expected:?}", path_of(namespace)), async || {
+        let mark = rig.api.read(&path_of(namespace)).await?["metadata"]["annotations"][BLOCKED_BY].take();
+        anyhow::ensure!(text(&mark) == expected, "it says {mark}");
+        Ok(true)
+    })
+    .await
+}
+
+pub fn claim(namespace: &str, name: &str) -> Value {
+    let spec =
+        json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    merged(object("v1", "PersistentVolumeClaim", namespace, name), &spec)
+}
+
+/// A StatefulSet, whose real controller makes the claim `data-NAME-0`, and the ServiceAccount that its Pod needs.
+pub fn stateful_set(namespace: &str, name: &str, when_deleted: &str) -> [Value; 2] {
+    let pod = json!({
+        "metadata": {"labels": {"app": name}},
+        "spec": {"serviceAccountName": name, "containers": [{"name": "none", "image": "none"}]},
+    });
+    let spec = json!({"spec": {
+        "serviceName": name,
+        "selector": {"matchLabels": {"app": name}},
+        "template": pod,
+        "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim("", "")["spec"]}],
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": when_deleted},
+    }});
+    [
+        merged(object("apps/v1", "StatefulSet", namespace, name), &spec),
+        object("v1", "ServiceAccount", namespace, name),
+    ]
+}
+
+/// A CRD of the kind `Thing`, in a group of the scenario's own.
+pub fn thing_crd(rig: &Rig) -> Value {
+    let group = format!("{}.example.com", rig.namespace);
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": "Thing", "plural": "things"}, "versions": [version]});
+    merged(
+        object("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", &format!("things.{group}")),
+        &json!({"spec": spec}),
+    )
+}
+
+pub fn approved(manifest: &Value) -> Value {
+    annotated(manifest, json!({DELETION_POLICY: "uninstall"}))
 }

@@ -8,6 +8,8 @@ use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use helmrelease::intent::RequireDeletionPolicy;
 use helmrelease::keys;
 
+use crate::contents::WELL_KNOWN_DATA_KINDS;
+use crate::marks::{Feature, Marking};
 use crate::plan::{Config, Settings};
 use crate::selector::Selector;
 use crate::timing::{DEFAULT_DRAIN_TIMEOUT, parse_duration};
@@ -40,7 +42,7 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List suspended, fenced and deleting releases
+    /// List releases that are suspended, protected or being deleted, and prunes that were refused
     Status(Listing),
     /// Say what holds a release's deletion or suspension, and what to type next
     Why(Why),
@@ -56,8 +58,10 @@ pub enum Command {
     Teardown(Teardown),
     /// Run the sidecar
     Run(Run),
-    /// Stop the sidecar and remove all its fences
+    /// Stop the sidecar and remove all its fences and marks
     Sweep(Sweep),
+    /// Remove the marks of features that have been turned off
+    Unmark(Unmark),
     /// Print shell completions
     Completions { shell: clap_complete::Shell },
 }
@@ -215,6 +219,9 @@ pub struct Shard {
     /// Only releases with these labels. Each selector has its own Lease
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
+    /// The features whose marks to write or to remove, comma-separated: protection [default: none for run, all for sweep]
+    #[arg(long, value_name = "FEATURES", value_parser = features)]
+    pub marks: Option<Features>,
     /// How many outcome records to keep
     #[arg(long, default_value = "1000")]
     pub keep_records: std::num::NonZeroUsize,
@@ -240,6 +247,8 @@ pub struct Run {
     #[arg(long, default_value = DEFAULT_DRAIN_TIMEOUT, value_parser = parse_duration, allow_hyphen_values = true)]
     pub shutdown_drain_timeout: Duration,
     #[command(flatten)]
+    pub data: Data,
+    #[command(flatten)]
     pub shard: Shard,
 }
 
@@ -261,14 +270,54 @@ pub struct Sweep {
     pub shard: Shard,
 }
 
+#[derive(Args)]
+pub struct Unmark {
+    /// The features whose marks to remove, comma-separated
+    #[arg(long, value_name = "FEATURES", value_parser = features)]
+    pub marks: Features,
+    /// The shard whose marks to remove
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
+    pub selector: Selector,
+    /// By when to give up
+    #[arg(long, default_value = "4m", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct Data {
+    /// Further kinds whose objects are data, as Kind.group, comma-separated [default: well-known databases, VMs, storage and clusters]
+    #[arg(long, value_name = "KINDS")]
+    data_kinds: Option<String>,
+}
+
+/// clap would take a bare `Vec` for a flag that may be repeated.
+#[derive(Clone)]
+pub struct Features(pub Vec<Feature>);
+
+impl Data {
+    pub fn kinds(&self) -> Vec<String> {
+        words(self.data_kinds.as_deref().unwrap_or(WELL_KNOWN_DATA_KINDS)).map(String::from).collect()
+    }
+}
+
+impl Shard {
+    pub fn marking(&self, by_default: &[Feature]) -> Marking {
+        let features = self.marks.as_ref().map_or(by_default, |marks| &marks.0).to_vec();
+        Marking { features, shard: self.selector.clone(), ..Marking::default() }
+    }
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
+}
+
+fn features(list: &str) -> Result<Features, String> {
+    words(list).map(|word| Feature::from_str(word, true)).collect::<Result<_, _>>().map(Features)
+}
+
 impl Global {
     pub fn owner_annotations(&self) -> Vec<String> {
-        self.owner_annotations
-            .split(',')
-            .map(str::trim)
-            .filter(|key| !key.is_empty())
-            .map(String::from)
-            .collect()
+        words(&self.owner_annotations).map(String::from).collect()
     }
 }
 

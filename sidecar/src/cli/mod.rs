@@ -59,6 +59,7 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         }
         Command::Run(args) => service::run(&session().await?, &args).await,
         Command::Sweep(args) => service::sweep(&session().await?, &args).await,
+        Command::Unmark(args) => service::unmark(&session().await?, &args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "helmrelease-guard", &mut script);

@@ -1,12 +1,16 @@
-//! `run` and `sweep`: the commands that the chart starts.
+//! `run`, `sweep` and `unmark`: the commands that the chart starts.
 
+use clap::ValueEnum;
+use helmrelease::text::printable;
+use tokio::time::Instant;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::args::{Run, Shard, Sweep};
+use super::args::{Run, Shard, Sweep, Unmark};
 use super::session::Session;
 use super::{FINDINGS, output};
 use crate::engine::Engine;
+use crate::marks::{Feature, Marking};
 use crate::plan::Settings;
 use crate::{controller, sweep};
 
@@ -34,6 +38,7 @@ pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
         deployment: args.deployment.clone(),
         drain_timeout: args.shutdown_drain_timeout,
         keep_records: args.shard.keep_records.get(),
+        marking: Marking { data_kinds: args.data.kinds(), ..args.shard.marking(&[]) },
     };
     controller::run(&engine.for_dry_run(args.dry_run), &config, &options).await.map(|()| 0)
 }
@@ -45,6 +50,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
         job: args.job.clone(),
         timeout: args.timeout,
         keep_records: args.shard.keep_records.get(),
+        marking: args.shard.marking(Feature::value_variants()),
     };
     let report = sweep::run(&engine, &config, &options).await;
     output::emit(args.output, &report, || {
@@ -52,13 +58,25 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
             [fence.namespace.clone(), fence.name.clone(), output::word(&fence.result), fence.reason.clone()]
         });
         let mut text = output::table(["NAMESPACE", "NAME", "RESULT", "REASON"], rows);
-        for problem in &report.problems {
-            text += &format!("Problem: {}\n", helmrelease::text::printable(problem));
-        }
+        text += &lines(&report.unmarked, &report.problems);
         text + &match report.remaining {
             Some(remaining) => format!("Fences seen: {}. Remaining: {remaining}.\n", report.fences.len()),
             None => "It is not known whether fences remain.\n".to_owned(),
         }
     })?;
     Ok(if report.is_clean() { 0 } else { FINDINGS })
+}
+
+pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
+    let marking =
+        Marking { features: args.marks.0.clone(), shard: args.selector.clone(), ..Marking::default() };
+    let unmarked = session.cluster.unmark(&marking, Instant::now() + args.timeout).await;
+    output::print(&lines(&unmarked.removed, &unmarked.problems))?;
+    Ok(if unmarked.problems.is_empty() { 0 } else { FINDINGS })
+}
+
+fn lines(unmarked: &[String], problems: &[String]) -> String {
+    let line = |label: &str, text: &str| format!("{label}: {}\n", printable(text));
+    let unmarked = unmarked.iter().map(|object| line("Unmarked", object));
+    unmarked.chain(problems.iter().map(|problem| line("Problem", problem))).collect()
 }

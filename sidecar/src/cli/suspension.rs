@@ -62,10 +62,10 @@ pub async fn resume(session: &Session, args: &Resume) -> anyhow::Result<u8> {
     }
     let release = write(session, &args.name, |release| {
         ensure!(
-            !(release.deleting && release.suspend && release.choice().guards_data()),
+            !(release.deleting && release.suspend && (release.is_orphan() || release.is_protected())),
             "HelmRelease {} is being deleted {}, and resuming it would uninstall it",
             release.id(),
-            if release.is_orphan() { "as an orphan" } else { "with the deletion policy confirm" }
+            if release.is_orphan() { "as an orphan" } else { "with no confirmation" }
         );
         let ownerless = release.is_ownerless(&session.owner_annotations) && !is_via(release, &user);
         let other = other_owner(session, release, &user).or(ownerless.then_some("someone who left no name"));

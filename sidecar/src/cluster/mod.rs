@@ -3,13 +3,17 @@
 //! kube-rs brings the connection and the credentials. Bodies are parsed here, because its typed
 //! calls log a body that they cannot parse, and ours hold values and Secrets.
 
+pub mod contents;
 pub mod deployment;
 pub mod events;
-pub mod inventory;
+pub mod kustomizations;
 pub mod lease;
+pub mod marks;
+pub mod objects;
 pub mod records;
 pub mod releases;
 pub mod storage;
+pub mod summaries;
 pub mod tenant;
 
 use std::fmt;

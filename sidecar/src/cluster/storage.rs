@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 use super::{ApiError, ApiResult, Cluster, Path};
@@ -46,12 +47,29 @@ impl Cluster {
     }
 
     pub async fn newest_revision(&self, storage: &Key) -> ApiResult<Option<Revision>> {
+        Ok(self.revisions(storage).await?.pop())
+    }
+
+    /// Oldest first. The API server reads every Secret of the namespace for this.
+    pub async fn revisions(&self, storage: &Key) -> ApiResult<Vec<Revision>> {
+        let mut revisions = Vec::new();
         // Helm could not have stored such a name, and it must not extend the selector.
-        if !is_label_text(&storage.name) {
-            return Ok(None);
+        if is_label_text(&storage.name) {
+            let labels = format!("owner=helm,name={}", storage.name);
+            let keep = |metadata: ObjectMeta| revisions.extend(Revision::from_metadata(metadata));
+            self.list_metadata(&secrets(Some(&storage.namespace)), &labels, keep).await?;
         }
-        let labels = format!("name={}", storage.name);
-        Ok(self.newest_revisions(Some(&storage.namespace), &labels, || ()).await?.remove(storage))
+        revisions.sort_by_key(|revision| revision.number);
+        Ok(revisions)
+    }
+
+    /// One revision and its payload, by the name that Helm gives it.
+    pub async fn numbered(&self, storage: &Key, number: u64) -> ApiResult<Option<(Revision, Vec<u8>)>> {
+        let name = format!("sh.helm.release.v1.{}.v{number}", storage.name);
+        let secret: Option<Secret> = self.get(&secrets(Some(&storage.namespace)).join(&name)).await?;
+        Ok(secret.and_then(|secret| {
+            Some((Revision::from_metadata(secret.metadata)?, secret.data?.remove("release")?.0))
+        }))
     }
 
     /// `None` when the revision has gone since it was listed.
@@ -75,7 +93,7 @@ impl Cluster {
         self.patch(&path(revision), &patch).await
     }
 
-    async fn payload(&self, revision: &Revision) -> ApiResult<Option<Vec<u8>>> {
+    pub async fn payload(&self, revision: &Revision) -> ApiResult<Option<Vec<u8>>> {
         let secret: Option<Secret> = self.get(&path(revision)).await?;
         Ok(secret.map(|secret| secret.data.and_then(|mut data| data.remove("release")).unwrap_or_default().0))
     }

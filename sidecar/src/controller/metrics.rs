@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
+use crate::cluster::ApiError;
 use crate::engine::Engine;
 use crate::plan::Outcome;
 use crate::release::Release;
@@ -14,7 +15,7 @@ use crate::timing::between;
 pub struct Metrics {
     registry: Registry,
     ready: AtomicBool,
-    pub errors: Counter,
+    errors: Counter,
     leader: Gauge,
     fences: Gauge,
     suspended: Gauge,
@@ -61,6 +62,16 @@ impl Metrics {
     pub fn set_leader(&self, leads: bool) {
         self.leader.set(leads.into());
         self.count(std::iter::empty(), &[]);
+    }
+
+    /// Losing a race is ordinary, and no error to count.
+    pub fn note_failure(&self, subject: &str, error: &ApiError) {
+        if error.is_conflict() {
+            tracing::debug!(release = subject, %error, "acted on an old version");
+        } else {
+            self.errors.inc();
+            tracing::warn!(release = subject, %error, "a step failed, and will be tried again");
+        }
     }
 
     pub fn set_ready(&self, ready: bool) {

@@ -1,5 +1,6 @@
 //! `helmrelease-guard run`: wait for the Lease, reconcile, and on a signal hand over or drain.
 
+mod marker;
 mod metrics;
 mod queue;
 mod reconcile;
@@ -21,6 +22,7 @@ use self::reconcile::Reconciler;
 use crate::cluster::lease::Election;
 use crate::drain::Drain;
 use crate::engine::Engine;
+use crate::marks::Marking;
 use crate::plan::Settings;
 use crate::release::Key;
 use crate::timing::{LEASE_ATTEMPT, LEASE_POLL};
@@ -31,13 +33,14 @@ pub struct Options {
     pub deployment: Option<String>,
     pub drain_timeout: Duration,
     pub keep_records: usize,
+    pub marking: Marking,
 }
 
 pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> anyhow::Result<()> {
     let stop = stop_on_signal().context("cannot listen for signals")?;
     let metrics = Arc::new(Metrics::new(engine));
     server::start(options.listen, metrics.clone()).await?;
-    let reconciler = || Reconciler::new(engine, config, &metrics, options.keep_records);
+    let reconciler = || Reconciler::new(engine, config, &options.marking, &metrics, options.keep_records);
 
     if engine.dry_run {
         tracing::info!("dry run: taking no Lease and writing nothing");
@@ -54,7 +57,8 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> anyho
             stop.run_until_cancelled(reconciler.run(&cache)).await;
             let deadline = Instant::now() + options.drain_timeout;
             if is_restart(engine, options, deadline).await {
-                return tracing::info!("restarting, so the fences stay for the next leader");
+                let _ = timeout(LEASE_POLL / 2, reconciler.save_summaries()).await;
+                return tracing::info!("restarting, so the fences and marks stay for the next leader");
             }
             let departures = timeout_at(deadline, reconciler.finish_departures(&cache));
             let drain = Drain::new(engine, config);

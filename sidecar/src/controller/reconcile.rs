@@ -9,14 +9,17 @@ use std::time::Duration;
 use futures::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, interval, sleep};
 
+use super::marker::{Marker, News};
 use super::metrics::Metrics;
 use super::queue::Queue;
 use super::watch::{self, Departure, Tracker};
 use crate::cluster::{ApiError, ApiResult};
 use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
+use crate::marks::Marking;
 use crate::plan::{self, Findings, Reason, Settings, Step};
 use crate::release::{Key, Release};
 use crate::timing::between;
@@ -41,6 +44,7 @@ pub struct Reconciler<'a> {
     config: &'a Settings,
     metrics: &'a Metrics,
     keep_records: usize,
+    marker: Marker<'a>,
     /// By uid: releases that are gone and not yet judged.
     departed: RefCell<HashMap<String, (Departure, Instant)>>,
     /// By uid: what has been warned of, so that it is said once.
@@ -48,12 +52,19 @@ pub struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(engine: &'a Engine, config: &'a Settings, metrics: &'a Metrics, keep_records: usize) -> Self {
+    pub fn new(
+        engine: &'a Engine,
+        config: &'a Settings,
+        marking: &'a Marking,
+        metrics: &'a Metrics,
+        keep_records: usize,
+    ) -> Self {
         Self {
             engine,
             config,
             metrics,
             keep_records,
+            marker: Marker::new(engine, config, marking, metrics),
             departed: RefCell::default(),
             warned: RefCell::default(),
         }
@@ -61,7 +72,8 @@ impl<'a> Reconciler<'a> {
 
     /// Never returns.
     pub async fn run(&self, cache: &RefCell<Cache>) {
-        tokio::join!(self.work(cache), self.keep_records(cache));
+        let (to_marker, news) = unbounded_channel();
+        tokio::join!(self.work(cache, &to_marker), self.marker.run(cache, news), self.keep_records(cache));
     }
 
     pub async fn finish_departures(&self, cache: &RefCell<Cache>) {
@@ -75,7 +87,11 @@ impl<'a> Reconciler<'a> {
         self.engine.write_late_records().await;
     }
 
-    async fn work(&self, cache: &RefCell<Cache>) {
+    pub async fn save_summaries(&self) {
+        self.marker.save_summaries().await;
+    }
+
+    async fn work(&self, cache: &RefCell<Cache>, to_marker: &UnboundedSender<News>) {
         let mut updates = watch::updates(&self.engine.cluster, self.config.namespace_teardown);
         let (mut tracker, mut queue, mut running) =
             (Tracker::default(), Queue::new(), FuturesUnordered::new());
@@ -83,11 +99,16 @@ impl<'a> Reconciler<'a> {
         loop {
             tokio::select! {
                 Some(update) = updates.next() => {
+                    let was_whole = cache.borrow().is_whole;
                     let changes = tracker.apply(update, &mut cache.borrow_mut(), self.config);
+                    let versions = changes.versions.iter().chain(changes.departed.iter().map(|gone| &gone.release));
+                    let listed = (cache.borrow().is_whole && !was_whole).then_some(News::Listed);
+                    // The marker runs for as long as this does.
+                    versions.cloned().map(News::Release).chain(listed).for_each(|news| drop(to_marker.send(news)));
                     self.enqueue(changes, &mut queue);
                     self.metrics.set_ready(tracker.has_listed);
                 }
-                job = queue.next(), if tracker.is_whole(self.config) && running.len() < WORKERS => {
+                job = queue.next(), if cache.borrow().is_whole && running.len() < WORKERS => {
                     running.push(self.perform(job, cache));
                 }
                 Some((job, result)) = running.next() => match result {
@@ -96,7 +117,7 @@ impl<'a> Reconciler<'a> {
                 },
                 _ = count.tick() => {
                     let cache = cache.borrow();
-                    let ours = cache.releases().values().map(Rc::as_ref).filter(|release| self.is_ours(release));
+                    let ours = cache.index.releases().values().map(Rc::as_ref).filter(|release| self.is_ours(release));
                     self.metrics.count(ours, &self.config.owner_annotations);
                 }
             }
@@ -119,25 +140,17 @@ impl<'a> Reconciler<'a> {
             Job::Look(key) => (key.to_string(), self.look(key, cache).await),
             Job::Judge(uid) => (uid.clone(), self.judge(uid, cache, LOOKUP_PATIENCE).await.map(|()| None)),
         };
-        let result = result.map_err(|error| {
-            if error.is_conflict() {
-                tracing::debug!(release = subject, %error, "acted on an old version");
-            } else {
-                self.metrics.errors.inc();
-                tracing::warn!(release = subject, %error, "a step failed, and will be tried again");
-            }
-        });
-        (job, result)
+        (job, result.map_err(|error| self.metrics.note_failure(&subject, &error)))
     }
 
     /// Takes one step, and says when to look again.
     async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Option<Duration>> {
-        let release = cache.borrow().releases().get(key).cloned();
+        let release = cache.borrow().index.releases().get(key).cloned();
         let Some(release) = release.filter(|release| self.is_ours(release)) else { return Ok(None) };
         let plan = self.observer(cache).plan(&release).await;
         // The watch moved on during the look-ups, and has queued what follows. If the release is
         // gone it may be judged already, and this plan would count it again.
-        if !cache.borrow().releases().get(key).is_some_and(|current| Rc::ptr_eq(current, &release)) {
+        if !cache.borrow().index.releases().get(key).is_some_and(|current| Rc::ptr_eq(current, &release)) {
             return Ok(None);
         }
         let Step::Wait(until) = plan.step else {

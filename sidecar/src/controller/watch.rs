@@ -34,6 +34,8 @@ pub enum Update {
 pub struct Changes {
     pub look_at: Vec<Key>,
     pub departed: Vec<Departure>,
+    /// Each version that came or was replaced.
+    pub versions: Vec<Rc<Release>>,
 }
 
 #[derive(Clone)]
@@ -83,7 +85,7 @@ pub struct Tracker {
 
 impl Tracker {
     /// A listing comes in the order of names, so during one a release may be there before its successor.
-    pub fn is_whole(&self, config: &Config) -> bool {
+    fn is_whole(&self, config: &Config) -> bool {
         self.has_listed && !self.is_listing && (self.has_listed_namespaces || !config.namespace_teardown)
     }
 
@@ -97,6 +99,7 @@ impl Tracker {
             }
             Update::Failed(error) => tracing::warn!(%error, "a watch failed, and will start again"),
         }
+        cache.is_whole = self.is_whole(config);
         changes
     }
 
@@ -110,35 +113,38 @@ impl Tracker {
         let mut providers = Vec::new();
         match event {
             watcher::Event::Init => {
-                self.unseen_releases = cache.releases().keys().cloned().collect();
+                self.unseen_releases = cache.index.releases().keys().cloned().collect();
                 self.is_listing = true;
             }
             watcher::Event::Apply(Watched { release, .. })
             | watcher::Event::InitApply(Watched { release, .. }) => {
                 let (key, release) = (release.key(), Rc::new(release));
                 self.unseen_releases.remove(&key);
-                let before = cache.insert(release.clone());
+                let before = cache.index.insert(release.clone());
                 if release.deleting || (before.is_none() && self.has_listed) {
                     providers.push(key.clone());
                 }
+                changes.versions.extend(before.iter().chain([&release]).cloned());
                 changes.departed.extend(before.filter(|before| before.uid != release.uid).map(unwitnessed));
                 changes.look_at.push(key);
             }
             watcher::Event::Delete(Watched { release, .. }) => {
-                cache.remove(&release.key());
+                cache.index.remove(&release.key());
                 cache.note_departure(&release);
                 changes.departed.push(Departure { release: Rc::new(release), witnessed: true });
             }
             // How these ended was not seen, so they leave no note: one may have been made an orphan.
             watcher::Event::InitDone => {
                 let vanished = std::mem::take(&mut self.unseen_releases);
-                changes.departed.extend(vanished.iter().filter_map(|key| cache.remove(key)).map(unwitnessed));
+                changes
+                    .departed
+                    .extend(vanished.iter().filter_map(|key| cache.index.remove(key)).map(unwitnessed));
                 (self.has_listed, self.is_listing) = (true, false);
             }
         }
         providers.extend(changes.departed.iter().map(|gone| gone.release.key()));
         for provider in providers {
-            let children = cache.releases().values().filter(|child| {
+            let children = cache.index.releases().values().filter(|child| {
                 config.provider(child) == Some(provider.name.as_str())
                     && child.namespace == provider.namespace
             });
@@ -165,7 +171,7 @@ impl Tracker {
                 let name = namespace.name_any();
                 self.unseen_namespaces.remove(&name);
                 if terminating.insert(name.clone()) {
-                    let releases = cache.releases().values();
+                    let releases = cache.index.releases().values();
                     let affected = releases
                         .filter(|release| release.namespace == name || release.target_namespace() == name);
                     changes.look_at.extend(affected.map(|release| release.key()));

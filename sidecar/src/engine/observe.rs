@@ -6,6 +6,7 @@ use std::rc::Rc;
 use jiff::Timestamp;
 
 use super::cache::Cache;
+use crate::cluster::objects::Finder;
 use crate::cluster::tenant::provider_state;
 use crate::cluster::{ApiError, ApiResult, Cluster};
 use crate::helm::{Details, Revision};
@@ -57,7 +58,7 @@ impl Observer<'_> {
                 facts.authorship = Some(self.authorship(release, revision, details).await.map_err(cause));
             }
             Need::Fact(Question::Objects) => {
-                facts.objects = Some(self.cluster.look_at_inventory(release.inventory()).await);
+                facts.objects = Some(Finder::new(self.cluster).look_at_inventory(release.inventory()).await);
             }
             Need::Fact(Question::Sightings) => facts.sightings = Some(self.sightings(release).await),
             Need::Fact(Question::Terminating) => facts.terminating = Some(self.terminating(release).await),
@@ -67,7 +68,7 @@ impl Observer<'_> {
     /// The other HelmReleases that resolve to its Helm release.
     async fn rivals(&self, release: &Release) -> ApiResult<impl Iterator<Item = Rc<Release>>> {
         let claimants: Vec<Rc<Release>> = match self.cache {
-            Some(cache) => cache.borrow().claimants(&release.identity()).to_vec(),
+            Some(cache) => cache.borrow().index.claimants(&release.identity()).to_vec(),
             None => self.cluster.claimants(&release.identity()).await?.into_iter().map(Rc::new).collect(),
         };
         Ok(claimants.into_iter().filter(|other| other.uid != release.uid))
@@ -133,7 +134,7 @@ impl Observer<'_> {
     /// A live child only takes notes, so the cache will do. A deleting one may be abandoned on this.
     async fn provider(&self, child: &Release, key: &Key) -> ApiResult<State> {
         let present = match self.cache.filter(|_| !child.deleting) {
-            Some(cache) => cache.borrow().releases().get(key).map(|provider| provider_state(provider)),
+            Some(cache) => cache.borrow().index.releases().get(key).map(|provider| provider_state(provider)),
             None => self.cluster.release(key).await?.as_ref().map(provider_state),
         };
         if let Some(state) = present.or_else(|| self.cache?.borrow().last_state(key)) {

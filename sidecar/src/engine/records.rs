@@ -118,6 +118,7 @@ impl Engine {
                 && !record.remote
                 && cache
                     .borrow()
+                    .index
                     .claimants(&Identity::local(record.storage.clone()))
                     .iter()
                     .all(|it| it.deleting)

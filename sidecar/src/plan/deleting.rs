@@ -104,9 +104,9 @@ fn see_through(
     Ok(step.because(Reason::Forgotten))
 }
 
-/// Flux has let go, so plain Flux would keep it. Any other deletion policy is doubt.
+/// Flux has let go, so plain Flux would keep it. Any other deletion policy is doubt, and so is data.
 fn may_rearm(release: &Release) -> bool {
-    matches!(release.choice(), Choice::Unset | Choice::Uninstall)
+    matches!(release.choice(), Choice::Unset | Choice::Uninstall) && !release.is_protected()
 }
 
 fn conclude(release: &Release, facts: &Findings) -> Answer<Plan> {

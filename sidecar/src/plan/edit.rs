@@ -36,6 +36,10 @@ impl Edit {
                 let edit = edit.set(keys::PROGRESS, &progress.to_json()).set(keys::REQUESTED_AT, token);
                 if *reset { edit.set(keys::RESET_AT, token) } else { edit }
             }
+            // It goes with its namespace, whose deletion was the confirmation.
+            Step::Resume if release.is_protected() => {
+                Self { suspend: Some(false), ..edit.set(keys::DELETION_POLICY, "uninstall") }
+            }
             Step::Resume => Self { suspend: Some(false), ..edit },
             Step::DisableHooks => Self { disable_hooks: true, ..edit },
             Step::Abandon(_) => Self::making(Write::keep(release), release),

@@ -1,4 +1,4 @@
-//! `helmrelease-guard sweep`: stop the sidecar, take its Lease, and leave no fence behind.
+//! `helmrelease-guard sweep`: stop the sidecar, take its Lease, and leave no fence or mark behind.
 
 mod takeover;
 
@@ -14,6 +14,7 @@ use crate::cluster::lease::Election;
 use crate::cluster::{Path, by};
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
+use crate::marks::{Feature, Marking};
 use crate::plan::{Outcome, Settings};
 use crate::timing::{SWEEP_CLOSING, between};
 
@@ -22,6 +23,7 @@ pub struct Options {
     pub job: Option<String>,
     pub timeout: Duration,
     pub keep_records: usize,
+    pub marking: Marking,
 }
 
 #[derive(Serialize)]
@@ -30,6 +32,8 @@ pub struct Report {
     pub fences: Vec<Fence>,
     /// `None` when the last listing failed.
     pub remaining: Option<usize>,
+    /// Each object whose marks were removed.
+    pub unmarked: Vec<String>,
     pub problems: Vec<String>,
 }
 
@@ -83,10 +87,13 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Repor
             drain.let_go(end - closing / 3).await;
         }
         takeover.wait_for_the_stop(stop_waiting).await;
-        drain.list(end - closing / 8).await
+        // After the fences: what is protected must still look so when its deletion is judged.
+        let unmarked = engine.cluster.unmark(&options.marking, end - closing / 4).await;
+        (unmarked, drain.list(end - closing / 8).await)
     };
-    let last_listing = takeover.during(&mut election, work).await;
+    let (unmarked, last_listing) = takeover.during(&mut election, work).await;
     let mut problems = takeover.problems();
+    problems.extend(unmarked.problems);
     let remaining = last_listing
         .map_err(|error| problems.push(format!("could not list HelmReleases at the end: {error}")))
         .map(|fences| fences.len())
@@ -100,8 +107,11 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Repor
         fences.push(account_for(engine, entry, end).await);
     }
     let _ = timeout_at(end, engine.prune_records(options.keep_records, None)).await;
+    if options.marking.has(Feature::Protection) {
+        let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
+    }
     election.release().await;
-    Report { fences, remaining, problems }
+    Report { fences, remaining, unmarked: unmarked.removed, problems }
 }
 
 /// The Job's deadline counts from its start, and this may be its second Pod.

@@ -8,8 +8,10 @@ use futures::{StreamExt, TryStreamExt};
 use helmrelease::keys;
 use rig::api::{collection, items, object, path_of, text};
 use rig::cluster::Cluster;
-use rig::guard::Guard;
+use rig::guard::{Guard, preset};
 use rig::process::{Daemon, command, free_port};
+use rig::proxy::Call;
+use rig::sidecar::Sidecar;
 use rig::wait::{wait_until, wait_up_to};
 use rig::{Rig, flux, isolated, records, tools};
 use serde_json::{Value, json};
@@ -29,7 +31,7 @@ pub fn run() -> Result<()> {
         for size in [1000, 10_000] {
             grow(rig, have..size).await?;
             if have == 0 {
-                at_rest(&guard).await?;
+                at_rest(&guard, &guard.sidecar().await?).await?;
             }
             have = size;
             let audit = timed(async {
@@ -41,6 +43,7 @@ pub fn run() -> Result<()> {
             sidecar(&guard, size).await?;
             peer(rig, size).await?;
         }
+        protection(rig, have).await?;
         hold(rig).await
     })
 }
@@ -66,9 +69,8 @@ async fn grow(rig: &Rig, range: Range<usize>) -> Result<()> {
     futures::stream::iter(range).map(Ok).try_for_each_concurrent(8, add).await
 }
 
-async fn at_rest(guard: &Guard<'_>) -> Result<()> {
-    let sidecar = guard.sidecar().await?;
-    sleep(Duration::from_secs(2)).await;
+async fn at_rest(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<()> {
+    sleep(Duration::from_secs(5)).await;
     let before = sidecar.proxy.calls(|_| true).len();
     sleep(Duration::from_secs(20)).await;
     let calls = sidecar.proxy.calls(|_| true).split_off(before);
@@ -76,6 +78,54 @@ async fn at_rest(guard: &Guard<'_>) -> Result<()> {
     println!("at rest for 20 s: {} requests, {others} of them neither a watch nor the Lease", calls.len());
     sidecar.daemon.kill().await?;
     guard.rig.api.delete(&path_of(&guard.lease().await?)).await.map(drop)
+}
+
+/// With the recommended preset: the first reading of every release, a new install, a restart, and rest.
+async fn protection(rig: &Rig, size: usize) -> Result<()> {
+    let guard = rig.guard(preset("recommended")?).await?;
+    let reads = |call: &Call| call.path.contains("/secrets") && call.code == 200;
+    let launch = guard.prepare_sidecar().await?;
+    let sidecar = launch.spawn().await?;
+    let summaries = async || {
+        let maps = rig.api.list(&collection("v1", "ConfigMap", &guard.namespace)).await?;
+        anyhow::Ok(
+            maps.iter().filter_map(|map| map["data"].as_object()).map(|data| data.len()).sum::<usize>(),
+        )
+    };
+    let first = timed(wait_up_to(LONG, "every summary", async || {
+        sleep(Duration::from_secs(2)).await;
+        Ok((summaries().await? >= size).then_some(()))
+    }));
+    println!(
+        "{size}, protected: read in {:.0?}, with {} revisions fetched",
+        first.await?,
+        launch.proxy.calls(reads).len()
+    );
+    sidecar.reports("fences", size as u64).await?;
+
+    let (elsewhere, mut times) = (rig.add_namespace("-new").await?, Vec::new());
+    for index in 0..9 {
+        let new =
+            rig.install_with(&format!("new{index}"), json!({"metadata": {"namespace": elsewhere}})).await?;
+        times.push(timed(new.marked(keys::HOLDS, true)).await?);
+    }
+    println!(
+        "{size}, protected: Ready to marked took at most {:.0?}",
+        times.iter().max().context("no install")?
+    );
+    println!("{size}, protected: the sidecar peaked at {:.1} MiB", sidecar.daemon.memory("VmHWM")?);
+
+    sidecar.daemon.signal("TERM").await?;
+    sidecar.exits().await?;
+    let before = launch.proxy.calls(reads).len();
+    let sidecar = launch.spawn().await?;
+    sidecar.leads().await?;
+    at_rest(&guard, &sidecar).await?;
+    println!(
+        "{size}, protected: {} revisions fetched after a restart",
+        launch.proxy.calls(reads).len() - before
+    );
+    Ok(())
 }
 
 async fn sidecar(guard: &Guard<'_>, size: usize) -> Result<()> {

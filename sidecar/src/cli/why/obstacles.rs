@@ -2,7 +2,7 @@
 
 use helmrelease::intent::Intent;
 use helmrelease::text::{clipped, printable, shell_word};
-use helmrelease::{commands, keys};
+use helmrelease::{HelmRelease, commands, keys};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
@@ -28,6 +28,8 @@ pub enum Cause {
     Suspended,
     Ownerless,
     ResumedOrphan,
+    Protected,
+    Blocked,
     StuckRecord,
     Uninstalling,
     UninstallFailed,
@@ -85,6 +87,9 @@ pub fn of(release: &Release, config: &Settings, around: &Surroundings) -> Vec<Ob
         let command = helm_command("history", &release.storage());
         obstacles.push(obstacle(Cause::StuckRecord, detail.to_owned(), "To see its revisions", command));
     }
+    if !release.deleting {
+        obstacles.extend(protection(release));
+    }
     if around.namespace_is_terminating {
         let detail = format!(
             "Namespace {} is terminating and waits for it. The namespace hold, if it is on, keeps Helm's revisions until it is gone",
@@ -97,6 +102,35 @@ pub fn of(release: &Release, config: &Settings, around: &Surroundings) -> Vec<Ob
             "To see all that the namespace waits for",
             command,
         ));
+    }
+    obstacles
+}
+
+fn protection(release: &Release) -> Vec<Obstacle> {
+    let approve = |release: &HelmRelease| commands::annotate(release, keys::DELETION_POLICY, "uninstall");
+    let mut obstacles = Vec::new();
+    for blocker in
+        release.blocked_by().unwrap_or_default().trim_end_matches(" and more").split_terminator(", ")
+    {
+        let command = match blocker.split_once('/') {
+            Some((namespace, name)) => approve(&HelmRelease {
+                namespace: namespace.to_owned(),
+                name: name.to_owned(),
+                ..HelmRelease::default()
+            }),
+            None => format!(
+                "kubectl annotate namespace {} {}=uninstall --overwrite --field-manager=flux-client-side-apply",
+                shell_word(blocker.trim_start_matches("Namespace ")),
+                keys::DELETION_POLICY
+            ),
+        };
+        let detail = format!("Its chart holds {blocker}, whose deletion would be refused, so its own is too");
+        obstacles.push(obstacle(Cause::Blocked, detail, "If that may be destroyed", command));
+    }
+    if release.is_protected() {
+        let data = commands::mark(release, keys::HOLDS).map(|data| format!(", as it holds data ({data})"));
+        let detail = format!("Deleting or reinstalling it needs a confirmation{}", data.unwrap_or_default());
+        obstacles.push(obstacle(Cause::Protected, detail, "If it may be uninstalled", approve(release)));
     }
     obstacles
 }

@@ -1,17 +1,17 @@
 //! What the sidecar keeps of a HelmRelease. `spec.values` is never among it.
 
+mod wire;
+
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use helmrelease::identity::{Identity, KubeConfigRef, Names, Naming};
+use helmrelease::identity::{Chart, Identity, KubeConfigRef, Names, Naming};
 pub use helmrelease::identity::{Key, short_digest};
 use helmrelease::{Condition, HelmRelease, keys, parse_until};
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
+use serde::Deserialize;
 
 use crate::timing::parse_duration;
 
@@ -29,7 +29,7 @@ pub struct Release {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "wire::SpecWire")]
 pub struct Spec {
     suspend: bool,
     pub release_name: String,
@@ -41,8 +41,24 @@ pub struct Spec {
     pub timeout: Option<String>,
     pub uninstall: Uninstall,
     /// All of `kubeConfig`.
-    #[serde(skip)]
     cluster: Option<Box<KubeConfigRef>>,
+    /// `uninstall.deletionPropagation` is `orphan`.
+    pub(crate) orphans_dependents: bool,
+    chart: Option<Box<ChartName>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct ChartName {
+    reference: String,
+    source_kind: String,
+    change_strategy: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Snapshot {
+    pub version: u64,
+    pub digest: String,
+    chart_name: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -59,7 +75,7 @@ pub struct Uninstall {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "wire::StatusWire")]
 pub struct Status {
     observed_generation: Option<i64>,
     conditions: Vec<Condition>,
@@ -72,8 +88,9 @@ pub struct Status {
     /// Kept only while the release is being deleted.
     pub inventory: Inventory,
     /// The HelmRelease's `metadata.creationTimestamp`.
-    #[serde(skip)]
     pub created_at: Option<Timestamp>,
+    /// The rest of the newest entry of the history.
+    pub(crate) newest: Snapshot,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -108,6 +125,11 @@ impl Release {
         Some(&self.spec.cluster.as_ref()?.config_map_ref.as_ref()?.name)
     }
 
+    /// The HelmRelease whose chart made this one, by its labels. Whoever may write it can forge them.
+    pub(crate) fn parent(&self) -> Option<Key> {
+        origin(&self.labels)
+    }
+
     pub fn is_ready(&self) -> bool {
         self.condition("Ready").is_some_and(|ready| ready.status == "True")
     }
@@ -129,13 +151,18 @@ impl Release {
         static UNNAMED: LazyLock<KubeConfigRef> = LazyLock::new(KubeConfigRef::default);
         let (spec, status) = (&self.spec, &self.status);
         let (name, target) = status.history.first().map_or(("", ""), |entry| (&entry.name, &entry.namespace));
-        Naming::new(
+        let mut naming = Naming::new(
             &self.namespace,
             &self.name,
             self.is_remote().then(|| spec.cluster.as_deref().unwrap_or(&UNNAMED)),
             Names::new(&spec.release_name, &spec.target_namespace, &spec.storage_namespace),
             Names::new(name, target, &status.storage_namespace),
-        )
+        );
+        naming.chart = spec.chart.as_ref().map_or_else(Chart::default, |chart| {
+            Chart::new(&chart.reference, &chart.source_kind, &chart.change_strategy, "")
+        });
+        naming.chart.installed = &status.newest.chart_name;
+        naming
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -211,6 +238,11 @@ impl Release {
 
 pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);
 
+/// The HelmRelease that an object's labels name.
+pub(crate) fn origin(labels: &BTreeMap<String, String>) -> Option<Key> {
+    Some(Key::new(labels.get(keys::ORIGIN_NAMESPACE_LABEL)?, labels.get(keys::ORIGIN_NAME_LABEL)?))
+}
+
 impl Deref for Release {
     type Target = HelmRelease;
 
@@ -223,87 +255,6 @@ impl DerefMut for Release {
     fn deref_mut(&mut self) -> &mut HelmRelease {
         &mut self.base
     }
-}
-
-#[derive(Deserialize)]
-struct Wire {
-    metadata: Metadata,
-    spec: Option<Box<RawValue>>,
-    status: Option<Box<RawValue>>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Metadata {
-    namespace: String,
-    name: String,
-    uid: String,
-    resource_version: String,
-    generation: i64,
-    creation_timestamp: Option<Timestamp>,
-    deletion_timestamp: Option<Timestamp>,
-    labels: BTreeMap<String, String>,
-    annotations: BTreeMap<String, String>,
-    finalizers: Vec<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct RemoteSpec {
-    kube_config: Option<Box<KubeConfigRef>>,
-}
-
-/// An odd spec or status marks the release and fails nothing: it would fail the whole list.
-impl<'de> Deserialize<'de> for Release {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Wire { mut metadata, spec, status } = Wire::deserialize(deserializer)?;
-        let mut unreadable = None;
-        let raw_spec = spec.as_deref();
-        let mut spec: Spec = section(raw_spec, "spec", &mut unreadable);
-        if spec.kube_config.is_some() {
-            spec.cluster = section::<RemoteSpec>(raw_spec, "spec", &mut unreadable).kube_config;
-        }
-        let mut status: Status = section(status.as_deref(), "status", &mut unreadable);
-        status.created_at = metadata.creation_timestamp;
-        status.history.truncate(1);
-        status.history.shrink_to_fit();
-        if metadata.deletion_timestamp.is_none() {
-            status.inventory = Inventory::default();
-        }
-        // It holds a copy of the values.
-        metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        Ok(Self {
-            base: HelmRelease {
-                namespace: metadata.namespace,
-                name: metadata.name,
-                generation: metadata.generation,
-                deleting: metadata.deletion_timestamp.is_some(),
-                annotations: metadata.annotations,
-                finalizers: metadata.finalizers,
-                suspend: spec.suspend,
-                observed_generation: status.observed_generation,
-                conditions: std::mem::take(&mut status.conditions),
-            },
-            uid: metadata.uid,
-            resource_version: metadata.resource_version,
-            labels: metadata.labels,
-            deleted_at: metadata.deletion_timestamp,
-            spec,
-            status,
-            unreadable,
-        })
-    }
-}
-
-fn section<T: DeserializeOwned + Default>(
-    raw: Option<&RawValue>,
-    name: &'static str,
-    unreadable: &mut Option<&'static str>,
-) -> T {
-    serde_json::from_str(raw.map_or("{}", RawValue::get)).unwrap_or_else(|_| {
-        *unreadable = Some(name);
-        T::default()
-    })
 }
 
 #[cfg(test)]

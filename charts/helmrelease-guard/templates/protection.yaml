@@ -1,0 +1,72 @@
+{{- define "protection.binding" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .name }}
+  labels: {{- include "guard.labels" .root | nindent 4 }}
+spec:
+  policyName: {{ .name }}
+  validationActions: {{ eq .root.Values.policy.mode "protect" | ternary "[Deny]" "[Warn, Audit]" }}
+{{- end }}
+
+{{/* Takes how kubectl names the object, as a CEL string. */}}
+{{- define "protection.advice" -}}
+(request.userInfo.username.startsWith('system:serviceaccount:')
+  ? 'If this is a mistake, put it back in Git. To go ahead, put it back with the annotation'
+    + ' helmrelease-guard.io/deletion-policy: uninstall, let Flux apply that, and remove it again'
+  : 'To go ahead, run this and delete it again: kubectl annotate ' + {{ . }}
+    + ' helmrelease-guard.io/deletion-policy=uninstall --overwrite --field-manager=flux-client-side-apply')
+{{- end }}
+
+{{- if include "guard.protects" . }}
+{{- $name := include "guard.name" . }}
+---
+# A prune goes on after a refusal, and deletes the Namespace next.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-namespaces
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    {{- with .Values.policy.namespaceSelector }}
+    namespaceSelector: {{- toYaml . | nindent 6 }}
+    {{- end }}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces]}
+  validations:
+    - expression: >-
+        !{{ include "cel.has" (list "oldObject" "blocked-by") }}
+        || {{ include "cel.deleting" "oldObject" }}
+        || {{ include "cel.policy" "oldObject" }} == 'uninstall'
+      messageExpression: >-
+        'deleting it would destroy or uninstall ' + oldObject.metadata.annotations['helmrelease-guard.io/blocked-by'] + '. '
+        + {{ include "protection.advice" "'namespace ' + oldObject.metadata.name" | replace "\n" "" }}
+      reason: Forbidden
+{{- include "protection.binding" (dict "root" . "name" (printf "%s-namespaces" $name)) }}
+---
+# Deleting a CRD deletes its objects without admission.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-crd
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [apiextensions.k8s.io], apiVersions: [v1], operations: [DELETE], resources: [customresourcedefinitions]}
+  validations:
+    # A deletion by label has no name in its request, so the object is asked.
+    - expression: >-
+        oldObject.metadata.name != 'helmreleases.helm.toolkit.fluxcd.io'
+        || {{ include "cel.deleting" "oldObject" }}
+        || {{ include "cel.policy" "oldObject" }} == 'uninstall'
+      messageExpression: >-
+        'deleting it would uninstall every HelmRelease in the cluster, protected ones too. '
+        + {{ include "protection.advice" "'crd ' + oldObject.metadata.name" | replace "\n" "" }}
+      reason: Forbidden
+{{- include "protection.binding" (dict "root" . "name" (printf "%s-crd" $name)) }}
+{{- end }}

@@ -1,0 +1,230 @@
+//! The mechanism behind the marks: what it reads, what it may write, and how they come off.
+
+use rig::api::{Api, yaml_documents};
+use rig::guard::{Guard, of_kind, preset, required_values};
+use rig::tools;
+
+use crate::support::*;
+
+fn reads_a_revision(call: &Call) -> bool {
+    call.path.contains("/secrets")
+}
+
+/// A seeded release whose revision has this manifest.
+async fn with_manifest(rig: &Rig, name: &str, manifest: &str) -> Result<Release> {
+    let release = rig.seed(name, json!({})).await?;
+    let secret = release.records().await?.remove(0);
+    let stored = merged(records::decode(&secret)?, &json!({"manifest": manifest}));
+    rig.api
+        .patch(&path_of(&secret), json!({"data": records::data(stored.to_string().as_bytes())?}))
+        .await?
+        .ok()?;
+    Ok(release)
+}
+
+#[test]
+fn a_manifest_that_cannot_be_read_counts_as_data_and_costs_little_memory() -> Result<()> {
+    scenario(async |rig| {
+        let laughs: String =
+            (1..30).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9))).collect();
+        let mut releases = Vec::new();
+        for (name, manifest) in [
+            ("corrupt", format!("a: [\"{}", rig::PRIVATE)),
+            ("huge", "# a comment\n".repeat(1_500_000)),
+            ("deep", "[".repeat(1_000_000)),
+            ("aliases", format!("a0: &a0 {}\n{laughs}", "x".repeat(100_000))),
+        ] {
+            releases.push(with_manifest(rig, name, &manifest).await?);
+        }
+        let (guard, sidecar) = recommended(rig).await?;
+        for release in &releases {
+            assert_eq!(release.marked(HOLDS, true).await?, "data of unknown kind");
+        }
+        wait_until("four warnings", async || Ok(guard.events("Unreadable").await?.len() == 4)).await?;
+        let peak = sidecar.daemon.memory("VmHWM")?;
+        assert!(peak < 128.0, "{peak} MiB");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_release_blocks_another_namespace_only_with_objects_there() -> Result<()> {
+    scenario(async |rig| {
+        let (victim, target) = (own_namespace(rig, "-victim"), own_namespace(rig, "-target"));
+        let [theirs, ours] = [&victim, &target].map(|namespace| text(&namespace["metadata"]["name"]));
+        for object in [&victim, &target, &claim(theirs, "data")] {
+            rig.api.apply(object).await?;
+        }
+        // The tenant forges all that it can write: its spec, its status, its marks and its revision.
+        let forged = annotated(&claim(theirs, "data"), json!({"helm.sh/resource-policy": "keep"}));
+        let liar =
+            with_manifest(rig, "liar", &format!("{forged}\n---\n{}", claim(&rig.namespace, "own"))).await?;
+        liar.change(json!({"spec": {"targetNamespace": theirs}})).await?;
+        liar.patch_status(json!({"history": records::history("liar", theirs, &json!(1), "digest")})).await?;
+        let named =
+            annotated(&json!({"spec": {"storageNamespace": theirs}}), json!({DELETION_POLICY: "confirm"}));
+        rig.create("named", all([named, served_by(flux::STOPPED)])).await?;
+
+        let (_guard, sidecar) = recommended(rig).await?;
+        liar.marked(HOLDS, true).await?;
+        rig.install_with("db", json!({"spec": {"targetNamespace": ours}})).await?;
+        blocked_by(rig, &target, &format!("{}/db", rig.namespace)).await?;
+        assert!(sidecar.proxy.calls(|call| call.is_write() && call.path.ends_with(theirs)).is_empty());
+        rig.api.delete(&path_of(&victim)).await?.ok().map(drop)
+    })
+}
+
+#[test]
+fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Result<()> {
+    scenario(async |rig| {
+        let (guard, sidecar) = recommended(rig).await?;
+        let (namespace, gone) = (own_namespace(rig, ""), rig.install("gone").await?);
+        let (_web, db) = tokio::try_join!(rig.install_with("web", stateless()), rig.install("db"))?;
+        gone.orphan().await?;
+        let both = format!("{0}/db, {0}/gone (its kept data)", rig.namespace);
+        blocked_by(rig, &namespace, &both).await?;
+        gone.delete().await?;
+        guard.record(&gone).await?;
+        sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        sidecar.daemon.signal("TERM").await?;
+        sidecar.exits().await?;
+
+        let sidecar = guard.sidecar().await?;
+        sidecar.proxy.sees_more(4, Call::is_lease).await?;
+        assert!(sidecar.proxy.calls(|call| call.is_write() || reads_a_revision(call)).is_empty());
+        blocked_by(rig, &namespace, &both).await?;
+        rig.api.delete(&path_of(&claim(&rig.namespace, "gone"))).await?.ok()?;
+        db.change(stateless()).await?;
+        db.marked(HOLDS, false).await?;
+        blocked_by(rig, &namespace, "").await
+    })
+}
+
+#[test]
+fn shards_share_a_namespace_and_each_sweep_takes_its_own_marks() -> Result<()> {
+    scenario(async |rig| {
+        let (namespace, mut shards) = (own_namespace(rig, ""), Vec::new());
+        for name in ["a", "b"] {
+            let selector = json!({"sidecar": {"selector": format!("{},shard={name}", rig.selector())}});
+            let guard = rig.guard(merged(preset("recommended")?, &selector)).await?;
+            shards.push((
+                rig.install_with(name, json!({"metadata": {"labels": {"shard": name}}})).await?,
+                guard,
+            ));
+        }
+        let sidecars = try_join_all(shards.iter().map(|(_, guard)| guard.sidecar())).await?;
+        blocked_by(rig, &namespace, &format!("{0}/a, {0}/b", rig.namespace)).await?;
+        for (((release, guard), sidecar), left) in
+            shards.iter().zip(sidecars).zip([format!("{}/b", rig.namespace), String::new()])
+        {
+            sidecar.stop().await?;
+            let report = guard.prepare_sweep(&["--output=json"]).await?.run().await?.json()?;
+            let [hr, ns] = [
+                format!("HelmRelease {}/{}", rig.namespace, release.name),
+                format!("Namespace {}", rig.namespace),
+            ];
+            assert_eq!((&report["unmarked"], &report["problems"]), (&json!([hr, ns]), &json!([])));
+            blocked_by(rig, &namespace, &left).await?;
+            assert_eq!(release.annotation(HOLDS).await?, Value::Null);
+        }
+        assert_eq!(rig.api.read(&path_of(&namespace)).await?["metadata"]["annotations"], Value::Null);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_dry_run_says_what_it_would_mark() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(merged(preset("recommended")?, &json!({"sidecar": {"dryRun": true}}))).await?;
+        rig.install("db").await?;
+        let sidecar = guard.prepare_sidecar().await?.spawn().await?;
+        assert_has(sidecar.logs("dry run: would mark").await?, "1 PersistentVolumeClaim");
+        sidecar.stop().await?;
+        assert!(sidecar.proxy.calls(|call| call.method != "GET").is_empty());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_remote_release_is_judged_by_its_inventory() -> Result<()> {
+    scenario(async |rig| {
+        let tenant = Tenant::shared(rig).await?;
+        let db = tenant.install(rig, "db", json!({"spec": {"values": {"volume": true}}})).await?;
+        let old = tenant.install(rig, "old", json!({})).await?;
+        old.patch_status(json!({"inventory": null})).await?;
+        let _running = recommended(rig).await?;
+        assert_eq!(db.marked(HOLDS, true).await?, "1 PersistentVolumeClaim");
+        assert_eq!(old.marked(HOLDS, true).await?, "data of unknown kind");
+        Ok(())
+    })
+}
+
+#[test]
+fn the_sidecars_account_may_change_only_its_marks_on_a_namespace() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(preset("recommended")?).await?;
+        let sidecar = Api::connect(&guard.workload("Deployment", &[]).await?.1).await?;
+        let path = format!("{}?dryRun=All", path_of(&own_namespace(rig, "")));
+        sidecar.patch(&path, json!({"metadata": {"annotations": {BLOCKED_BY: "a/b"}}})).await?.ok()?;
+        for metadata in [
+            json!({"annotations": {DELETION_POLICY: "uninstall"}}),
+            json!({"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}),
+            json!({"finalizers": [SLOW]}),
+            json!({"ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": "none", "uid": "none"}]}),
+        ] {
+            assert_has(
+                sidecar.patch(&path, json!({"metadata": metadata})).await?.refused()?,
+                "only its own marks",
+            );
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn an_upgrade_that_turns_protection_off_removes_its_marks() -> Result<()> {
+    scenario(async |rig| {
+        let name = format!("{}-guard", rig.namespace);
+        let scope = json!({"namespaceSelector": {"matchLabels": rig.labels()}});
+        let confined = json!({
+            "policy": scope, "sidecar": {"selector": rig.selector()},
+            "namespaceHold": {"enabled": false}, "namespaceRefusal": {"enabled": false},
+        });
+        let values = all([required_values()?, preset("recommended")?, confined]);
+        let helm = format!("{name} '{}' -n {name}", tools::chart()?.display());
+        run(rig, &format!("echo '{values}' | helm install {helm} --create-namespace -f -")).await?;
+        let rendered = run(rig, &format!("helm get manifest {name} -n {name}")).await?;
+        let guard = Guard::adopt(rig, name.clone(), yaml_documents(&rendered)?).await?;
+        let sidecar = guard.sidecar().await?;
+        let (db, namespace) = (rig.install("db").await?, own_namespace(rig, ""));
+        blocked_by(rig, &namespace, &format!("{}/db", rig.namespace)).await?;
+        sidecar.daemon.kill().await?;
+
+        // The kubelet's and the Job controller's part.
+        let job = object(
+            "batch/v1",
+            "Job",
+            &name,
+            &format!("{}-unmark", text(&guard.object("Deployment")?["metadata"]["name"])),
+        );
+        let run_hook = async {
+            let pod = appears(rig, &job).await?["spec"]["template"]["spec"].take();
+            let kubeconfig = rig.cluster.plane.kubeconfig_of(&name, text(&pod["serviceAccountName"])).await?;
+            let mut hook = rig::process::command(tools::guard_binary()?);
+            hook.args(items(&pod["containers"][0]["args"]).iter().map(text));
+            hook.env("KUBECONFIG", rig::process::scratch_file("kubeconfig", kubeconfig.to_string())?);
+            wait_until("the hook", async || rig::process::output(&mut hook).await?.ok().map(|_| true))
+                .await?;
+            complete_job(rig, &job).await
+        };
+        let upgrade = format!("helm upgrade {helm} --reuse-values --set protection.enabled=false");
+        tokio::try_join!(run(rig, &upgrade), run_hook)?;
+        assert_eq!(db.annotation(HOLDS).await?, Value::Null);
+        assert_eq!(rig.api.read(&path_of(&namespace)).await?["metadata"]["annotations"], Value::Null);
+
+        run(rig, &upgrade).await?;
+        let hooks = yaml_documents(&run(rig, &format!("helm get hooks {name} -n {name}")).await?)?;
+        assert_eq!(of_kind(&hooks, "Job").count(), 1, "only the sweep is left");
+        Ok(())
+    })
+}

@@ -1,0 +1,68 @@
+//! Keeps summaries in ConfigMaps in the sidecar's namespace, so that a restart reads no manifest again.
+//! On a release, a tenant could forge its own. Losing one only costs a read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use http::Method;
+use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::{ApiResult, Cluster, Path};
+use crate::marks::summary::Summary;
+use crate::release::Key;
+
+const LABEL: &str = "internal.helmrelease-guard.io/summaries-of";
+
+fn collection(lease: &Key) -> Path {
+    Path::of("v1", Some(&lease.namespace), "configmaps")
+}
+
+/// Which ConfigMap holds a release's summary: one of 64, which is 150 releases each at 10,000.
+pub fn bucket(uid: &str) -> u8 {
+    uid.bytes().fold(0_u8, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte)) % 64
+}
+
+impl Cluster {
+    /// By the release's uid.
+    pub async fn summaries(&self, lease: &Key) -> ApiResult<HashMap<String, Rc<Summary>>> {
+        let mut summaries = HashMap::new();
+        let keep = |config_map: ConfigMap| {
+            let entries = config_map.data.into_iter().flatten();
+            summaries.extend(
+                entries.filter_map(|(uid, json)| Some((uid, Rc::new(serde_json::from_str(&json).ok()?)))),
+            );
+        };
+        self.list(&collection(lease), &format!("{LABEL}={}", lease.name), keep).await?;
+        Ok(summaries)
+    }
+
+    pub async fn store_summaries(
+        &self,
+        lease: &Key,
+        bucket: u8,
+        data: BTreeMap<String, String>,
+    ) -> ApiResult<()> {
+        let name = format!("{}-summaries-{bucket}", lease.name);
+        let body = json!({"metadata": {"name": name, "labels": {LABEL: lease.name}}, "data": data});
+        match self.write::<IgnoredAny>(Method::PUT, &collection(lease).join(&name), &body).await {
+            Err(error) if error.is_not_found() => {
+                self.write::<IgnoredAny>(Method::POST, &collection(lease), &body).await
+            }
+            other => other,
+        }
+        .map(drop)
+    }
+
+    pub async fn delete_summaries(&self, lease: &Key) -> ApiResult<()> {
+        let mut found = Vec::new();
+        let keep = |metadata: ObjectMeta| found.extend(metadata.name.zip(metadata.uid));
+        self.list_metadata(&collection(lease), &format!("{LABEL}={}", lease.name), keep).await?;
+        for (name, uid) in found {
+            self.delete(&collection(lease).join(&name), &uid, false).await?;
+        }
+        Ok(())
+    }
+}
