@@ -2,7 +2,7 @@
 //! states the rule and not the deed, because monitor mode keeps warnings and drops changes.
 
 use helmrelease::intent::{Choice, Doubt};
-use helmrelease::text::{json_string, printable, shell_word};
+use helmrelease::text::{printable, shell_word};
 use helmrelease::{HelmRelease, commands, keys};
 
 use crate::request::User;
@@ -32,7 +32,11 @@ pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt, user: &User) -> Str
         true => commands::CHOICES_IN_GIT.to_owned(),
         false => commands::choices(release, user.as_owner()),
     };
-    format!("{}\n{advice}", commands::unclear_deletion(release, doubt))
+    let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
+    format!(
+        "{}\n{advice}\nTo see what would go: helmrelease-guard -n {namespace} preview {name}",
+        commands::unclear_deletion(release, doubt)
+    )
 }
 
 /// `deed` is what cannot be done to it.
@@ -60,7 +64,7 @@ pub fn blocked(release: &HelmRelease, deed: &str, user: &User) -> String {
 pub fn reinstall(release: &HelmRelease, change: &str, user: &User) -> String {
     let stake = commands::mark(release, keys::HOLDS)
         .map_or("what it installed".to_owned(), |data| format!("its data ({data})"));
-    let approval = format!("{}: {}", keys::REINSTALL, json_string(change));
+    let approval = commands::reinstall_approval(change);
     let advice = match user.is_applier() {
         true => format!(
             "If this is a mistake, revert it in Git. To go ahead, commit this annotation on it:\n  {approval}"

@@ -8,7 +8,6 @@ use crate::document::{self, NamingFields};
 use crate::fields::Object;
 use crate::json::Json;
 use crate::request::{Operation, Request, User};
-use crate::rules::is_at_stake;
 use crate::settings::Settings;
 
 pub struct Payload<'a> {
@@ -54,7 +53,7 @@ impl<'a> Payload<'a> {
         };
         let naming = |key: &'static str| NamingFields::read(present(key)?, present("oldObject")?);
         let namings = match &operation {
-            Operation::Update { old, new } if old.suspend || is_at_stake(old) || is_at_stake(new) => {
+            Operation::Update { old, new } if old.suspend || old.is_at_stake() || new.is_at_stake() => {
                 [naming("oldObject")?, naming("object")?]
             }
             _ => Default::default(),

@@ -41,6 +41,8 @@ sidecar:
   logLevel: info
   fenceTimeout: 10m
   keepRecords: 1000
+  # Read each release's contents ahead of time, so that an uninstall that destroyed data or left objects gets a record.
+  recordUninstalls: true
   drainTimeoutSeconds: 60
   # Derived from drainTimeoutSeconds when null.
   terminationGracePeriodSeconds: null

@@ -79,6 +79,11 @@ pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt) -> String {
     }
 }
 
+/// The annotation that approves a change of identity, as a line of YAML.
+pub fn reinstall_approval(change: &str) -> String {
+    format!("{}: {}", keys::REINSTALL, json_string(change))
+}
+
 /// One of the sidecar's marks, fit for a message. Anyone who may write the release can forge it.
 pub fn mark(release: &HelmRelease, key: &str) -> Option<String> {
     release.annotation(key).map(|text| printable(&clipped(text, 400)))

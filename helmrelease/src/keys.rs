@@ -45,6 +45,8 @@ pub const FENCE: &str = "helmrelease-guard.io/uninstall-fence";
 pub const FENCE_LABEL: &str = "helmrelease-guard.io/fence";
 pub const CLUSTER_RELEASE_LABEL: &str = "helmrelease-guard.io/cluster-release";
 pub const OUTCOME_LABEL: &str = "helmrelease-guard.io/outcome";
+/// On the record of an uninstall, which a selector for [`OUTCOME_LABEL`] must not list.
+pub const UNINSTALL_LABEL: &str = "helmrelease-guard.io/uninstall";
 pub const PROGRESS: &str = "internal.helmrelease-guard.io/progress";
 /// On a Namespace, with a suffix for each shard: what `blocked-by` is made from.
 pub const BLOCKERS: &str = "internal.helmrelease-guard.io/blockers";

@@ -1,11 +1,13 @@
 //! What the policy, the sidecar and the command line must agree on: which Helm release a HelmRelease
-//! names ([`identity`]), what deleting it should do ([`intent`]), and the writes that they share
+//! names ([`identity`]), what deleting it should do ([`intent`]), what stands in
+//! the way ([`refusal`]), and the writes that they share
 //! ([`write`]). Nothing here does I/O or reads a clock.
 
 pub mod commands;
 pub mod identity;
 pub mod intent;
 pub mod keys;
+pub mod refusal;
 mod release;
 pub mod text;
 mod until;

@@ -44,6 +44,11 @@ impl Write {
             .fold(Self::default(), Self::remove)
     }
 
+    /// Confirms that deleting it should uninstall it.
+    pub fn approve() -> Self {
+        Self::default().set(keys::DELETION_POLICY, "uninstall")
+    }
+
     fn mark_orphan(release: &HelmRelease) -> Self {
         let write = Self::default().suspended(true).set(keys::DELETION_POLICY, "orphan");
         // It is no longer a claim's, and must outlast a resume.

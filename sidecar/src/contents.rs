@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::helm::Rendered;
@@ -26,13 +27,13 @@ const CLUSTER_SCOPED: [&str; 11] = [
     "ValidatingWebhookConfiguration",
 ];
 
-/// Every object is in one of [`Self::destroys`], [`Self::removes`] and [`Self::leaves`].
+/// An uninstall leaves each item that is spared. Of the others it destroys the data, and removes the rest.
 #[derive(Clone, Debug, Default)]
 pub struct Contents {
     pub items: Vec<Item>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     /// For a StatefulSet's claims, the name is what comes before the ordinal.
     pub object: Reference,
@@ -43,7 +44,7 @@ pub struct Item {
 }
 
 /// Why an uninstall leaves an object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Spared {
     ResourcePolicy,
     CrdFolder,
@@ -97,7 +98,7 @@ impl Contents {
     /// From Flux's inventory, which shows no keep policy, hook or StatefulSet claim.
     pub fn of_inventory(objects: impl Iterator<Item = Reference>, rules: &Rules<'_>) -> Self {
         let item = |object: Reference| Item {
-            is_data: is_data(&object, rules),
+            is_data: is_data(&object, rules.data_kinds),
             object,
             is_series: false,
             spared: None,
@@ -150,7 +151,7 @@ fn items_of(object: Object, target_namespace: &str, spared: Option<Spared>, rule
     } else {
         Vec::new()
     };
-    items.insert(0, Item { is_data: is_data(&object, rules), object, is_series: false, spared });
+    items.insert(0, Item { is_data: is_data(&object, rules.data_kinds), object, is_series: false, spared });
     items
 }
 
@@ -166,7 +167,7 @@ fn claims_of(set: &Reference, spec: &Value, spared: Option<Spared>, rules: &Rule
     series.map(|object| Item { object, is_series: true, is_data: true, spared }).collect()
 }
 
-pub fn is_data(object: &Reference, rules: &Rules<'_>) -> bool {
+pub fn is_data(object: &Reference, data_kinds: &[String]) -> bool {
     let is_listed = |name: &String| {
         let (kind, group) = name.split_once('.').unwrap_or((name, ""));
         kind.eq_ignore_ascii_case(&object.kind) && group == object.group()
@@ -175,13 +176,19 @@ pub fn is_data(object: &Reference, rules: &Rules<'_>) -> bool {
         || object.is_crd()
         || object.is("", "PersistentVolume")
         || object.is("", "Namespace")
-        || rules.data_kinds.iter().any(is_listed)
+        || data_kinds.iter().any(is_listed)
 }
 
 /// Whether a claim's name is `prefix` and an ordinal.
 pub fn is_in_series(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix)
         .is_some_and(|rest| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+impl fmt::Display for Item {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}", self.object, if self.is_series { "N" } else { "" })
+    }
 }
 
 impl fmt::Display for Spared {

@@ -2,6 +2,7 @@
 //!
 //! [`plan`] decides and does no I/O. The controller, the drain, `sweep` and `why` all ask it.
 
+mod aftermath;
 pub mod cli;
 mod cluster;
 mod contents;
@@ -13,6 +14,7 @@ mod index;
 pub mod manifest;
 mod marks;
 pub mod plan;
+mod preview;
 pub mod progress;
 pub mod record;
 pub mod release;

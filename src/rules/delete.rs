@@ -1,7 +1,8 @@
 //! DELETE. It cannot be mutated, and a wrong guess destroys volumes, so doubt is denied.
 
 use helmrelease::HelmRelease;
-use helmrelease::intent::{Doubt, Intent};
+use helmrelease::intent::Doubt;
+use helmrelease::refusal::Refusal;
 
 use super::verdict::{Rule, Verdict, deny};
 use crate::messages;
@@ -9,18 +10,14 @@ use crate::request::User;
 use crate::settings::Settings;
 
 pub fn decide(old: &HelmRelease, user: &User, settings: &Settings) -> Verdict {
-    match settings.intent(old) {
-        _ if old.deleting => Verdict::Allow,
+    match old.deletion_refusal(&settings.owner_annotations, settings.require_deletion_policy) {
+        None => Verdict::Allow,
+        Some(Refusal::InDoubt(doubt @ (Doubt::OrphanNotSuspended | Doubt::UnreadablePolicy))) => {
+            deny(Rule::Intent, messages::unclear_deletion(old, doubt, user))
+        }
         // It cannot choose, and refusing it would leave the namespace stuck.
-        Intent::InDoubt(Doubt::NoOwner | Doubt::NoPolicy | Doubt::Unconfirmed | Doubt::HoldsData)
-            if user.is_namespace_controller() =>
-        {
-            Verdict::Allow
-        }
-        Intent::InDoubt(doubt) => deny(Rule::Intent, messages::unclear_deletion(old, doubt, user)),
-        _ if old.blocked_by().is_some() && !user.is_namespace_controller() => {
-            deny(Rule::Intent, messages::blocked(old, "deleted", user))
-        }
-        _ => Verdict::Allow,
+        Some(_) if user.is_namespace_controller() => Verdict::Allow,
+        Some(Refusal::InDoubt(doubt)) => deny(Rule::Intent, messages::unclear_deletion(old, doubt, user)),
+        Some(_) => deny(Rule::Intent, messages::blocked(old, "deleted", user)),
     }
 }

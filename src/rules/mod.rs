@@ -7,7 +7,6 @@ mod reinstall;
 mod verdict;
 
 pub use crate::request::{Namings, Operation, Request, User};
-pub(crate) use reinstall::is_at_stake;
 pub use verdict::{Rule, Verdict};
 
 use crate::settings::Settings;

@@ -34,9 +34,8 @@ spec:
             - --tenant-grace={{ $sidecar.tenantCleanup.grace }}
             - --namespace-grace={{ $sidecar.tenantCleanup.namespaceGrace }}
             - {{ printf "--cluster-release-label=%s" $sidecar.tenantCleanup.clusterReleaseLabel | quote }}
-            {{- if include "guard.protects" . }}
+            - --record-uninstalls={{ dig "recordUninstalls" true $sidecar }}
             - --data-kinds={{ include "guard.dataKinds" . }}
-            {{- end }}
             {{- if $sidecar.recovery.enabled }}
             - --recovery
             - --recovery-margin={{ $sidecar.recovery.margin }}

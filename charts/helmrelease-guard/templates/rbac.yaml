@@ -50,6 +50,10 @@ rules:
   - {apiGroups: [{{ $parts._1 | default "" | quote }}], resources: [{{ $kind }}s, {{ $kind }}es, {{ trimSuffix "y" $kind }}ies, {{ $kind }}], verbs: [get]}
   {{- end }}
   {{- end }}
+  {{- if dig "recordUninstalls" true $sidecar }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
+  {{- end }}
   {{- range $sidecar.inventory }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get]}
   {{- end }}
@@ -63,7 +67,7 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list]}
   {{- if $writes }}
-  - {apiGroups: [""], resources: [configmaps], verbs: [create, delete{{ if include "guard.protects" . }}, update{{ end }}]}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, delete, update]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   - {apiGroups: [apps], resources: [deployments], resourceNames: [{{ $name }}], verbs: [get]}
 ---

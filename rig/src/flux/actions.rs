@@ -153,6 +153,13 @@ impl Helm {
         helm.arg(chart).arg("--values").arg(scratch_file("values.json", values.to_string())?);
         let installed = output(&mut helm).await?;
         if installed.code != 0 {
+            // Flux remembers a failed upgrade's revision too.
+            if let Some(failed) =
+                records::newest(&self.api, storage, &name).await?.filter(|_| newest.is_object())
+            {
+                let number: u64 = text(&failed["metadata"]["labels"]["version"]).parse()?;
+                release["status"]["history"][0]["version"] = json!(number);
+            }
             bail!("{}", installed.stderr.trim());
         }
         let installed = installed.json()?;

@@ -53,6 +53,9 @@ impl RealGit {
         let git = Self { root, url, _controllers: controllers.into() };
         let charts = git.root.join("charts");
         output(command("cp").arg("-RL").arg(tools::fixtures()).arg(&charts)).await?.ok()?;
+        if let Some(public) = tools::named_by("RIG_CHARTS")? {
+            output(command("cp").arg("-RL").arg(public).arg(charts.join("public"))).await?.ok()?;
+        }
         git.commit("charts").await?;
         plane.api.apply(&git.repository("flux-system", "charts")).await?;
         Ok(Some(git))

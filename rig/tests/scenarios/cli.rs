@@ -12,7 +12,7 @@ pub fn assert_one_error(output: Output, part: &str) {
 }
 
 /// A kubeconfig file with only these rights in the scenario's namespace.
-async fn limited(rig: &Rig, name: &str, rules: Value) -> Result<String> {
+pub async fn limited(rig: &Rig, name: &str, rules: Value) -> Result<String> {
     let (_, binding) = service_account(rig, name).await?;
     rig.api.delete(&path_of(&binding)).await?.ok()?;
     rig.api

@@ -51,9 +51,10 @@ fn the_reference_names_every_flag_value_and_metric() -> Result<()> {
     scenario(async |rig| {
         let reference = std::fs::read_to_string(rig::tools::root().join("docs/reference.md"))?;
         let mut names = Vec::new();
-        for command in
-            ["status", "why", "audit", "suspend", "resume", "orphan", "teardown", "run", "sweep", "unmark"]
-        {
+        for command in [
+            "status", "preview", "delete", "outcomes", "why", "audit", "suspend", "resume", "orphan",
+            "teardown", "run", "sweep", "unmark",
+        ] {
             let help = rig.cli(&format!("{command} --help")).await?.ok()?;
             let flags = help.split_whitespace().filter(|word| word.starts_with("--") && *word != "--help");
             names.extend(flags.map(String::from));

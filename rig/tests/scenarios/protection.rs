@@ -268,7 +268,7 @@ fn monitor_mode_refuses_nothing_and_default_values_mark_nothing() -> Result<()> 
                 blocked_by(rig, &namespace, &format!("{}/db", rig.namespace)).await?;
             } else {
                 sidecar.proxy.sees_more(3, Call::is_lease).await?;
-                assert!(sidecar.proxy.calls(Call::is_write).is_empty());
+                assert!(sidecar.proxy.calls(|call| call.method == "PATCH").is_empty());
             }
             for path in [&db.path, &path_of(&namespace)] {
                 rig.api.send("DELETE", path, JSON, &json!({"dryRun": ["All"]})).await?.ok()?;

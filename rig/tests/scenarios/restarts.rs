@@ -31,7 +31,7 @@ fn a_restart_under_load_writes_to_no_release_and_hands_over_at_once() -> Result<
         late.fenced().await?;
         leader.exits().await?;
         assert_eq!(versions().await?, before);
-        assert!(leader.proxy.calls(|call| call.is_write() && !call.patches("late")).is_empty());
+        assert!(leader.proxy.calls(|call| call.method == "PATCH" && !call.patches("late")).is_empty());
         // Counted in polls, which are a second apart, so that a busy machine cannot fail it.
         let won_at = standby.proxy.calls(Call::is_lease).iter().position(|call| call.method == "PUT");
         let waited = won_at.context("it never took the Lease")?.saturating_sub(polls);

@@ -280,3 +280,44 @@ pub fn thing_crd(rig: &Rig) -> Value {
 pub fn approved(manifest: &Value) -> Value {
     annotated(manifest, json!({DELETION_POLICY: "uninstall"}))
 }
+
+/// `Kind namespace/name` for each entry of a JSON report's list.
+pub fn listed(entries: &Value) -> Vec<String> {
+    let id = |entry: &Value| {
+        format!("{} {}/{}", text(&entry["kind"]), text(&entry["namespace"]), text(&entry["name"]))
+    };
+    items(entries).iter().map(id).collect()
+}
+
+/// An admission policy that refuses to delete this ConfigMap.
+pub async fn forbid_deleting(rig: &Rig, config_map: &Value) -> Result<()> {
+    let policy = json!({"spec": {
+        "matchConstraints": {
+            "namespaceSelector": {"matchLabels": rig.labels()},
+            "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["DELETE"],
+                               "resourceNames": [config_map["metadata"]["name"]]}],
+        },
+        "validations": [{"expression": "false", "message": "another team's rule"}],
+    }});
+    let binding = json!({"spec": {"policyName": rig.namespace, "validationActions": ["Deny"]}});
+    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
+    {
+        rig.apply_until_the_end(&merged(
+            object(rig::policy_server::ADMISSION, kind, "", &rig.namespace),
+            &spec,
+        ))
+        .await?;
+    }
+    let (path, trial) = (path_of(config_map), json!({"dryRun": ["All"]}));
+    wait_until("the refusal", async || Ok(rig.api.send("DELETE", &path, JSON, &trial).await?.code >= 400))
+        .await
+}
+
+/// Upgrades a release that has ConfigMap `a` to a revision that drops it, and fails on an invalid name.
+pub async fn fail_an_upgrade(release: &Release) -> Result<()> {
+    release.change(with_objects(json!([object("v1", "ConfigMap", &release.namespace, "Not Valid")]))).await?;
+    release
+        .until("to remember the failure", |it| it["status"]["history"][0]["version"].as_u64() > Some(1))
+        .await
+        .map(drop)
+}

@@ -2,8 +2,11 @@
 
 mod args;
 mod audit;
+mod delete;
 mod orphan;
+mod outcomes;
 mod output;
+mod preview;
 mod service;
 mod session;
 mod status;
@@ -46,6 +49,9 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
     match command {
         Command::Status(args) => status::run(&session().await?, &args).await,
         Command::Why(args) => why::run(&session().await?, &args).await,
+        Command::Preview(args) => preview::run(&session().await?, &args).await,
+        Command::Delete(args) => delete::run(&session().await?, &args).await,
+        Command::Outcomes(args) => outcomes::run(&session().await?, &args).await,
         Command::Audit(args) => audit::run(&session().await?, &args).await,
         Command::Suspend(args) => suspension::suspend(&session().await?, &args).await,
         Command::Resume(args) => suspension::resume(&session().await?, &args).await,

@@ -23,7 +23,8 @@ const SIDECARS_TURN: Duration = Duration::from_secs(5);
 
 pub async fn run(session: &Session, args: &Orphan) -> anyhow::Result<u8> {
     let user = session.user().await?;
-    let release = write(session, &args.name, |release| Ok(Some(mark(session, release, &user)))).await?;
+    let release =
+        write(session, &session.key(&args.name), |release| Ok(Some(mark(session, release, &user)))).await?;
     let id = release.id();
     if !release.deleting {
         return done(&format!(

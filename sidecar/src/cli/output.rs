@@ -1,9 +1,10 @@
 //! Printing. Nothing is coloured, users' text is escaped, and a closed pipe is no error.
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{Table, presets};
 use helmrelease::text::{printable, printable_json};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::args::Format;
@@ -21,6 +22,26 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// A line on standard error.
 pub fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// A count on a terminal, which goes when it is dropped.
+pub fn progress(doing: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{spinner} {msg}: {pos}")
+        .unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::new_spinner().with_style(style).with_message(doing).with_finish(ProgressFinish::AndClear)
+}
+
+/// Asks on the terminal, and says so when the answer is no.
+pub fn confirm(question: &str) -> anyhow::Result<bool> {
+    anyhow::ensure!(io::stdin().is_terminal(), "there is no terminal to ask on: add --yes to go ahead");
+    let _ = write!(io::stderr(), "{question} [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    let is_yes = matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes");
+    if !is_yes {
+        note("Nothing was deleted.");
+    }
+    Ok(is_yes)
 }
 
 pub fn emit(format: Format, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {

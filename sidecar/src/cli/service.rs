@@ -38,7 +38,11 @@ pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
         deployment: args.deployment.clone(),
         drain_timeout: args.shutdown_drain_timeout,
         keep_records: args.shard.keep_records.get(),
-        marking: Marking { data_kinds: args.data.kinds(), ..args.shard.marking(&[]) },
+        marking: Marking {
+            data_kinds: args.data.kinds(),
+            records_uninstalls: args.record_uninstalls,
+            ..args.shard.marking(&[])
+        },
     };
     controller::run(&engine.for_dry_run(args.dry_run), &config, &options).await.map(|()| 0)
 }

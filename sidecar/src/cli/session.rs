@@ -8,10 +8,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
 use super::args::{Global, Listing, Records};
+use crate::aftermath::FullRecord;
+use crate::cluster::records::LABELS;
 use crate::cluster::{ApiResult, Cluster, Path};
 use crate::engine::{Engine, Observer};
 use crate::plan::{Config, Settings};
-use crate::record::Record;
 use crate::release::{Key, Release};
 use crate::selector::Selector;
 
@@ -58,8 +59,28 @@ impl Session {
         Engine::new(self.cluster.clone(), records, Selector::default(), &self.owner_annotations)
     }
 
+    pub fn key(&self, name: &str) -> Key {
+        Key::new(&self.namespace, name)
+    }
+
     pub async fn find(&self, name: &str) -> anyhow::Result<Option<Release>> {
-        let release = self.cluster.release(&Key::new(&self.namespace, name)).await?;
+        self.look_for(&self.key(name)).await
+    }
+
+    pub async fn require(&self, key: &Key) -> anyhow::Result<Release> {
+        self.look_for(key).await?.with_context(|| format!("there is no HelmRelease {key}"))
+    }
+
+    pub async fn find_all(&self, names: &[String]) -> anyhow::Result<Vec<Release>> {
+        let mut releases = Vec::new();
+        for name in names {
+            releases.push(self.require(&self.key(name)).await?);
+        }
+        Ok(releases)
+    }
+
+    async fn look_for(&self, key: &Key) -> anyhow::Result<Option<Release>> {
+        let release = self.cluster.release(key).await?;
         if release.is_none() {
             self.cluster.require_crd().await?;
         }
@@ -80,14 +101,16 @@ impl Session {
     }
 
     /// Only sidecars' namespaces are read: a tenant could forge a record in its own, command and all.
-    pub async fn records(&self, records: &Records) -> ApiResult<(Vec<Record>, Vec<String>)> {
+    pub async fn records(&self, records: &Records) -> ApiResult<(Vec<FullRecord>, Vec<String>)> {
         let (mut all, mut unreadable) = (Vec::new(), Vec::new());
         for namespace in self.guard_namespaces(records).await? {
-            let (found, broken) = self.cluster.records(Some(&namespace)).await?;
-            all.extend(found);
-            unreadable.extend(broken.iter().map(|name| format!("{namespace}/{name}")));
+            for label in LABELS {
+                let (found, broken) = self.cluster.records(&namespace, label).await?;
+                all.extend(found);
+                unreadable.extend(broken.iter().map(|name| format!("{namespace}/{name}")));
+            }
         }
-        all.sort_by_key(|record| record.recorded_at);
+        all.sort_by_key(|full| full.record.recorded_at);
         Ok((all, unreadable))
     }
 

@@ -11,7 +11,7 @@ use super::args::{Resume, Suspend};
 use super::output;
 use super::session::Session;
 use crate::plan::Edit;
-use crate::release::Release;
+use crate::release::{Key, Release};
 use crate::timing::after;
 
 /// Flux writes status all the time, so a conflict is ordinary.
@@ -21,7 +21,7 @@ pub async fn suspend(session: &Session, args: &Suspend) -> anyhow::Result<u8> {
     let user = session.user().await?;
     let owner = args.owner.as_ref().unwrap_or(&user);
     let until = args.duration.map(|duration| format!("{:.0}", after(Timestamp::now(), duration)));
-    let release = write(session, &args.name, |release| {
+    let release = write(session, &session.key(&args.name), |release| {
         ensure!(
             !release.deleting,
             "HelmRelease {} is being deleted. To stop its uninstall, use orphan",
@@ -60,7 +60,7 @@ pub async fn resume(session: &Session, args: &Resume) -> anyhow::Result<u8> {
             );
         }
     }
-    let release = write(session, &args.name, |release| {
+    let release = write(session, &session.key(&args.name), |release| {
         ensure!(
             !(release.deleting && release.suspend && (release.is_orphan() || release.is_protected())),
             "HelmRelease {} is being deleted {}, and resuming it would uninstall it",
@@ -105,15 +105,13 @@ fn is_via(release: &Release, user: &str) -> bool {
 /// Returns the release as it was before the write.
 pub async fn write(
     session: &Session,
-    name: &str,
+    key: &Key,
     decide: impl Fn(&Release) -> anyhow::Result<Option<Write>>,
 ) -> anyhow::Result<Release> {
     let mut tries = 0;
     loop {
         tries += 1;
-        let release = session.find(name).await?;
-        let release =
-            release.with_context(|| format!("there is no HelmRelease {}/{name}", session.namespace))?;
+        let release = session.require(key).await?;
         let Some(write) = decide(&release)? else { return Ok(release) };
         match session.cluster.edit(&release, &Edit::making(write, &release)).await {
             Err(error) if error.is_conflict() && tries < TRIES => {}

@@ -1,6 +1,9 @@
 //! Flux's Kustomizations, which apply and prune HelmReleases.
 
+use std::collections::BTreeMap;
+
 use helmrelease::Condition;
+use helmrelease::identity::KubeConfigRef;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
@@ -14,7 +17,18 @@ pub const GROUP: &str = "kustomize.toolkit.fluxcd.io";
 #[serde(default)]
 pub struct Kustomization {
     pub metadata: ObjectMeta,
+    pub spec: Spec,
     pub status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub prune: bool,
+    pub suspend: bool,
+    pub deletion_policy: String,
+    pub target_namespace: String,
+    pub kube_config: Option<KubeConfigRef>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -28,7 +42,39 @@ fn collection(namespace: Option<&str>) -> Path {
     Path::of(&format!("{GROUP}/v1"), namespace, "kustomizations")
 }
 
+/// The Kustomization that an object's labels name.
+pub fn applier(labels: &BTreeMap<String, String>) -> Option<Key> {
+    Some(Key::new(labels.get(&format!("{GROUP}/namespace"))?, labels.get(&format!("{GROUP}/name"))?))
+}
+
+/// The label or annotation for whose sake no prune deletes this object.
+pub fn exemption(metadata: &ObjectMeta) -> Option<String> {
+    let maps = || metadata.labels.iter().chain(&metadata.annotations);
+    [("prune", "disabled"), ("reconcile", "disabled"), ("ssa", "Ignore")].into_iter().find_map(
+        |(name, value)| {
+            let key = format!("{GROUP}/{name}");
+            maps()
+                .any(|map| map.get(&key).is_some_and(|it| it.eq_ignore_ascii_case(value)))
+                .then(|| format!("{key}: {value}"))
+        },
+    )
+}
+
 impl Kustomization {
+    pub fn has_inventory(&self) -> bool {
+        self.status.inventory.entries.is_some()
+    }
+
+    /// Why it deletes nothing, when it is itself deleted or else when Git changes.
+    pub fn spares_all(&self, is_deleted: bool) -> Option<&'static str> {
+        match (is_deleted, self.spec.deletion_policy.as_str()) {
+            _ if self.spec.suspend => Some("is suspended"),
+            (true, "Orphan") => Some("has deletionPolicy: Orphan"),
+            (true, "Delete" | "WaitForTermination") => None,
+            _ => (!self.spec.prune).then_some("has prune: false"),
+        }
+    }
+
     pub fn key(&self) -> Key {
         let ObjectMeta { namespace, name, .. } = &self.metadata;
         Key::new(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default())
@@ -50,6 +96,10 @@ impl Kustomization {
 }
 
 impl Cluster {
+    pub async fn kustomization(&self, key: &Key) -> ApiResult<Option<Kustomization>> {
+        self.get(&collection(Some(&key.namespace)).join(&key.name)).await
+    }
+
     /// None where the cluster has no kustomize-controller.
     pub async fn each_kustomization(
         &self,

@@ -76,6 +76,10 @@ impl Path {
         api_version.splitn(2, '/').fold(root, |path, segment| path.join(segment))
     }
 
+    pub fn groups() -> Self {
+        Self("/apis".to_owned())
+    }
+
     /// A resource in one namespace, or with `None` in all or in none.
     pub fn of(api_version: &str, namespace: Option<&str>, resource: &str) -> Self {
         match namespace {
@@ -190,6 +194,13 @@ impl Cluster {
     ) -> ApiResult<()> {
         self.pages(path, labels, METADATA_LIST, METADATA_PAGE_SIZE, |item: MetadataOnly| each(item.metadata))
             .await
+    }
+
+    /// Whether any object has these fields.
+    pub async fn has_any(&self, path: &Path, fields: &str) -> ApiResult<bool> {
+        let uri = format!("{path}?fieldSelector={}", escaped(fields));
+        let page: Page<serde::de::IgnoredAny> = self.call(Method::GET, uri, METADATA_LIST, None).await?;
+        Ok(page.items.is_some_and(|items| !items.is_empty()))
     }
 
     /// A merge patch.

@@ -1,12 +1,15 @@
 //! Objects of any kind, found through discovery. It only reads: tenants write the lists that name them.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIResource, APIResourceList, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
+    APIGroup, APIGroupList, APIResource, APIResourceList, ObjectMeta,
+};
 
-use super::{ApiError, ApiResult, Cluster, Path};
+use super::{ApiError, ApiResult, Cluster, Path, found};
+use crate::contents::{Item, is_in_series};
 use crate::manifest::Reference;
 use crate::plan::Objects;
 use crate::release::InventoryEntry;
@@ -17,12 +20,33 @@ pub struct Finder<'a> {
     served: RefCell<HashMap<String, Rc<[APIResource]>>>,
 }
 
+/// A kind, as this cluster serves it.
+#[derive(Clone, Debug)]
+pub struct Served {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub is_namespaced: bool,
+}
+
+impl Served {
+    fn new(api_version: &str, resource: &APIResource) -> Self {
+        let (kind, plural) = (resource.kind.clone(), resource.name.clone());
+        Self { api_version: api_version.to_owned(), kind, plural, is_namespaced: resource.namespaced }
+    }
+
+    fn path(&self, namespace: &str) -> Path {
+        let namespace = Some(namespace).filter(|name| self.is_namespaced && !name.is_empty());
+        Path::of(&self.api_version, namespace, &self.plural)
+    }
+}
+
 impl<'a> Finder<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         Self { cluster, served: RefCell::default() }
     }
 
-    pub async fn resources(&self, api_version: &str) -> ApiResult<Rc<[APIResource]>> {
+    async fn resources(&self, api_version: &str) -> ApiResult<Rc<[APIResource]>> {
         if let Some(known) = self.served.borrow().get(api_version) {
             return Ok(known.clone());
         }
@@ -34,19 +58,101 @@ impl<'a> Finder<'a> {
         Ok(resources)
     }
 
-    /// An error, with the code 404, when its kind is not served in that version.
+    /// How the cluster serves an object's kind, in its own version or else in the group's preferred one.
+    pub async fn served(&self, object: &Reference) -> ApiResult<Option<Served>> {
+        let find = async |api_version: &str| {
+            let resources = self.resources(api_version).await?;
+            ApiResult::Ok(
+                resources.iter().find(|it| it.kind == object.kind).map(|it| Served::new(api_version, it)),
+            )
+        };
+        match find(&object.api_version).await? {
+            None if !object.group().is_empty() => {
+                let group: Option<APIGroup> = self.cluster.get(&Path::api(object.group())).await?;
+                for version in group.into_iter().flat_map(|group| group.versions) {
+                    if let Some(served) = find(&version.group_version).await? {
+                        return Ok(Some(served));
+                    }
+                }
+                Ok(None)
+            }
+            served => Ok(served),
+        }
+    }
+
+    /// `None` when it is gone, as it is when its kind is.
     pub async fn metadata(&self, object: &Reference) -> ApiResult<Option<ObjectMeta>> {
-        let resources = self.resources(&object.api_version).await?;
-        let fits =
-            |it: &&APIResource| it.kind == object.kind && !(it.namespaced && object.namespace.is_empty());
-        let resource = resources.iter().find(fits).ok_or_else(|| ApiError {
-            code: Some(404),
-            message: format!("this cluster serves no {} in {}", object.kind, object.api_version),
-        })?;
-        let namespace = resource.namespaced.then_some(object.namespace.as_str());
-        self.cluster
-            .get_metadata(&Path::of(&object.api_version, namespace, &resource.name).join(&object.name))
-            .await
+        match self.served(object).await? {
+            Some(served) if served.is_namespaced && object.namespace.is_empty() => {
+                Err(ApiError { code: Some(400), message: format!("{object} names no namespace") })
+            }
+            Some(served) => {
+                self.cluster.get_metadata(&served.path(&object.namespace).join(&object.name)).await
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// Every kind that can be listed, each in one version, and the API groups that did not answer.
+    pub async fn kinds(&self) -> ApiResult<(Vec<Served>, Vec<String>)> {
+        let groups: Option<APIGroupList> = self.cluster.get(&Path::groups()).await?;
+        let versions = groups.into_iter().flat_map(|list| list.groups).flat_map(|group| group.versions);
+        let (mut kinds, mut silent, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        for api_version in ["v1".to_owned()].into_iter().chain(versions.map(|version| version.group_version))
+        {
+            let resources = self.resources(&api_version).await.unwrap_or_else(|_| {
+                silent.push(api_version.clone());
+                Rc::default()
+            });
+            let can = |it: &APIResource, verb: &str| it.verbs.iter().any(|known| known == verb);
+            let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+            let stored =
+                resources.iter().filter(|it| can(it, "list") && can(it, "delete") && it.kind != "Event");
+            let new = stored.filter(|it| seen.insert((group.to_owned(), it.kind.clone())));
+            kinds.extend(new.map(|it| Served::new(&api_version, it)));
+        }
+        Ok((kinds, silent))
+    }
+
+    /// The objects of a kind, in one namespace or with "" in all.
+    pub async fn each(
+        &self,
+        kind: &Served,
+        namespace: &str,
+        labels: &str,
+        mut each: impl FnMut(Reference, ObjectMeta),
+    ) -> ApiResult<()> {
+        let named = |metadata: ObjectMeta| {
+            let [namespace, name] =
+                [&metadata.namespace, &metadata.name].map(|it| it.as_deref().unwrap_or_default());
+            each(Reference::new(&kind.api_version, &kind.kind, namespace, name), metadata);
+        };
+        found(self.cluster.list_metadata(&kind.path(namespace), labels, named).await).map(drop)
+    }
+
+    /// What is left of these items, with each StatefulSet's claims by name. One that cannot be read counts.
+    pub async fn survivors<'b>(&self, items: impl Iterator<Item = &'b Item>) -> Vec<Item> {
+        let mut survivors = Vec::new();
+        for item in items {
+            let stays = |metadata: &ObjectMeta| metadata.deletion_timestamp.is_none();
+            if !item.is_series {
+                let is_there =
+                    self.metadata(&item.object).await.map_or(true, |found| found.as_ref().is_some_and(stays));
+                survivors.extend(is_there.then(|| item.clone()));
+                continue;
+            }
+            let claims = Path::of("v1", Some(&item.object.namespace), "persistentvolumeclaims");
+            let keep = |claim: ObjectMeta| {
+                let name =
+                    claim.name.clone().filter(|name| stays(&claim) && is_in_series(name, &item.object.name));
+                let object = name.map(|name| Reference { name, ..item.object.clone() });
+                survivors.extend(object.map(|object| Item { object, is_series: false, ..item.clone() }));
+            };
+            if self.cluster.list_metadata(&claims, "", keep).await.is_err() {
+                survivors.push(item.clone());
+            }
+        }
+        survivors
     }
 
     /// The entries of `status.inventory` that are not seen to be gone.

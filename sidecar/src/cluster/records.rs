@@ -7,9 +7,12 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{ApiResult, Cluster, Path};
+use crate::aftermath::FullRecord;
 use crate::plan::Outcome;
 use crate::record::Record;
 
+/// Records of uninstalls have a label of their own, so that they never push the others out.
+pub const LABELS: [&str; 2] = [keys::OUTCOME_LABEL, keys::UNINSTALL_LABEL];
 const DATA_KEY: &str = "record.json";
 /// A creation time has whole seconds only, which cannot order a burst.
 const RECORDED_AT: &str = "internal.helmrelease-guard.io/recorded-at";
@@ -21,45 +24,50 @@ pub struct Stored {
     pub is_orphaned: bool,
 }
 
-fn collection(namespace: Option<&str>) -> Path {
-    Path::of("v1", namespace, "configmaps")
+fn collection(namespace: &str) -> Path {
+    Path::of("v1", Some(namespace), "configmaps")
 }
 
-pub fn name(uid: &str) -> String {
-    format!("outcome-{uid}")
+pub fn name(record: &Record) -> String {
+    format!("{}-{}", if record.outcome == Outcome::Uninstalled { "uninstall" } else { "outcome" }, record.uid)
 }
 
-fn parse(config_map: ConfigMap) -> Option<Record> {
+fn parse(config_map: ConfigMap) -> Option<FullRecord> {
     serde_json::from_str(config_map.data?.get(DATA_KEY)?).ok()
 }
 
 impl Cluster {
     /// False when this deletion already has a record, which then stands.
-    pub async fn create_record(&self, namespace: &str, record: &Record) -> ApiResult<bool> {
+    pub async fn create_record(&self, namespace: &str, full: &FullRecord) -> ApiResult<bool> {
+        let record = &full.record;
+        let label =
+            if record.outcome == Outcome::Uninstalled { keys::UNINSTALL_LABEL } else { keys::OUTCOME_LABEL };
         let config_map = json!({
             "metadata": {
-                "name": name(&record.uid),
-                "labels": {keys::OUTCOME_LABEL: record.outcome.name()},
+                "name": name(record),
+                "labels": {label: record.outcome.name()},
                 "annotations": {RECORDED_AT: format!("{:.9}", record.recorded_at)},
             },
             "immutable": true,
-            "data": {DATA_KEY: format!("{:#}\n", json!(record))},
+            "data": {DATA_KEY: format!("{:#}\n", json!(full))},
         });
-        match self.write::<IgnoredAny>(Method::POST, &collection(Some(namespace)), &config_map).await {
+        match self.write::<IgnoredAny>(Method::POST, &collection(namespace), &config_map).await {
             Ok(_) => Ok(true),
             Err(error) if error.is_conflict() => Ok(false),
             Err(error) => Err(error),
         }
     }
 
+    /// The record of a deletion that did not end in an uninstall.
     pub async fn record(&self, namespace: &str, uid: &str) -> ApiResult<Option<Record>> {
-        Ok(self.get(&collection(Some(namespace)).join(&name(uid))).await?.and_then(parse))
+        let stored = self.get(&collection(namespace).join(&format!("outcome-{uid}"))).await?;
+        Ok(stored.and_then(parse).map(|full| full.record))
     }
 
-    /// Oldest first, and the names of those that cannot be read.
-    pub async fn records(&self, namespace: Option<&str>) -> ApiResult<(Vec<Record>, Vec<String>)> {
+    /// Those with one of [`LABELS`], oldest first, and the names of those that cannot be read.
+    pub async fn records(&self, namespace: &str, label: &str) -> ApiResult<(Vec<FullRecord>, Vec<String>)> {
         let (mut records, mut unreadable) = (Vec::new(), Vec::new());
-        self.list(&collection(namespace), keys::OUTCOME_LABEL, |config_map: ConfigMap| {
+        self.list(&collection(namespace), label, |config_map: ConfigMap| {
             let name = config_map.metadata.name.clone().unwrap_or_default();
             match parse(config_map) {
                 Some(record) => records.push(record),
@@ -67,14 +75,14 @@ impl Cluster {
             }
         })
         .await?;
-        records.sort_by_key(|record| record.recorded_at);
+        records.sort_by_key(|full| full.record.recorded_at);
         Ok((records, unreadable))
     }
 
     /// All but the newest `keep`, newest first.
-    pub async fn old_records(&self, namespace: &str, keep: usize) -> ApiResult<Vec<Stored>> {
+    pub async fn old_records(&self, namespace: &str, label: &str, keep: usize) -> ApiResult<Vec<Stored>> {
         let mut records = Vec::new();
-        self.list_metadata(&collection(Some(namespace)), keys::OUTCOME_LABEL, |metadata| {
+        self.list_metadata(&collection(namespace), label, |metadata| {
             let recorded_at =
                 metadata.annotations.and_then(|mut annotations| annotations.remove(RECORDED_AT));
             let outcome = metadata.labels.as_ref().and_then(|labels| labels.get(keys::OUTCOME_LABEL));
@@ -89,6 +97,6 @@ impl Cluster {
     }
 
     pub async fn delete_record(&self, namespace: &str, stored: &Stored) -> ApiResult<()> {
-        self.delete(&collection(Some(namespace)).join(&stored.name), &stored.uid, false).await
+        self.delete(&collection(namespace).join(&stored.name), &stored.uid, false).await
     }
 }

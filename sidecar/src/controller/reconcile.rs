@@ -20,7 +20,7 @@ use crate::cluster::{ApiError, ApiResult};
 use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
 use crate::marks::Marking;
-use crate::plan::{self, Findings, Reason, Settings, Step};
+use crate::plan::{self, Findings, Outcome, Reason, Settings, Step};
 use crate::release::{Key, Release};
 use crate::timing::between;
 
@@ -31,6 +31,7 @@ const COUNT_EVERY: Duration = Duration::from_secs(1);
 const PRUNE_AT_MOST_EVERY: Duration = Duration::from_secs(5);
 /// How long a departed release's Helm revisions may be unreadable before it is recorded as unverified.
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(60);
+const PRUNE_TAKES: Duration = Duration::from_secs(3);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Job {
@@ -126,6 +127,15 @@ impl<'a> Reconciler<'a> {
 
     fn enqueue(&self, changes: watch::Changes, queue: &mut Queue<Job>) {
         let now = Instant::now();
+        // The marker drops a summary as soon as it hears that the release is gone.
+        let going = changes
+            .versions
+            .iter()
+            .filter(|it| it.deleting)
+            .chain(changes.departed.iter().map(|it| &it.release));
+        for release in going.filter(|release| self.marker.records_uninstalls() && self.is_ours(release)) {
+            self.engine.expect(&release.uid, self.marker.summary(&release.uid));
+        }
         for key in changes.look_at {
             queue.add(Job::Look(key), now);
         }
@@ -207,6 +217,12 @@ impl<'a> Reconciler<'a> {
             let (ending, failure) = self.observer(cache).decide(&release, judge).await;
             if let Some(cause) = failure.filter(|_| since.elapsed() < patience) {
                 return Err(ApiError::unanswered(cause));
+            }
+            // A prune deletes a Namespace last, a moment after it has taken the release's credentials.
+            let is_a_loss = matches!(ending.outcome, Outcome::Leaked | Outcome::Unverified);
+            if is_a_loss && release.is_confined_to_its_target() && since.elapsed() < patience.min(PRUNE_TAKES)
+            {
+                return Err(ApiError { code: Some(409), message: "its namespace may follow".to_owned() });
             }
             let ending = if witnessed { ending } else { ending.unwitnessed() };
             self.engine.report(&release, &ending).await;

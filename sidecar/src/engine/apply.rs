@@ -40,6 +40,9 @@ impl Engine {
             }
             _ => {}
         }
+        if plan.step == Step::Resume {
+            self.resumed.borrow_mut().insert(release.uid.clone());
+        }
         if let Some(edit) = Edit::of(&plan.step, release, &self.owner_annotations) {
             let written = match plan.step {
                 Step::Fence => self.fence(release, &edit).await,

@@ -7,16 +7,18 @@ mod records;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use prometheus_client::metrics::{counter::Counter, family::Family};
 use tokio::sync::Notify;
 
 pub use observe::Observer;
 
+use crate::aftermath::FullRecord;
 use crate::cluster::events::Events;
 use crate::cluster::{Cluster, lease};
+use crate::marks::summary::Summary;
 use crate::plan::{Outcome, Settings};
-use crate::record::Record;
 use crate::release::{Key, Release};
 use crate::selector::Selector;
 
@@ -38,7 +40,11 @@ pub struct Engine {
     /// By uid: deletions whose record was sent, with no answer yet.
     being_recorded: RefCell<HashSet<String>>,
     /// By uid: outcome records that are still to be written.
-    unwritten: RefCell<HashMap<String, Record>>,
+    unwritten: RefCell<HashMap<String, FullRecord>>,
+    /// By uid: the contents of releases that are going, if they are known. Helm purges its own copy.
+    expected: RefCell<HashMap<String, Rc<Summary>>>,
+    /// By uid: releases that this process has resumed.
+    resumed: RefCell<HashSet<String>>,
     /// By uid, so that a deletion that ends at the fence is not counted again when the object goes.
     reported: RefCell<HashMap<String, Outcome>>,
     /// By uid: versions to which a fence was sent, with no answer. It may still land.
@@ -59,6 +65,8 @@ impl Engine {
             record_failures: Counter::default(),
             recorded: Notify::new(),
             being_recorded: RefCell::default(),
+            expected: RefCell::default(),
+            resumed: RefCell::default(),
             unwritten: RefCell::default(),
             reported: RefCell::default(),
             unconfirmed_fences: RefCell::default(),
@@ -74,6 +82,15 @@ impl Engine {
         Observer { cluster: &self.cluster, config, records: Some(&self.lease.namespace), cache: None }
     }
 
+    pub fn expect(&self, uid: &str, contents: Option<Rc<Summary>>) {
+        let mut expected = self.expected.borrow_mut();
+        let known = expected.entry(uid.to_owned()).or_default();
+        // One that was read during the uninstall may have found nothing.
+        if let Some(contents) = contents.filter(|_| known.stamp.is_empty()) {
+            *known = contents;
+        }
+    }
+
     pub fn has_reported(&self, uid: &str) -> bool {
         self.reported.borrow().contains_key(uid)
     }
@@ -81,6 +98,8 @@ impl Engine {
     /// Drops what is remembered of a release that is gone.
     pub fn forget(&self, uid: &str) {
         self.reported.borrow_mut().remove(uid);
+        self.expected.borrow_mut().remove(uid);
+        self.resumed.borrow_mut().remove(uid);
         self.unconfirmed_fences.borrow_mut().remove(uid);
     }
 }

@@ -1,14 +1,17 @@
 //! Reports outcomes, and keeps their records. Letting a release go never waits for a record.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use helmrelease::identity::Identity;
+use helmrelease::keys;
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
 use super::Engine;
 use super::cache::Cache;
+use crate::aftermath::{Aftermath, FullRecord, leak_among};
+use crate::cluster::objects::Finder;
 use crate::cluster::{ApiError, ApiResult, records};
 use crate::plan::{Ending, Outcome};
 use crate::record::Record;
@@ -18,31 +21,38 @@ use crate::release::{Key, Release};
 const MOST_UNWRITTEN: usize = 1000;
 
 impl Engine {
-    /// Logs and counts an outcome, once, and tries to record any but `uninstalled`.
+    /// Logs and counts an outcome, once, and tries to record any but an uninstall that lost and left nothing.
     pub async fn report(&self, release: &Release, ending: &Ending) {
         let earlier = self.reported.borrow().get(&release.uid).copied();
         if earlier.is_some_and(|earlier| earlier == ending.outcome || earlier != Outcome::Uninstalled) {
             return;
         }
+        let (ending, aftermath) = self.look_back(release, ending).await;
         let (id, outcome) = (release.id(), ending.outcome.name());
-        let record = Record::new(release, ending, &self.owner_annotations, Timestamp::now());
-        let needs_record = ending.outcome != Outcome::Uninstalled && !self.dry_run;
-        let written = if needs_record { self.write_once(&record).await } else { Ok(true) };
+        let full = FullRecord {
+            record: Record::new(release, &ending, &self.owner_annotations, Timestamp::now()),
+            aftermath,
+        };
+        let (record, needs_record) = (&full.record, full.is_worth_keeping());
+        let written = if needs_record && !self.dry_run { self.write_once(&full).await } else { Ok(true) };
         self.reported.borrow_mut().insert(release.uid.clone(), ending.outcome);
         if matches!(written, Ok(false)) {
             return;
         }
         self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
         tracing::info!(release = id, uid = release.uid, outcome, reason = record.reason, "deletion ended");
-        if !needs_record {
+        if self.dry_run {
             return;
+        }
+        if !needs_record {
+            return self.events.about(release, EventType::Normal, "Uninstalled", &record.reason).await;
         }
         self.recorded.notify_one();
         let place = match written {
-            Ok(_) => format!("See ConfigMap {}/{}", self.lease.namespace, records::name(&release.uid)),
+            Ok(_) => format!("See ConfigMap {}/{}", self.lease.namespace, records::name(record)),
             Err(error) => {
                 self.record_failures.inc();
-                let record = serde_json::json!(record).to_string();
+                let record = serde_json::json!(full).to_string();
                 tracing::error!(release = id, %error, record, "cannot write an outcome record");
                 "Its outcome record could not be written, and is in the log".to_owned()
             }
@@ -51,37 +61,58 @@ impl Engine {
             Outcome::Orphaned => (EventType::Normal, "Orphaned"),
             Outcome::Abandoned => (EventType::Warning, "Abandoned"),
             Outcome::Leaked => (EventType::Warning, "Leaked"),
-            _ => (EventType::Warning, "Unverified"),
+            Outcome::Unverified => (EventType::Warning, "Unverified"),
+            Outcome::Uninstalled => (EventType::Normal, "Uninstalled"),
         };
         self.events.about(release, type_, event, &format!("{place}: {}", record.reason)).await;
     }
 
+    /// What an uninstall destroyed and left, and its outcome in the light of that.
+    async fn look_back(&self, release: &Release, ending: &Ending) -> (Ending, Aftermath) {
+        let contents = self.expected.borrow().get(&release.uid).cloned();
+        let Some(contents) = contents.filter(|_| ending.outcome == Outcome::Uninstalled) else {
+            return (ending.clone(), Aftermath::default());
+        };
+        let mut survivors = Finder::new(&self.cluster).survivors(contents.leaves.iter()).await;
+        let namespaces: BTreeSet<String> =
+            survivors.iter().map(|item| item.object.namespace.clone()).collect();
+        for name in namespaces.iter().filter(|name| !name.is_empty()) {
+            if self.cluster.is_terminating_or_gone(name).await.unwrap_or(false) {
+                survivors.retain(|item| item.object.namespace != *name);
+            }
+        }
+        let was_lifted = release.is_uninstall_pending() || self.resumed.borrow().contains(&release.uid);
+        let ending = leak_among(&survivors).unwrap_or_else(|| ending.clone());
+        (ending, Aftermath::new(&contents.destroys, &survivors, was_lifted))
+    }
+
     /// False when the deletion has a record already. A try that a deadline cut short counts as the one try.
-    async fn write_once(&self, record: &Record) -> ApiResult<bool> {
+    async fn write_once(&self, full: &FullRecord) -> ApiResult<bool> {
+        let record = &full.record;
         let is_first_try = self.being_recorded.borrow_mut().insert(record.uid.clone());
         let written = match is_first_try {
-            true => self.cluster.create_record(&self.lease.namespace, record).await,
+            true => self.cluster.create_record(&self.lease.namespace, full).await,
             false => Err(ApiError::unanswered("the API server did not answer in time")),
         };
         self.being_recorded.borrow_mut().remove(&record.uid);
         if written.is_err() && self.unwritten.borrow().len() < MOST_UNWRITTEN {
-            self.unwritten.borrow_mut().insert(record.uid.clone(), record.clone());
+            self.unwritten.borrow_mut().insert(record.uid.clone(), full.clone());
         }
         written
     }
 
-    pub fn unwritten_record(&self, uid: &str) -> Option<Record> {
+    pub fn unwritten_record(&self, uid: &str) -> Option<FullRecord> {
         self.unwritten.borrow().get(uid).cloned()
     }
 
     /// Tries the unwritten records again, up to the first failure. True once none is left.
     pub async fn write_late_records(&self) -> bool {
-        let late: Vec<Record> = self.unwritten.borrow().values().cloned().collect();
-        for record in &late {
-            if self.cluster.create_record(&self.lease.namespace, record).await.is_err() {
+        let late: Vec<FullRecord> = self.unwritten.borrow().values().cloned().collect();
+        for full in &late {
+            if self.cluster.create_record(&self.lease.namespace, full).await.is_err() {
                 return false;
             }
-            self.unwritten.borrow_mut().remove(&record.uid);
+            self.unwritten.borrow_mut().remove(&full.record.uid);
         }
         true
     }
@@ -92,7 +123,10 @@ impl Engine {
     pub async fn prune_records(&self, keep: usize, cache: Option<&RefCell<Cache>>) {
         let prune = async {
             let namespace = &self.lease.namespace;
-            let old = self.cluster.old_records(namespace, keep).await?;
+            let mut old = Vec::new();
+            for label in records::LABELS {
+                old.extend(self.cluster.old_records(namespace, label, keep).await?);
+            }
             let (orphans, others): (Vec<_>, Vec<_>) = old.into_iter().partition(|stored| stored.is_orphaned);
             for stored in &others {
                 self.cluster.delete_record(namespace, stored).await?;
@@ -112,7 +146,8 @@ impl Engine {
 
     /// By name: for each such Helm release, the newest record of each HelmRelease that left it.
     async fn records_of_standing_orphans(&self, cache: &RefCell<Cache>) -> ApiResult<HashSet<String>> {
-        let (mut all, unreadable) = self.cluster.records(Some(&self.lease.namespace)).await?;
+        let (all, unreadable) = self.cluster.records(&self.lease.namespace, keys::OUTCOME_LABEL).await?;
+        let mut all: Vec<Record> = all.into_iter().map(|full| full.record).collect();
         all.retain(|record| {
             record.outcome == Outcome::Orphaned
                 && !record.remote
@@ -131,7 +166,7 @@ impl Engine {
         let newest: HashMap<(&Key, &Key), String> = all
             .iter()
             .filter(|record| installed.contains(&record.storage))
-            .map(|record| ((&record.storage, &record.release), records::name(&record.uid)))
+            .map(|record| ((&record.storage, &record.release), records::name(record)))
             .collect();
         Ok(newest.into_values().chain(unreadable).collect())
     }

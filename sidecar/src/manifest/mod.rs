@@ -5,7 +5,9 @@ mod skim;
 use std::cell::Cell;
 use std::fmt;
 
+use helmrelease::identity::Key;
 use helmrelease::keys;
+use helmrelease::text::shell_word;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -26,10 +28,23 @@ const MOST_KEPT: usize = 60_000;
 pub(crate) const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 const NAMED: Shape = Map(&[("name", &Scalar), ("kind", &Scalar)]);
-const ANNOTATIONS: Shape = Map(&[(RESOURCE_POLICY, &Scalar)]);
+const ANNOTATIONS: Shape =
+    Map(&[(RESOURCE_POLICY, &Scalar), (keys::DELETION_POLICY, &Scalar), (keys::REINSTALL, &Scalar)]);
 const SPEC: Shape = Map(&[
+    // A StatefulSet's claims.
     ("volumeClaimTemplates", &List(&Map(&[("metadata", &NAMED)]))),
     ("persistentVolumeClaimRetentionPolicy", &Map(&[("whenDeleted", &Scalar)])),
+    // A HelmRelease's identity.
+    ("suspend", &Scalar),
+    ("releaseName", &Scalar),
+    ("targetNamespace", &Scalar),
+    ("storageNamespace", &Scalar),
+    (
+        "kubeConfig",
+        &Map(&[("secretRef", &Map(&[("name", &Scalar), ("key", &Scalar)])), ("configMapRef", &NAMED)]),
+    ),
+    ("chart", &Map(&[("spec", &Map(&[("chart", &Scalar), ("sourceRef", &NAMED)]))])),
+    ("upgrade", &Map(&[("chartNameChangeStrategy", &Scalar)])),
 ]);
 static OBJECT: Shape = Map(&[
     ("apiVersion", &Scalar),
@@ -96,8 +111,25 @@ impl Reference {
         self.is(keys::GROUP, keys::KIND)
     }
 
+    pub(crate) fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
     pub(crate) fn is_crd(&self) -> bool {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+
+    pub(crate) fn delete_command(&self) -> String {
+        let kind = format!("{}.{}", self.kind.to_lowercase(), self.group());
+        let namespace = if self.namespace.is_empty() {
+            String::new()
+        } else {
+            format!(" -n {}", shell_word(&self.namespace))
+        };
+        format!(
+            "kubectl{namespace} delete {}",
+            shell_word(&format!("{}/{}", kind.trim_end_matches('.'), self.name))
+        )
     }
 
     /// The same for every API version of one object.

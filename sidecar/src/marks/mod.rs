@@ -25,6 +25,7 @@ pub struct Marking {
     pub features: Vec<Feature>,
     pub shard: Selector,
     pub data_kinds: Vec<String>,
+    pub records_uninstalls: bool,
 }
 
 /// A kind that gets marks.
@@ -57,6 +58,10 @@ pub struct Marks {
 impl Marking {
     pub fn has(&self, feature: Feature) -> bool {
         self.features.contains(&feature)
+    }
+
+    pub fn needs_contents(&self) -> bool {
+        self.records_uninstalls || self.has(Feature::Protection)
     }
 
     pub fn writes_to(&self, kind: Kind) -> bool {

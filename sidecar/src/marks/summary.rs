@@ -1,17 +1,19 @@
-//! The little that marks need of a release's contents.
+//! The little that marks and outcome records need of a release's contents.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use helmrelease::text::clipped;
 use serde::{Deserialize, Serialize};
 
-use crate::contents::{Contents, Item, is_in_series};
+use super::{Feature, Marking};
+use crate::contents::{Contents, Item, Spared, is_in_series};
 use crate::manifest::Reference;
 use crate::release::{Key, Release, short_digest};
 
 pub const UNKNOWN_DATA: &str = "data of unknown kind";
 const MOST_PLACES: usize = 16;
 const MOST_DATA: usize = 16;
+const MOST_LISTED: usize = 40;
 const MOST_CHILDREN: usize = 1000;
 /// What the sidecar may read to see that a release has objects in a namespace, besides data.
 const WITNESSES: [(&str, &str); 6] = [
@@ -39,6 +41,12 @@ pub struct Summary {
     /// The Namespaces that its uninstall deletes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
+    /// Some of the data that its uninstall destroys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destroys: Vec<String>,
+    /// Some of what its uninstall leaves: first what is stranded, then data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leaves: Vec<Item>,
 }
 
 /// A release's data in one namespace.
@@ -64,9 +72,14 @@ pub enum Datum {
 
 impl Summary {
     /// `None` while Flux remembers no Helm release. It takes no request, so a release at rest costs none.
-    pub fn stamp(release: &Release, data_kinds: &[String]) -> Option<String> {
+    pub fn stamp(release: &Release, marking: &Marking) -> Option<String> {
         let (newest, storage) = (&release.status.newest, release.storage());
-        let rules = (release.spec.orphans_dependents, release.is_remote(), data_kinds.join(","));
+        let rules = (
+            release.spec.orphans_dependents,
+            release.is_remote(),
+            marking.data_kinds.join(","),
+            marking.has(Feature::Protection),
+        );
         release
             .has_history()
             .then(|| short_digest(&format!("{storage} {} {} {rules:?}", newest.version, newest.digest)))
@@ -83,6 +96,7 @@ impl Summary {
         let known = contents.at_stake().map(|words| clipped(&words, 200));
         let mut summary =
             Self { stamp, holds: is_unknown.then(|| UNKNOWN_DATA.to_owned()).or(known), ..Self::default() };
+        summary.destroys = contents.destroys().take(MOST_LISTED).map(Item::to_string).collect();
         if release.is_remote() {
             return summary;
         }
@@ -102,6 +116,10 @@ impl Summary {
                 _ => {}
             }
         }
+        let mut spared: Vec<&Item> = contents.items.iter().filter(|item| item.spared.is_some()).collect();
+        spared
+            .sort_by_key(|item| (item.spared != Some(Spared::Stranded), item.object.is_crd(), !item.is_data));
+        summary.leaves = spared.into_iter().take(MOST_LISTED).cloned().collect();
         let children = contents.deletes().filter(|object| object.is_release()).take(MOST_CHILDREN);
         summary.children = children.map(|child| Key::new(&child.namespace, &child.name)).collect();
         let namespaces = contents.deletes().filter(|object| object.is("", "Namespace")).take(MOST_CHILDREN);

@@ -113,6 +113,9 @@ pub fn ending(release: &Release, facts: &Findings) -> Answer<Ending> {
             )
         });
     }
+    if !has_proof(release) && release.is_confined_to_its_target() && facts.terminating()?.target {
+        return Ok(Ending::uninstalled("every object of its inventory went with its namespace"));
+    }
     match facts.live_revision()? {
         Ok(Some(revision)) => with_live_revision(release, revision, facts),
         _ if has_proof(release) => Ok(Ending::uninstalled(PROVEN)),

@@ -125,6 +125,13 @@ impl Release {
         Some(&self.spec.cluster.as_ref()?.config_map_ref.as_ref()?.name)
     }
 
+    /// `spec.dependsOn`, each with its namespace.
+    pub(crate) fn dependencies(&self) -> impl Iterator<Item = Key> {
+        self.spec.depends_on.iter().map(|Key { namespace, name }| {
+            Key::new(if namespace.is_empty() { &self.namespace } else { namespace }, name)
+        })
+    }
+
     /// The HelmRelease whose chart made this one, by its labels. Whoever may write it can forge them.
     pub(crate) fn parent(&self) -> Option<Key> {
         origin(&self.labels)
@@ -167,6 +174,18 @@ impl Release {
 
     pub(crate) fn identity(&self) -> Identity {
         self.naming().identity()
+    }
+
+    /// Its revisions, and every object of its inventory, are in its target namespace.
+    pub(crate) fn is_confined_to_its_target(&self) -> bool {
+        let target = self.target_namespace();
+        let is_there = |entry: &InventoryEntry| {
+            entry.id.split_once('_').is_some_and(|(namespace, _)| namespace == target)
+        };
+        !self.is_remote()
+            && self.storage().namespace == target
+            && !self.inventory().is_empty()
+            && self.inventory().iter().all(is_there)
     }
 
     /// Where the chart's objects and hooks go.

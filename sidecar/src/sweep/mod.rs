@@ -14,7 +14,7 @@ use crate::cluster::lease::Election;
 use crate::cluster::{Path, by};
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
-use crate::marks::{Feature, Marking};
+use crate::marks::Marking;
 use crate::plan::{Outcome, Settings};
 use crate::timing::{SWEEP_CLOSING, between};
 
@@ -107,9 +107,7 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Repor
         fences.push(account_for(engine, entry, end).await);
     }
     let _ = timeout_at(end, engine.prune_records(options.keep_records, None)).await;
-    if options.marking.has(Feature::Protection) {
-        let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
-    }
+    let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
     election.release().await;
     Report { fences, remaining, unmarked: unmarked.removed, problems }
 }

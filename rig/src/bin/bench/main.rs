@@ -1,8 +1,9 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [deletion] [scale]
+//! usage: bench [policy] [writes] [deletion] [reports] [scale]
 
 mod admission;
 mod policy;
+mod reports;
 mod scale;
 
 use std::time::{Duration, Instant};
@@ -14,15 +15,16 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 4] = [
+    let sections: [(&str, Section); 5] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("deletion", admission::deletion),
+        ("reports", reports::run),
         ("scale", scale::run),
     ];
     anyhow::ensure!(
         chosen.iter().all(|name| sections.iter().any(|(known, _)| name == known)),
-        "the sections are policy, writes, deletion and scale"
+        "the sections are policy, writes, deletion, reports and scale"
     );
     println!("{}", rig::tools::cast()?);
     for (name, run) in sections {

@@ -43,8 +43,8 @@ pub fn run() -> Result<()> {
             sidecar(&guard, size).await?;
             peer(rig, size).await?;
         }
-        protection(rig, have).await?;
-        hold(rig).await
+        hold(rig).await?;
+        protection(rig, have).await
     })
 }
 

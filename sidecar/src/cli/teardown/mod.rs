@@ -3,16 +3,14 @@
 mod execute;
 mod order;
 
-use std::io::{IsTerminal, Write};
-
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, anyhow, bail};
 use helmrelease::commands;
 use helmrelease::intent::Intent;
 
 use self::execute::Execution;
 use super::args::Teardown;
 use super::session::Session;
-use super::{FINDINGS, output};
+use super::{FINDINGS, output, preview};
 use crate::cluster::releases;
 use crate::plan::Settings;
 use crate::release::Release;
@@ -28,11 +26,14 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     check(session, &settings, &found).await?;
 
     output::print(&plan(session, args, &waves))?;
+    if !found.is_empty() {
+        let preview = preview::of_releases(session, &args.data, &found, false).await?;
+        output::print(&format!("\n{}", preview::text::plain(&preview)))?;
+    }
     if args.dry_run || (found.is_empty() && !args.delete_namespace) {
         return Ok(0);
     }
-    if !args.yes && !confirm()? {
-        output::note("Nothing was deleted.");
+    if !args.yes && !output::confirm("An uninstall deletes volumes. Go ahead?")? {
         return Ok(FINDINGS);
     }
 
@@ -100,14 +101,6 @@ fn plan(session: &Session, args: &Teardown, waves: &[Vec<Release>]) -> String {
         );
     }
     text
-}
-
-fn confirm() -> anyhow::Result<bool> {
-    ensure!(std::io::stdin().is_terminal(), "there is no terminal to ask on: add --yes to go ahead");
-    let _ = write!(std::io::stderr(), "An uninstall deletes volumes. Go ahead? [y/N] ");
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
 }
 
 async fn delete_namespace(session: &Session) -> anyhow::Result<()> {

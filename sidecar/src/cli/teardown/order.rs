@@ -1,19 +1,12 @@
 //! The order in which releases may go: dependents before what they depend on.
 
 use crate::plan::Config;
-use crate::release::{Key, Release};
-
-pub fn depends_on(release: &Release, other: &Release) -> bool {
-    release.spec.depends_on.iter().any(|Key { namespace, name }| {
-        let namespace = if namespace.is_empty() { &release.namespace } else { namespace };
-        *name == other.name && *namespace == other.namespace
-    })
-}
+use crate::release::Release;
 
 /// A release that must go first. A cluster's releases go before the release that provides it.
 pub fn blocker<'a>(release: &Release, among: &'a [Release], config: &Config) -> Option<&'a Release> {
     let provides = |child: &Release| config.provider(child) == Some(&release.name);
-    among.iter().find(|other| depends_on(other, release) || provides(other))
+    among.iter().find(|other| other.dependencies().any(|needed| needed == release.key()) || provides(other))
 }
 
 /// Groups that can each go once the one before has gone, or the names along a cycle.

@@ -2,8 +2,9 @@
 
 pub mod obstacles;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use helmrelease::identity::Identity;
+use helmrelease::keys;
 use helmrelease::text::printable;
 use jiff::Timestamp;
 use serde::Serialize;
@@ -13,8 +14,11 @@ use super::args::Why;
 use super::output;
 use super::session::Session;
 use super::status::Summary;
-use crate::cluster::ApiResult;
-use crate::plan::Settings;
+use crate::aftermath::FullRecord;
+use crate::cluster::objects::Finder;
+use crate::cluster::{ApiResult, Path};
+use crate::manifest::Reference;
+use crate::plan::{Outcome, Settings};
 use crate::record::{Record, helm_command};
 use crate::release::{Key, Release};
 
@@ -24,29 +28,12 @@ struct Report {
     release: Option<Summary>,
     #[serde(rename = "holds")]
     obstacles: Vec<Obstacle>,
-    record: Option<Record>,
+    record: Option<FullRecord>,
 }
 
 pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
     let key = Key::new(&session.namespace, &args.name);
-    let Some(release) = session.find(&args.name).await? else {
-        let missing = || format!("there is no HelmRelease {key}");
-        let (records, _) = session
-            .records(&args.records)
-            .await
-            .with_context(|| missing() + ", and outcome records cannot be read")?;
-        let record = records.into_iter().rfind(|record| record.release == key);
-        let mut record = record
-            .with_context(|| missing() + ", and no outcome record of one. A clean uninstall leaves none")?;
-        let change = check_advice(session, &mut record).await;
-        let text = describe(session, &record, change);
-        return output::emit(
-            args.output,
-            &Report { release: None, obstacles: Vec::new(), record: Some(record) },
-            || text,
-        )
-        .map(|()| 0);
-    };
+    let Some(release) = session.find(&args.name).await? else { return gone(session, args, &key).await };
     let obstacles = explain(session, &args.planner.settings(&session.owner_annotations), &release).await;
     let state = match (release.deleting, release.suspend) {
         (true, _) => "is being deleted",
@@ -57,6 +44,42 @@ pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
     let summary = Summary::of(&release, &session.owner_annotations, Timestamp::now());
     output::emit(args.output, &Report { release: Some(summary), obstacles, record: None }, || text)
         .map(|()| 0)
+}
+
+async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {
+    let missing = format!("there is no HelmRelease {key}");
+    let records = session.records(&args.records).await;
+    let (records, _) = records.with_context(|| format!("{missing}, and outcome records cannot be read"))?;
+    let mut record = records.into_iter().rfind(|full| full.record.release == *key);
+    let text = match &mut record {
+        Some(full) => {
+            let change = check_advice(session, &mut full.record).await;
+            describe(session, full, change)
+        }
+        None => {
+            let about = format!("involvedObject.kind={},involvedObject.name={}", keys::KIND, key.name);
+            let was_there =
+                session.cluster.has_any(&Path::of("v1", Some(&key.namespace), "events"), &about).await;
+            ensure!(
+                was_there.unwrap_or(false),
+                "{missing}, and neither an outcome record nor a recent Event has heard of one"
+            );
+            format!(
+                "HelmRelease {key} is gone, and has no outcome record: it destroyed no data and left nothing, or no sidecar saw it go.\n"
+            )
+        }
+    };
+    output::emit(args.output, &Report { release: None, obstacles: Vec::new(), record }, || text).map(|()| 0)
+}
+
+/// The objects that a failed uninstall should have deleted, and that are not even terminating.
+async fn undeleted(session: &Session, release: &Release) -> Vec<Reference> {
+    if release.uninstall_error().is_none() || release.is_remote() {
+        return Vec::new();
+    }
+    let contents = session.cluster.read_contents(release, &[]).await.unwrap_or_default().contents;
+    let deleted = contents.items.iter().filter(|item| item.spared.is_none() && !item.is_series);
+    Finder::new(&session.cluster).survivors(deleted).await.into_iter().map(|item| item.object).collect()
 }
 
 /// What it may not read it leaves out, so that it still helps a user with few rights.
@@ -72,6 +95,7 @@ pub async fn explain(session: &Session, config: &Settings, release: &Release) ->
         plan: observer.plan(release).await,
         is_uninstalling: revision.is_some_and(|revision| revision.is_uninstalling()),
         namespace_is_terminating: cluster.is_terminating_or_gone(&release.namespace).await.unwrap_or(false),
+        undeleted: undeleted(session, release).await,
         now: Timestamp::now(),
     };
     let mut obstacles = obstacles::of(release, config, &surroundings);
@@ -115,7 +139,11 @@ async fn what_changed(session: &Session, record: &Record) -> ApiResult<Option<St
     Ok(is_newer.then(|| "This Helm release has been installed or upgraded since".to_owned()))
 }
 
-fn describe(session: &Session, record: &Record, change: Option<String>) -> String {
+fn describe(
+    session: &Session,
+    FullRecord { record, aftermath }: &FullRecord,
+    change: Option<String>,
+) -> String {
     let mut lines = vec![format!(
         "HelmRelease {} is gone. It ended as {} at {:.0}: {}.",
         record.release,
@@ -130,10 +158,21 @@ fn describe(session: &Session, record: &Record, change: Option<String>) -> Strin
     ];
     lines
         .extend(details.into_iter().filter_map(|(label, text)| Some(format!("{label}: {}", text.as_ref()?))));
-    lines.extend(record.may_remain.iter().map(|what| format!("May remain: {what}")));
-    lines.push(
-        change.map_or("To deal with what remains:".to_owned(), |change| format!("{change}. To look at it:")),
+    lines.extend(
+        aftermath.lifted.then(|| "It was suspended, and the guard lifted that to uninstall it.".to_owned()),
     );
-    lines.push(format!("  {}", session.command(&record.cleanup)));
+    for (label, list) in
+        [("Destroyed", &aftermath.destroyed), ("Left", &aftermath.left), ("May remain", &record.may_remain)]
+    {
+        lines.extend(list.iter().map(|what| format!("{label}: {what}")));
+    }
+    if record.outcome != Outcome::Uninstalled {
+        lines.push(
+            change.map_or("To deal with what remains:".to_owned(), |change| {
+                format!("{change}. To look at it:")
+            }),
+        );
+        lines.push(format!("  {}", session.command(&record.cleanup)));
+    }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

@@ -8,6 +8,8 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cluster::lease;
+use crate::manifest::Reference;
+use crate::marks::some_of;
 use crate::plan::{Plan, Reason, Settings, Step};
 use crate::record::helm_command;
 use crate::release::Release;
@@ -18,6 +20,8 @@ pub struct Surroundings {
     /// Helm's newest revision says so.
     pub is_uninstalling: bool,
     pub namespace_is_terminating: bool,
+    /// What a failed uninstall should have deleted, and has not.
+    pub undeleted: Vec<Reference>,
     pub now: Timestamp,
 }
 
@@ -34,6 +38,7 @@ pub enum Cause {
     Uninstalling,
     UninstallFailed,
     Hook,
+    DeleteRefused,
     Rbac,
     Tenant,
     FluxNotReacting,
@@ -189,6 +194,17 @@ fn flux(release: &Release, around: &Surroundings) -> Obstacle {
         );
         let advice = "Grant what is missing, and Flux retries by itself. To see what that account may do now";
         obstacle(Cause::Rbac, format!("Flux lacks a permission to uninstall it: {said}"), advice, command)
+    } else if let Some(first) =
+        around.undeleted.first().filter(|_| error.contains("failed to delete release"))
+    {
+        let objects = some_of(around.undeleted.iter().map(Reference::to_string)).unwrap_or_default();
+        let command = first.delete_command() + " --dry-run=server";
+        obstacle(
+            Cause::DeleteRefused,
+            format!("Helm could not delete {objects}"),
+            "To see what refuses that",
+            command,
+        )
     } else if is_about_a_hook(error) && !release.spec.uninstall.disable_hooks {
         let patch = shell_word(&json!({"spec": {"uninstall": {"disableHooks": true}}}).to_string());
         let command = format!("{} --type=merge -p {patch}", commands::kubectl(release, "patch"));

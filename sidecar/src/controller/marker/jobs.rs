@@ -40,12 +40,14 @@ impl Marker<'_> {
         let Some(release) = cache.borrow().index.releases().get(key).cloned() else { return Ok(()) };
         let Some(stamp) = self.unread_stamp(&release, &self.landscape.borrow()) else { return Ok(()) };
         let reading = self.engine.cluster.read_contents(&release, &self.marking.data_kinds).await?;
-        let proven = self.proven_namespaces(&release, &reading).await?;
+        let protects = self.marking.has(Feature::Protection);
+        let proven =
+            if protects { self.proven_namespaces(&release, &reading).await? } else { BTreeSet::new() };
         let summary = Summary::of(stamp, &release, &reading.contents, reading.unknown.is_some(), &proven);
         if cache.borrow().index.releases().get(key).is_some_and(|current| current.uid == release.uid) {
             self.landscape.borrow_mut().set_summary(&release.uid, Some(summary));
         }
-        if let Some(cause) = reading.unknown {
+        if let Some(cause) = reading.unknown.filter(|_| protects) {
             let note = format!("it counts as holding data, since its contents are unknown: {cause}");
             tracing::warn!(release = release.id(), event = "Unreadable", note, "needs attention");
             if !self.engine.dry_run {
@@ -68,7 +70,7 @@ impl Marker<'_> {
                     break;
                 }
                 let labels = match finder.metadata(witness).await {
-                    Err(error) if error.is_not_found() || error.is_forbidden() => None,
+                    Err(error) if error.is_refusal() && error.code != Some(429) => None,
                     found => found?.and_then(|metadata| metadata.labels),
                 };
                 proven.extend(
@@ -83,11 +85,7 @@ impl Marker<'_> {
         let unwatched = self.unwatched_data(target, &cache.borrow());
         let (finder, mut gone) = (Finder::new(&self.engine.cluster), Vec::new());
         for object in &unwatched {
-            if finder
-                .metadata(object)
-                .await
-                .map_or_else(|error| error.is_not_found(), |found| found.is_none())
-            {
+            if finder.metadata(object).await.is_ok_and(|found| found.is_none()) {
                 gone.push(object.clone());
             }
         }
@@ -149,8 +147,9 @@ impl Marker<'_> {
         }
     }
 
+    /// Without them, it reads the manifests again.
     pub(super) async fn load_summaries(&self) {
-        loop {
+        for _ in 0..3 {
             match self.engine.cluster.summaries(&self.engine.lease).await {
                 Ok(summaries) => return self.landscape.borrow_mut().summaries = summaries,
                 Err(error) => tracing::warn!(%error, "cannot read the summaries of releases' contents"),

@@ -72,9 +72,14 @@ impl Landscape {
     pub fn set_summary(&mut self, uid: &str, summary: Option<Summary>) {
         let before = match summary {
             Some(summary) => self.summaries.insert(uid.to_owned(), Rc::new(summary)),
-            None => self.summaries.remove(uid),
+            None => {
+                self.dropped_places.remove(uid);
+                self.summaries.remove(uid)
+            }
         };
-        if let Some(before) = before.as_ref().filter(|_| self.summaries.contains_key(uid)) {
+        if let Some(before) =
+            before.as_ref().filter(|it| !it.places.is_empty() && self.summaries.contains_key(uid))
+        {
             self.dropped_places.insert(uid.to_owned(), before.places.keys().cloned().collect());
         }
         if before.as_ref() != self.summaries.get(uid) {

@@ -67,7 +67,7 @@ impl<'a> Marker<'a> {
 
     /// Never returns.
     pub async fn run(&self, cache: &RefCell<Cache>, news: UnboundedReceiver<News>) {
-        if self.marking.has(Feature::Protection) {
+        if self.marking.needs_contents() {
             self.load_summaries().await;
         }
         let save = async {
@@ -76,6 +76,14 @@ impl<'a> Marker<'a> {
             }
         };
         tokio::join!(self.work(cache, news), save);
+    }
+
+    pub fn records_uninstalls(&self) -> bool {
+        self.marking.records_uninstalls
+    }
+
+    pub fn summary(&self, uid: &str) -> Option<Rc<Summary>> {
+        self.landscape.borrow().summaries.get(uid).cloned()
     }
 
     async fn work(&self, cache: &RefCell<Cache>, mut news: UnboundedReceiver<News>) {
@@ -123,14 +131,12 @@ impl<'a> Marker<'a> {
     /// Queues whatever this version of a release may affect.
     fn schedule(&self, release: &Release, cache: &Cache, at: Instant, queue: &mut Queue<Job>) {
         queue.add(Job::Mark(Target::release(release.key())), at);
-        if !self.marking.has(Feature::Protection) {
-            return;
-        }
-        if let Some(parent) = release.parent() {
+        let protects = self.marking.has(Feature::Protection);
+        if let Some(parent) = release.parent().filter(|_| protects) {
             queue.add(Job::Mark(Target::release(parent)), at);
         }
         let mut landscape = self.landscape.borrow_mut();
-        if self.is_ours(release) {
+        if protects && self.is_ours(release) {
             for namespace in landscape.relate(release) {
                 queue.add(Job::Mark(namespace), Instant::now() + GATHER);
             }
@@ -158,8 +164,8 @@ impl<'a> Marker<'a> {
     /// The stamp of contents that have yet to be read.
     fn unread_stamp(&self, release: &Release, landscape: &Landscape) -> Option<String> {
         let known = landscape.summaries.get(&release.uid).map(|summary| &summary.stamp);
-        Summary::stamp(release, &self.marking.data_kinds)
-            .filter(|stamp| !release.deleting && Some(stamp) != known)
+        let is_due = self.marking.needs_contents() && (!release.deleting || known.is_none());
+        is_due.then(|| Summary::stamp(release, self.marking))?.filter(|stamp| Some(stamp) != known)
     }
 
     fn forget_the_departed(&self, cache: &Cache) {

@@ -1,11 +1,14 @@
 //! `audit`: what has already leaked. It only reads, and needs nothing installed.
 
+mod objects;
+mod stranded;
+
 use std::collections::HashMap;
 use std::time::Duration;
 
 use futures::StreamExt;
 use helmrelease::text::printable;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -14,6 +17,7 @@ use super::session::Session;
 use super::{ERROR, FINDINGS, output};
 use crate::cluster::ApiResult;
 use crate::helm::{Contents, Details, Revision};
+use crate::manifest::Reference;
 use crate::plan::Outcome;
 use crate::record::{Record, helm_command, uninstall_command};
 use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
@@ -33,6 +37,10 @@ struct Report {
     managed: usize,
     helm_cli: usize,
     unread: Vec<String>,
+    #[serde(flatten)]
+    objects: Option<objects::Report>,
+    #[serde(flatten)]
+    stranded: Option<stranded::Report>,
 }
 
 #[derive(Serialize)]
@@ -45,6 +53,32 @@ struct Item {
     modified_at: Option<Timestamp>,
     helm_release: Option<Key>,
     cleanup: String,
+}
+
+/// An object or a HelmRelease that nothing manages any longer.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Leftover {
+    #[serde(flatten)]
+    object: Reference,
+    reason: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cleanup: Option<String>,
+}
+
+/// A table under its heading, and then the commands.
+fn section(heading: &str, leftovers: &[Leftover]) -> String {
+    let table = output::table(
+        [heading, "REASON"],
+        leftovers.iter().map(|it| [it.object.to_string(), it.reason.clone()]),
+    );
+    let commands: String =
+        leftovers.iter().filter_map(|it| Some(format!("  {}\n", printable(it.cleanup.as_ref()?)))).collect();
+    match (table.is_empty(), commands.is_empty()) {
+        (true, _) => table,
+        (false, true) => table + "\n",
+        (false, false) => format!("{table}\nOnce you know that nothing needs them:\n{commands}\n"),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -70,13 +104,9 @@ enum Class {
 }
 
 pub async fn run(session: &Session, args: &Audit) -> anyhow::Result<u8> {
-    let progress =
-        ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {msg}: {pos}")?);
-    let report = audit(session, args, &progress).await;
-    progress.finish_and_clear();
-    let report = report?;
+    let report = audit(session, args, &output::progress("Listing")).await?;
     output::emit(args.listing.output, &report, || report.text())?;
-    Ok(match (report.unread.is_empty(), report.findings.is_empty()) {
+    Ok(match (report.unread.is_empty(), report.count() == 0) {
         (false, _) => ERROR,
         (true, false) => FINDINGS,
         (true, true) => 0,
@@ -117,10 +147,12 @@ async fn audit(session: &Session, args: &Audit, progress: &ProgressBar) -> ApiRe
             Class::Gone => {}
         }
     }
-    if !report.findings.is_empty() {
+    let mut records = Vec::new();
+    if !report.findings.is_empty() || args.objects {
         match session.records(&args.records).await {
-            Ok((records, unreadable)) => {
-                report.set_orphans_aside(records);
+            Ok((found, unreadable)) => {
+                records = found.into_iter().map(|full| full.record).collect();
+                report.set_orphans_aside(&records);
                 report
                     .unread
                     .extend(unreadable.iter().map(|name| format!("outcome record {name}: it is damaged")));
@@ -129,6 +161,14 @@ async fn audit(session: &Session, args: &Audit, progress: &ProgressBar) -> ApiRe
                 .unread
                 .push(format!("outcome records, so some leaks may be deliberate orphans: {error}")),
         }
+    }
+    if args.objects {
+        stage("Listing kinds");
+        report.objects = Some(objects::find(session, scope, &records, progress, &mut report.unread).await?);
+    }
+    if args.stranded {
+        stage("Looking for owners");
+        report.stranded = Some(stranded::find(session, scope, progress, &mut report.unread).await?);
     }
     Ok(report)
 }
@@ -227,11 +267,18 @@ impl Item {
 }
 
 impl Report {
+    fn count(&self) -> usize {
+        let objects = self.objects.as_ref().map_or(0, |report| report.objects.len());
+        self.findings.len() + objects + self.stranded.as_ref().map_or(0, |report| report.stranded.len())
+    }
+
     /// An orphan's record counts unless something has installed the release since. It must be the newest
     /// record, or be of the HelmRelease that wrote the revision: a later one may have left it untouched.
-    fn set_orphans_aside(&mut self, records: Vec<Record>) {
-        let mut by_storage: HashMap<Key, Vec<Record>> = HashMap::new();
-        for record in records.into_iter().rev().filter(|record| !record.remote) {
+    fn set_orphans_aside(&mut self, records: &[Record]) {
+        let mut by_storage: HashMap<Key, Vec<&Record>> = HashMap::new();
+        for record in
+            records.iter().rev().filter(|record| !record.remote && record.outcome != Outcome::Uninstalled)
+        {
             by_storage.entry(record.storage.clone()).or_default().push(record);
         }
         let is_orphan = |item: &Item| {
@@ -266,10 +313,12 @@ impl Report {
             text.extend(self.findings.iter().map(|item| format!("  {}\n", printable(&item.cleanup))));
             text += "\n";
         }
+        text.extend(self.objects.as_ref().map(objects::Report::text));
+        text.extend(self.stranded.as_ref().map(stranded::Report::text));
         text.extend(self.unread.iter().map(|what| format!("Could not read {}\n", printable(what))));
         text + &format!(
             "Findings: {}. Orphaned on purpose: {}. Managed by Flux: {}. Made by the Helm CLI: {}. Not read: {}.\n",
-            self.findings.len(),
+            self.count(),
             self.orphans.len(),
             self.managed,
             self.helm_cli,

@@ -1,18 +1,17 @@
 //! The command line. Doc comments here are the help text.
 
-use std::net::SocketAddr;
+mod service;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use helmrelease::intent::RequireDeletionPolicy;
+use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 use helmrelease::keys;
 
-use crate::contents::WELL_KNOWN_DATA_KINDS;
-use crate::marks::{Feature, Marking};
-use crate::plan::{Config, Settings};
+pub use self::service::{Data, Planner, Run, Shard, Sweep, Unmark};
+use crate::release::Key;
 use crate::selector::Selector;
-use crate::timing::{DEFAULT_DRAIN_TIMEOUT, parse_duration};
+use crate::timing::parse_duration;
 
 #[derive(Parser)]
 #[command(name = "helmrelease-guard", version, about)]
@@ -46,6 +45,12 @@ pub enum Command {
     Status(Listing),
     /// Say what holds a release's deletion or suspension, and what to type next
     Why(Why),
+    /// Say what a deletion would destroy, remove and leave. Exits 0 if it destroys no data, 1 if it does, 2 if that is unknown
+    Preview(Preview),
+    /// Preview, confirm and delete releases, and say what stayed
+    Delete(Delete),
+    /// List the outcome records of deletions
+    Outcomes(Outcomes),
     /// Find Helm releases that Flux left behind. Exits 0 if clean, 1 with findings, 2 on an error
     Audit(Audit),
     /// Suspend a release, with an owner and a reason
@@ -111,6 +116,81 @@ pub struct Why {
 pub struct Audit {
     #[command(flatten)]
     pub listing: Listing,
+    /// Also find objects whose HelmRelease and Helm release are both gone
+    #[arg(long)]
+    pub objects: bool,
+    /// Also find HelmReleases that their Kustomization or parent no longer lists
+    #[arg(long)]
+    pub stranded: bool,
+    #[command(flatten)]
+    pub records: Records,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum PreviewFormat {
+    #[value(alias = "text")]
+    Table,
+    Json,
+    Yaml,
+    Markdown,
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("subject").required(true).args(["names", "selector", "all", "kustomization"]))]
+pub struct Preview {
+    /// HelmReleases in the namespace
+    #[arg(value_parser = object_name)]
+    pub names: Vec<String>,
+    /// The namespace's releases with these labels
+    #[arg(short = 'l', long)]
+    pub selector: Option<Selector>,
+    /// All of the namespace's releases
+    #[arg(long)]
+    pub all: bool,
+    /// The deletion of this Kustomization, or with -f a change of what it applies
+    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
+    pub kustomization: Option<Key>,
+    /// What the Kustomization would apply, as flux build prints it. - is standard input
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["names", "selector", "all"])]
+    pub filename: Option<PathBuf>,
+    /// How to print the result
+    #[arg(short, long, default_value = "table")]
+    pub output: PreviewFormat,
+    #[command(flatten)]
+    pub data: Data,
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[arg(required = true, value_parser = object_name)]
+    pub names: Vec<String>,
+    /// Keep what they installed
+    #[arg(long)]
+    pub orphan: bool,
+    /// Only show the preview
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask first. Needed when there is no terminal
+    #[arg(short, long)]
+    pub yes: bool,
+    /// How long to wait for all of them
+    #[arg(long, default_value = "10m", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub timeout: Duration,
+    #[command(flatten)]
+    pub data: Data,
+}
+
+#[derive(Args)]
+pub struct Outcomes {
+    /// Of releases in every namespace
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Only those of the last so long, such as 2d
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub since: Option<Duration>,
+    /// How to print the result
+    #[arg(short, long, default_value = "table")]
+    pub output: Format,
     #[command(flatten)]
     pub records: Records,
 }
@@ -180,139 +260,9 @@ pub struct Teardown {
     #[arg(short, long)]
     pub yes: bool,
     #[command(flatten)]
-    pub records: Records,
-}
-
-#[derive(Args)]
-pub struct Planner {
-    /// Which suspended releases need a deletion policy, as in the policy's settings: never, unowned or always
-    #[arg(long, default_value = "unowned", value_name = "WHICH", value_parser = required_policy)]
-    require_deletion_policy: RequireDeletionPolicy,
-    /// How long a fence may hold a deletion after Flux has let go
-    #[arg(long, default_value = "10m", value_parser = parse_duration, allow_hyphen_values = true)]
-    fence_timeout: Duration,
-    /// Repair Helm revisions that an interrupted uninstall left as "uninstalling"
-    #[arg(long)]
-    recovery: bool,
-    /// How long past its uninstall timeout such a revision must be
-    #[arg(long, default_value = "1m", value_parser = parse_duration, allow_hyphen_values = true)]
-    recovery_margin: Duration,
-    /// Let go of deleting releases whose cluster is being torn down
-    #[arg(long, default_value = "true", action = ArgAction::Set)]
-    tenant_cleanup: bool,
-    /// How long Flux may try once a release's cluster is being torn down
-    #[arg(long, default_value = "2m", value_parser = parse_duration, allow_hyphen_values = true)]
-    tenant_grace: Duration,
-    /// The same, when the only evidence is a terminating namespace
-    #[arg(long, default_value = "10m", value_parser = parse_duration, allow_hyphen_values = true)]
-    namespace_grace: Duration,
-    /// The label that names the release that provides a release's cluster
-    #[arg(long, default_value = keys::CLUSTER_RELEASE_LABEL, value_name = "KEY")]
-    cluster_release_label: String,
-    /// Disable the delete hooks of releases in terminating namespaces
-    #[arg(long, default_value = "true", action = ArgAction::Set)]
-    namespace_teardown: bool,
-}
-
-#[derive(Args)]
-pub struct Shard {
-    /// Only releases with these labels. Each selector has its own Lease
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    pub selector: Selector,
-    /// The features whose marks to write or to remove, comma-separated: protection [default: none for run, all for sweep]
-    #[arg(long, value_name = "FEATURES", value_parser = features)]
-    pub marks: Option<Features>,
-    /// How many outcome records to keep
-    #[arg(long, default_value = "1000")]
-    pub keep_records: std::num::NonZeroUsize,
-    /// error, warn, info or debug
-    #[arg(long, default_value = "info")]
-    pub log_level: tracing::Level,
-    #[command(flatten)]
-    pub planner: Planner,
-}
-
-#[derive(Args)]
-pub struct Run {
-    /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
-    pub listen: SocketAddr,
-    /// The sidecar's own Deployment. While that wants a replica, stopping keeps the fences
-    #[arg(long, value_parser = object_name)]
-    pub deployment: Option<String>,
-    /// Log each release's next step, write nothing and take no Lease
-    #[arg(long)]
-    pub dry_run: bool,
-    /// How long a stopping leader may take to give up its fences
-    #[arg(long, default_value = DEFAULT_DRAIN_TIMEOUT, value_parser = parse_duration, allow_hyphen_values = true)]
-    pub shutdown_drain_timeout: Duration,
-    #[command(flatten)]
     pub data: Data,
     #[command(flatten)]
-    pub shard: Shard,
-}
-
-#[derive(Args)]
-pub struct Sweep {
-    /// The sidecar's Deployment, to scale to zero first
-    #[arg(long, value_parser = object_name)]
-    pub deployment: Option<String>,
-    /// The Job that runs this sweep. The timeout then counts from its start
-    #[arg(long, value_parser = object_name)]
-    pub job: Option<String>,
-    /// By when the sweep ends. What it cannot finish it unfences and records
-    #[arg(long, default_value = "145s", value_parser = parse_duration, allow_hyphen_values = true)]
-    pub timeout: Duration,
-    /// How to print the report
-    #[arg(short, long, default_value = "table")]
-    pub output: Format,
-    #[command(flatten)]
-    pub shard: Shard,
-}
-
-#[derive(Args)]
-pub struct Unmark {
-    /// The features whose marks to remove, comma-separated
-    #[arg(long, value_name = "FEATURES", value_parser = features)]
-    pub marks: Features,
-    /// The shard whose marks to remove
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    pub selector: Selector,
-    /// By when to give up
-    #[arg(long, default_value = "4m", value_parser = parse_duration, allow_hyphen_values = true)]
-    pub timeout: Duration,
-}
-
-#[derive(Args)]
-pub struct Data {
-    /// Further kinds whose objects are data, as Kind.group, comma-separated [default: well-known databases, VMs, storage and clusters]
-    #[arg(long, value_name = "KINDS")]
-    data_kinds: Option<String>,
-}
-
-/// clap would take a bare `Vec` for a flag that may be repeated.
-#[derive(Clone)]
-pub struct Features(pub Vec<Feature>);
-
-impl Data {
-    pub fn kinds(&self) -> Vec<String> {
-        words(self.data_kinds.as_deref().unwrap_or(WELL_KNOWN_DATA_KINDS)).map(String::from).collect()
-    }
-}
-
-impl Shard {
-    pub fn marking(&self, by_default: &[Feature]) -> Marking {
-        let features = self.marks.as_ref().map_or(by_default, |marks| &marks.0).to_vec();
-        Marking { features, shard: self.selector.clone(), ..Marking::default() }
-    }
-}
-
-fn words(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
-}
-
-fn features(list: &str) -> Result<Features, String> {
-    words(list).map(|word| Feature::from_str(word, true)).collect::<Result<_, _>>().map(Features)
+    pub records: Records,
 }
 
 impl Global {
@@ -321,25 +271,13 @@ impl Global {
     }
 }
 
-impl Planner {
-    pub fn settings(&self, owner_annotations: &[String]) -> Settings {
-        let config = Config {
-            draining: false,
-            owner_annotations: owner_annotations.to_vec(),
-            fence_timeout: self.fence_timeout,
-            recovery: self.recovery.then_some(self.recovery_margin),
-            tenant_cleanup: self.tenant_cleanup,
-            tenant_grace: self.tenant_grace,
-            namespace_grace: self.namespace_grace,
-            cluster_release_label: self.cluster_release_label.clone(),
-            namespace_teardown: self.namespace_teardown,
-        };
-        Settings { config, require_deletion_policy: self.require_deletion_policy }
-    }
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
 }
 
-fn required_policy(text: &str) -> Result<RequireDeletionPolicy, &'static str> {
-    RequireDeletionPolicy::parse(text).ok_or("write never, unowned or always")
+fn namespaced_name(text: &str) -> Result<Key, &'static str> {
+    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
+    Ok(Key { namespace: object_name(namespace)?, name: object_name(name)? })
 }
 
 fn not_blank(text: &str) -> Result<String, &'static str> {
@@ -360,6 +298,7 @@ fn object_name(text: &str) -> Result<String, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::plan::Config;
 
     /// The model check and `teardown` use the planner's defaults, and users get the flags'.
     #[test]

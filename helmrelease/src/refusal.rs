@@ -1,0 +1,51 @@
+//! What stands in the way of uninstalling a live release. The policy enforces this, and `preview` foretells it.
+
+use crate::intent::{Choice, Doubt, Intent, RequireDeletionPolicy};
+use crate::keys;
+use crate::release::HelmRelease;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    InDoubt(Doubt),
+    /// Its uninstall would be refused halfway, at a child release or a Namespace.
+    Blocked,
+    /// A reinstall that nobody has approved.
+    Unapproved,
+}
+
+impl HelmRelease {
+    pub fn deletion_refusal(
+        &self,
+        owner_annotations: &[String],
+        required: RequireDeletionPolicy,
+    ) -> Option<Refusal> {
+        match self.intent(owner_annotations, required) {
+            _ if self.deleting => None,
+            Intent::InDoubt(doubt) => Some(Refusal::InDoubt(doubt)),
+            _ => self.blocked_by().map(|_| Refusal::Blocked),
+        }
+    }
+
+    /// For an edit that makes it `new`, as that would be stored, and causes the reinstall `change`.
+    /// Dropping the protection in the same write approves nothing.
+    pub fn reinstall_refusal(&self, new: &Self, change: &str) -> Option<Refusal> {
+        let is_approved =
+            new.choice() == Choice::Uninstall || new.annotation(keys::REINSTALL) == Some(change);
+        // A claim that this very write makes guards a deletion, and not the edit that came with it.
+        let is_guarded = self.is_kept() || (new.is_kept() && !new.choice_is_stamped());
+        match self.annotation(keys::BLOCKED_BY) {
+            Some(_) => Some(Refusal::Blocked),
+            None => (is_guarded && !is_approved).then_some(Refusal::Unapproved),
+        }
+    }
+
+    /// Whether a reinstall of it could be refused.
+    pub fn is_at_stake(&self) -> bool {
+        self.is_kept() || self.annotation(keys::BLOCKED_BY).is_some()
+    }
+
+    fn is_kept(&self) -> bool {
+        self.is_protected() || self.is_marked_orphan()
+    }
+}

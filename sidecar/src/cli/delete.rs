@@ -1,0 +1,215 @@
+//! `delete`: preview, ask, confirm, delete, wait, and say what stayed.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use helmrelease::intent::Intent;
+use helmrelease::keys;
+use helmrelease::text::printable;
+use helmrelease::write::Write;
+use tokio::time::{Instant, sleep};
+
+use super::args::Delete;
+use super::session::Session;
+use super::suspension::write;
+use super::{FINDINGS, orphan, output, preview, why};
+use crate::cluster::kustomizations::applier;
+use crate::cluster::objects::Finder;
+use crate::manifest::Reference;
+use crate::preview::report::{Action, Forecast, Preview};
+use crate::release::{Key, Release};
+
+const POLL: Duration = Duration::from_millis(250);
+/// How long a running sidecar takes, at most, to see that a parent's children are settled.
+const MARKS_SETTLE: Duration = Duration::from_secs(20);
+
+pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
+    let releases = session.find_all(&args.names).await?;
+    let preview = preview::of_releases(session, &args.data, &releases, args.orphan).await?;
+    output::print(&preview::text::plain(&preview))?;
+    for release in &releases {
+        warn_of_its_return(session, release, &preview).await;
+    }
+    for Forecast { release, successor, .. } in uninstalls(&preview) {
+        if let Some(successor) = successor {
+            bail!(
+                "HelmRelease {successor} uses the Helm release of {release}, so nothing was deleted. To leave it to that one, add --orphan"
+            );
+        }
+    }
+    if args.dry_run {
+        return Ok(0);
+    }
+    if !args.yes && !output::confirm("Go ahead?")? {
+        return Ok(FINDINGS);
+    }
+
+    let deadline = Instant::now() + args.timeout;
+    let mut approved = Vec::new();
+    if let Err(error) = confirm_and_delete(session, args, &releases, &preview, &mut approved).await {
+        withdraw(session, approved).await;
+        return Err(error);
+    }
+    let mut stuck = String::new();
+    for forecast in &preview.releases {
+        stuck += &wait_for(session, forecast, &releases, deadline).await?;
+    }
+    let (left, is_as_previewed) = what_stayed(session, &preview, deadline).await;
+    output::print(&format!("\n{stuck}{left}"))?;
+    Ok(if stuck.is_empty() && is_as_previewed { 0 } else { FINDINGS })
+}
+
+fn uninstalls(preview: &Preview) -> impl DoubleEndedIterator<Item = &Forecast> {
+    preview.releases.iter().filter(|forecast| forecast.action == Action::Uninstall)
+}
+
+async fn warn_of_its_return(session: &Session, release: &Release, preview: &Preview) {
+    let is_listed = |object: &Reference| object.is_release() && object.key() == release.key();
+    let mut source = None;
+    if let Some(key) = applier(&release.labels) {
+        // What cannot be read may well list it.
+        let found = session.cluster.kustomization(&key).await;
+        let lists_it = found
+            .map_or(true, |found| found.is_some_and(|it| it.inventory().any(|object| is_listed(&object))));
+        source = lists_it.then(|| format!("Kustomization {key}"));
+    } else if let Some(key) =
+        release.parent().filter(|key| preview.releases.iter().all(|it| it.release != *key))
+    {
+        let is_there = session.cluster.release(&key).await.map_or(true, |parent| parent.is_some());
+        source = is_there.then(|| format!("HelmRelease {key}"));
+    }
+    if let Some(source) = source {
+        let warning = format!(
+            "warning: {source} applies {}, and will bring it back unless it is removed there",
+            release.id()
+        );
+        output::note(&printable(&warning));
+    }
+}
+
+/// `approved` gets each release as it was before its approval.
+async fn confirm_and_delete(
+    session: &Session,
+    args: &Delete,
+    releases: &[Release],
+    preview: &Preview,
+    approved: &mut Vec<Release>,
+) -> anyhow::Result<()> {
+    let (settings, user) = (session.settings(), session.user().await?);
+    // A child comes after its parent in the preview.
+    for forecast in uninstalls(preview).rev() {
+        let is_needed = |release: &Release| release.suspend || settings.intent(release) != Intent::Uninstall;
+        let before = write(session, &forecast.release, |release| {
+            ensure!(
+                !release.is_marked_orphan(),
+                "HelmRelease {} is marked orphan. To keep it add --orphan, and to uninstall it run resume first",
+                release.id()
+            );
+            Ok(is_needed(release).then(Write::approve))
+        });
+        approved.extend(Some(before.await?).filter(is_needed));
+    }
+    for previewed in releases {
+        if args.orphan {
+            write(session, &previewed.key(), |release| Ok(Some(orphan::mark(session, release, &user))))
+                .await?;
+        }
+        delete(session, previewed, args.orphan || previewed.is_orphan()).await?;
+    }
+    Ok(())
+}
+
+async fn delete(session: &Session, previewed: &Release, is_orphan: bool) -> anyhow::Result<()> {
+    let (id, started) = (previewed.id(), Instant::now());
+    while let Some(now) =
+        session.find(&previewed.name).await?.filter(|it| it.uid == previewed.uid && !it.deleting)
+    {
+        let is_as_previewed = now.is_orphan() == is_orphan && now.identity() == previewed.identity();
+        ensure!(is_as_previewed, "HelmRelease {id} has changed since the preview, so it was not deleted");
+        if now.blocked_by().is_none() || started.elapsed() > MARKS_SETTLE {
+            let is_deleted = session.cluster.delete_unchanged(&now).await;
+            if is_deleted.with_context(|| format!("HelmRelease {id} was not deleted"))? {
+                break;
+            }
+        }
+        sleep(POLL).await;
+    }
+    Ok(())
+}
+
+/// An approval that is left standing would cover a later deletion, which nobody has previewed.
+async fn withdraw(session: &Session, approved: Vec<Release>) {
+    let mut going: Vec<Key> = Vec::new();
+    for before in approved.iter().rev() {
+        let key = before.key();
+        let restore = write(session, &key, |release| {
+            let is_going = release.deleting || release.parent().is_some_and(|parent| going.contains(&parent));
+            let restore = match before.annotation(keys::DELETION_POLICY) {
+                Some(policy) => Write::default().set(keys::DELETION_POLICY, policy),
+                None => Write::default().remove(keys::DELETION_POLICY),
+            };
+            Ok((!is_going).then_some(restore))
+        });
+        let restored = restore.await;
+        match restored {
+            Ok(release) if !release.deleting => {}
+            Ok(_) => going.push(key),
+            Err(error) => output::note(&printable(&format!(
+                "warning: {} may still say uninstall: {error:#}",
+                before.id()
+            ))),
+        }
+    }
+}
+
+/// Says why it is still there, if it is.
+async fn wait_for(
+    session: &Session,
+    forecast: &Forecast,
+    named: &[Release],
+    deadline: Instant,
+) -> anyhow::Result<String> {
+    let uid = named.iter().find(|release| release.key() == forecast.release).map(|release| &release.uid);
+    let is_the_same = |now: &Release| uid.map_or(forecast.action != Action::Damage, |uid| *uid == now.uid);
+    while let Some(left) = session.cluster.release(&forecast.release).await?.filter(is_the_same) {
+        if Instant::now() >= deadline {
+            let obstacles = why::explain(session, &session.settings(), &left).await;
+            return Ok(format!(
+                "HelmRelease {} is still there.\n{}\n",
+                left.id(),
+                why::obstacles::text(&obstacles)
+            ));
+        }
+        sleep(POLL).await;
+    }
+    output::note(&format!("HelmRelease {} is gone", printable(&forecast.release.to_string())));
+    Ok(String::new())
+}
+
+/// And whether all of it was meant to.
+async fn what_stayed(session: &Session, preview: &Preview, deadline: Instant) -> (String, bool) {
+    let finder = Finder::new(&session.cluster);
+    // The garbage collector deletes claims and the contents of Namespaces a little later.
+    let settled_by = deadline.min(Instant::now() + Duration::from_secs(5));
+    let stays = async |object: &Reference| {
+        finder
+            .metadata(object)
+            .await
+            .is_ok_and(|found| found.is_some_and(|it| it.deletion_timestamp.is_none()))
+    };
+    let (mut rows, mut is_as_previewed) = (Vec::new(), true);
+    for lists in preview.lists() {
+        for entry in lists.deleted().filter(|entry| !entry.is_remote) {
+            while stays(&entry.object).await && Instant::now() < settled_by {
+                sleep(POLL).await;
+            }
+            if stays(&entry.object).await {
+                is_as_previewed = false;
+                rows.push([entry.object.to_string(), "it should have gone".to_owned()]);
+            }
+        }
+        rows.extend(lists.leaves.iter().map(|entry| [entry.object.to_string(), entry.reason.clone()]));
+    }
+    let table = output::table(["STAYED", "REASON"], rows);
+    (if table.is_empty() { "Nothing stayed.\n".to_owned() } else { table }, is_as_previewed)
+}

@@ -1,0 +1,94 @@
+//! `preview`: what a deletion or a change in Git would destroy. It needs nothing installed.
+
+pub mod text;
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::{Context, ensure};
+use helmrelease::write::Write;
+
+use super::args::{self, Data, Format, PreviewFormat};
+use super::session::Session;
+use super::{ERROR, FINDINGS, output};
+use crate::manifest::{self, MOST_BYTES, ManifestError, Object};
+use crate::preview::Walk;
+use crate::preview::report::Preview;
+use crate::release::Release;
+
+const DOING: &str = "Reading releases";
+
+pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> {
+    let preview = match &args.kustomization {
+        Some(key) => {
+            let read =
+                |path: &Path| read_manifests(path).with_context(|| format!("cannot read {}", name_of(path)));
+            let manifests = args.filename.as_deref().map(read).transpose()?;
+            let (settings, kinds, progress) =
+                (session.settings(), args.data.kinds(), output::progress(DOING));
+            let mut walk = Walk::start(&session.cluster, &settings, &kinds, &key.namespace).await?;
+            walk.change_kustomization(key, manifests).await?;
+            walk.finish(|| progress.inc(1)).await
+        }
+        None => of_releases(session, &args.data, &chosen(session, args).await?, false).await?,
+    };
+    let emit = |format: Format| output::emit(format, &preview, || text::plain(&preview));
+    match args.output {
+        PreviewFormat::Table => emit(Format::Table),
+        PreviewFormat::Json => emit(Format::Json),
+        PreviewFormat::Yaml => emit(Format::Yaml),
+        PreviewFormat::Markdown => output::print(&text::markdown(&preview)),
+    }?;
+    Ok(match (preview.count(|lists| lists.unknown.len()), preview.count(|lists| lists.destroys.len())) {
+        (1.., _) => ERROR,
+        (0, 1..) => FINDINGS,
+        (0, 0) => 0,
+    })
+}
+
+pub async fn of_releases(
+    session: &Session,
+    data: &Data,
+    releases: &[Release],
+    as_orphans: bool,
+) -> anyhow::Result<Preview> {
+    let (settings, kinds, progress) = (session.settings(), data.kinds(), output::progress(DOING));
+    let mut walk = Walk::start(&session.cluster, &settings, &kinds, &session.namespace).await?;
+    for release in releases {
+        let mut release = release.clone();
+        if as_orphans {
+            Write::orphan(&release, &[], "", "").apply(&mut release);
+        }
+        walk.delete_release(release.key());
+        walk.index.insert(Rc::new(release));
+    }
+    Ok(walk.finish(|| progress.inc(1)).await)
+}
+
+async fn chosen(session: &Session, args: &args::Preview) -> anyhow::Result<Vec<Release>> {
+    if !args.names.is_empty() {
+        return session.find_all(&args.names).await;
+    }
+    let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
+    let releases = session.cluster.releases(Some(&session.namespace), &labels).await?;
+    // A misspelt namespace must not look safe.
+    if releases.is_empty() {
+        let is_missing = session.cluster.is_terminating_or_gone(&session.namespace).await.unwrap_or(false);
+        ensure!(!is_missing, "there is no namespace {}", session.namespace);
+    }
+    Ok(releases)
+}
+
+fn name_of(path: &Path) -> String {
+    if path == "-" { "standard input".to_owned() } else { path.display().to_string() }
+}
+
+fn read_manifests(path: &Path) -> anyhow::Result<Vec<Object>> {
+    let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    input.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() <= MOST_BYTES, ManifestError::TooLarge);
+    Ok(manifest::read(str::from_utf8(&bytes).context("it is not UTF-8")?)?)
+}
