@@ -9,8 +9,7 @@ use crate::support::*;
 
 /// Every object in the cluster, but for Flux's and Helm's own and what controllers keep making.
 async fn everything(rig: &Rig) -> Result<BTreeSet<String>> {
-    let derived =
-        "^(events|apiservices|ipaddresses|endpoint|componentstatuses|leases|helmcharts|pods$|controllerrevisions)";
+    let derived = "^(events|apiservices|ipaddresses|endpoint|componentstatuses|leases|helmcharts|pods$|controllerrevisions)";
     let kinds = format!("kubectl api-resources --verbs=list -o name | grep -vE '{derived}' | paste -sd,");
     let columns = "K:.kind,NS:.metadata.namespace,N:.metadata.name,D:.metadata.deletionTimestamp";
     let table =
