@@ -60,7 +60,7 @@ pub async fn find(
 
     // After the objects: a release that is installed meanwhile is then in these lists.
     let mut releases = HashSet::new();
-    cluster.each_release(scope, "", |release| drop(releases.insert(release.key()))).await?;
+    cluster.each_release(scope, "", |release| _ = releases.insert(release.key())).await?;
     labelled.retain(|it| !releases.contains(&it.origin));
     let charts: Vec<Labelled> = labelled.extract_if(.., |it| it.is_generated_chart()).collect();
     let installed = installed_by(session, &labelled).await?;
