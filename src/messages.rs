@@ -2,6 +2,7 @@
 //! states the rule and not the deed, because monitor mode keeps warnings and drops changes.
 
 use helmrelease::intent::{Choice, Doubt};
+use helmrelease::refusal::NOT_YET;
 use helmrelease::text::{printable, shell_word};
 use helmrelease::{HelmRelease, commands, keys};
 
@@ -58,6 +59,25 @@ pub fn blocked(release: &HelmRelease, deed: &str, user: &User) -> String {
         "HelmRelease {} cannot be {deed} yet: its chart holds {blockers}, whose deletion would be refused, \
          and that would leave it half uninstalled.\n{advice}",
         release.id()
+    )
+}
+
+pub fn needed(release: &HelmRelease, user: &User) -> String {
+    let advice = match user.is_applier() {
+        true => format!(
+            "If those are being removed too, Flux 2.9 and later go on by themselves. If they should stay, put it back \
+             in Git. To remove it all the same, commit this annotation on it first:\n  {}: \"true\"",
+            keys::IGNORE_DEPENDENTS
+        ),
+        false => format!(
+            "Delete those first. To delete it all the same, run this and try again:\n  {}",
+            commands::annotate(release, keys::IGNORE_DEPENDENTS, "true")
+        ),
+    };
+    format!(
+        "HelmRelease {} {NOT_YET}: it is needed by {}, whose uninstall could hang without it.\n{advice}",
+        release.id(),
+        commands::mark(release, keys::NEEDED_BY).unwrap_or_default()
     )
 }
 

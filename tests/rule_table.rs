@@ -36,6 +36,8 @@ fn release(words: &str) -> HelmRelease {
             ("fenced", _) => release.finalizers.push(FENCE.into()),
             ("holds", _) => release.annotate(HOLDS, "1 PersistentVolumeClaim"),
             ("blocked", _) => release.annotate(BLOCKED_BY, "apps/child"),
+            ("needed", _) => release.annotate(NEEDED_BY, "apps/app"),
+            ("ignores", word) => release.annotate(IGNORE_DEPENDENTS, word),
             ("via", user) => release.annotate(DELETION_POLICY_VIA, user),
             ("orphan" | "uninstall" | "confirm", _) => release.annotate(DELETION_POLICY, word),
             ("policy", policy) => release.annotate(DELETION_POLICY, &policy.replace('_', " ")),
@@ -230,6 +232,13 @@ fn delete() {
         ("ann", "blocked uninstall", [false, false, false]),
         ("ann", "holds blocked suspended orphan", [true, true, true]),
         (controller, "holds blocked", [true, true, true]),
+        ("ann", "needed", [false, false, false]),
+        ("ann", "needed uninstall", [false, false, false]),
+        ("ann", "needed ignores=True", [true, true, true]),
+        ("ann", "needed ignores=yes", [false, false, false]),
+        ("ann", "needed ignores=true holds", [false, false, false]),
+        ("ann", "needed suspended orphan", [true, true, true]),
+        (controller, "needed", [true, true, true]),
         (controller, "orphan", [false, false, false]),
     ] {
         for (required, passes) in ["never", "unowned", "always"].into_iter().zip(passes) {

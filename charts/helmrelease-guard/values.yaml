@@ -29,6 +29,19 @@ protection:
   kinds: null
   moreKinds: []
 
+credentialHold:
+  # Keep a release's ServiceAccount, bindings, roles and kubeconfig until its uninstall is over. This delays revocations.
+  enabled: false
+  timeout: 15m
+  # helm-controller's --default-service-account, if it has one.
+  defaultServiceAccount: ""
+
+ordering:
+  # Refuse to delete a release until those that depend on it are uninstalled.
+  enabled: false
+  # Turn this off where tenants are not trusted: any of them can name a release in dependsOn.
+  crossNamespace: true
+
 sidecar:
   enabled: true
   # Required unless the sidecar is turned off.
@@ -83,12 +96,13 @@ sidecar:
     enabled: false
     labels: {}
     stuckDeletionSeconds: 1800
+    heldCredentialSeconds: 300
 
 namespaceHold:
   # null: on while the sidecar runs with namespaceTeardown, and not as a dry run.
   enabled: null
   namespaceSelector: {}
-  # Namespaces whose HelmReleases keep their Helm records in other namespaces.
+  # Only with no sidecar: the namespaces whose HelmReleases keep their Helm records in other namespaces.
   releaseNamespaces: [flux-system]
 
 namespaceRefusal:

@@ -28,6 +28,9 @@ annotations! {
     HOLDS = "helmrelease-guard.io/holds";
     /// The sidecar's mark, on a parent release or a Namespace: some of what forbids deleting it.
     BLOCKED_BY = "helmrelease-guard.io/blocked-by";
+    /// The sidecar's mark: some of the releases that must be uninstalled first.
+    NEEDED_BY = "helmrelease-guard.io/needed-by";
+    IGNORE_DEPENDENTS = "helmrelease-guard.io/ignore-dependents";
 }
 
 /// What says who suspended a release, why and when.
@@ -43,11 +46,17 @@ pub const DEFAULT_OWNER_ANNOTATIONS: [&str; 2] =
 
 pub const FENCE: &str = "helmrelease-guard.io/uninstall-fence";
 pub const FENCE_LABEL: &str = "helmrelease-guard.io/fence";
+/// The sidecar's finalizer on a credential that a release needs to uninstall.
+pub const IN_USE: &str = "helmrelease-guard.io/in-use";
+/// The sidecar's label on a Namespace that a release needs to uninstall.
+pub const HELD_LABEL: &str = "helmrelease-guard.io/held";
 pub const CLUSTER_RELEASE_LABEL: &str = "helmrelease-guard.io/cluster-release";
 pub const OUTCOME_LABEL: &str = "helmrelease-guard.io/outcome";
 /// On the record of an uninstall, which a selector for [`OUTCOME_LABEL`] must not list.
 pub const UNINSTALL_LABEL: &str = "helmrelease-guard.io/uninstall";
 pub const PROGRESS: &str = "internal.helmrelease-guard.io/progress";
+/// On a release: the first credential that the hold let go at its timeout.
+pub const TIMED_OUT: &str = "internal.helmrelease-guard.io/credential-timed-out";
 /// On a Namespace, with a suffix for each shard: what `blocked-by` is made from.
 pub const BLOCKERS: &str = "internal.helmrelease-guard.io/blockers";
 

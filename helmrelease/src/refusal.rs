@@ -12,7 +12,12 @@ pub enum Refusal {
     Blocked,
     /// A reinstall that nobody has approved.
     Unapproved,
+    /// Releases that depend on it are still installed.
+    Needed,
 }
+
+/// In each refusal that ends when a mark comes off. The sidecar looks for it in Flux's conditions.
+pub const NOT_YET: &str = "cannot be deleted yet";
 
 impl HelmRelease {
     pub fn deletion_refusal(
@@ -23,8 +28,20 @@ impl HelmRelease {
         match self.intent(owner_annotations, required) {
             _ if self.deleting => None,
             Intent::InDoubt(doubt) => Some(Refusal::InDoubt(doubt)),
-            _ => self.blocked_by().map(|_| Refusal::Blocked),
+            _ => self.blocked_by().map(|_| Refusal::Blocked).or(self.needed_by().map(|_| Refusal::Needed)),
         }
+    }
+
+    /// The dependents that its deletion waits for.
+    pub fn needed_by(&self) -> Option<&str> {
+        self.annotation(keys::NEEDED_BY).filter(|_| self.waits_for_dependents())
+    }
+
+    /// An orphan stays installed, so its dependents lose nothing.
+    pub fn waits_for_dependents(&self) -> bool {
+        let ignores =
+            self.annotation(keys::IGNORE_DEPENDENTS).is_some_and(|it| it.eq_ignore_ascii_case("true"));
+        !ignores && !self.is_orphan()
     }
 
     /// For an edit that makes it `new`, as that would be stored, and causes the reinstall `change`.

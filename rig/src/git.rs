@@ -70,7 +70,7 @@ impl Git<'_> {
                 revision
             }
         };
-        self.reconciled(|status| status["lastAttemptedRevision"] == revision).await
+        self.reconciled(|it| it["status"]["lastAttemptedRevision"] == revision).await
     }
 
     /// Fails unless Flux applies and prunes all of it.
@@ -95,17 +95,24 @@ impl Git<'_> {
 
     /// As when the retry interval has passed.
     pub async fn retry(&self) -> Result<Value> {
-        let request = request();
-        self.rig.api.patch(&path_of(&self.kustomization), request.clone()).await?.ok()?;
-        let token = &request["metadata"]["annotations"][keys::REQUESTED_AT];
-        self.reconciled(|status| status["lastHandledReconcileAt"] == *token).await
+        self.rig.api.patch(&path_of(&self.kustomization), request()).await?.ok()?;
+        // The sidecar may ask too, so it is the newest request that counts.
+        self.reconciled(|it| {
+            it["status"]["lastHandledReconcileAt"] == it["metadata"]["annotations"][keys::REQUESTED_AT]
+        })
+        .await
+    }
+
+    /// Waits for it to turn Ready, with no request from the rig.
+    pub async fn ready(&self) -> Result<()> {
+        self.reconciled(|it| condition(it, "Ready")["status"] == "True").await.map(drop)
     }
 
     async fn reconciled(&self, is_done: impl Fn(&Value) -> bool) -> Result<Value> {
         wait_for("Flux to reconcile the Kustomization", async || {
             let kustomization = self.rig.api.read(&path_of(&self.kustomization)).await?;
             let ready = condition(&kustomization, "Ready");
-            ensure!(is_done(&kustomization["status"]) && ready["status"] != "Unknown", "it says {ready}");
+            ensure!(is_done(&kustomization) && ready["status"] != "Unknown", "it says {ready}");
             Ok(Some(ready.clone()))
         })
         .await

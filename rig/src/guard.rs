@@ -1,6 +1,6 @@
 //! The chart, rendered by Helm and put to work.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use helmrelease::keys;
@@ -46,6 +46,15 @@ pub fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = 
     objects.iter().filter(move |object| object["kind"] == kind)
 }
 
+/// The manifest and the hooks of the Helm release that has its namespace's name.
+pub async fn installed_objects(rig: &Rig, name: &str) -> Result<Vec<Value>> {
+    yaml_documents(
+        &rig.shell(&format!("helm get manifest {name} -n {name} && helm get hooks {name} -n {name}"))
+            .await?
+            .ok()?,
+    )
+}
+
 impl Rig {
     /// Installs the chart with these values. The sidecar is not started.
     pub async fn guard(&self, values: Value) -> Result<Guard<'_>> {
@@ -54,9 +63,8 @@ impl Rig {
 }
 
 impl<'a> Guard<'a> {
-    /// Applies all but the hook, confined to the scenario's own namespaces and releases.
-    async fn install(rig: &'a Rig, values: &Value) -> Result<Self> {
-        let namespace = format!("{}-g{}", rig.namespace, serial());
+    /// These values, confined to the scenario's own namespaces and releases.
+    fn confined(rig: &Rig, values: &Value) -> Result<Value> {
         let scope = json!({"matchLabels": rig.labels()});
         let confined = json!({
             "policy": {"namespaceSelector": scope},
@@ -64,7 +72,39 @@ impl<'a> Guard<'a> {
             "namespaceHold": {"enabled": false, "namespaceSelector": scope},
             "namespaceRefusal": {"enabled": false},
         });
-        let values = merged(merged(required_values()?, &confined), values);
+        Ok(merged(merged(required_values()?, &confined), values))
+    }
+
+    /// Installs it with the real Helm, so that it can be upgraded.
+    pub async fn by_helm(rig: &'a Rig, values: &Value) -> Result<Self> {
+        Self::by_helm_from(rig, &tools::chart()?, values).await
+    }
+
+    pub async fn by_helm_from(rig: &'a Rig, chart: &Path, values: &Value) -> Result<Self> {
+        let name = format!("{}-guard", rig.namespace);
+        let values = scratch_file("values.json", Self::confined(rig, values)?.to_string())?;
+        let install = format!(
+            "helm install {name} '{}' -n {name} --create-namespace -f '{}'",
+            chart.display(),
+            values.display()
+        );
+        rig.shell(&install).await?.ok()?;
+        Self::adopt(rig, name.clone(), installed_objects(rig, &name).await?).await
+    }
+
+    /// `helm upgrade` to this checkout's chart. It returns when its hooks have run.
+    pub async fn upgrade(&self, flags: &str) -> Result<Vec<Value>> {
+        let (name, chart) = (&self.namespace, tools::chart()?);
+        self.rig
+            .shell(&format!("helm upgrade {name} '{}' -n {name} {flags}", chart.display()))
+            .await?
+            .ok()?;
+        installed_objects(self.rig, name).await
+    }
+
+    /// Applies all but the hooks.
+    async fn install(rig: &'a Rig, values: &Value) -> Result<Self> {
+        let (namespace, values) = (format!("{}-g{}", rig.namespace, serial()), Self::confined(rig, values)?);
         let objects = yaml_documents(&template(&namespace, &values).await?.ok()?)?;
         rig.api.apply(&object("v1", "Namespace", "", &namespace)).await?;
         for object in objects.iter().filter(|object| object["kind"] != "Job") {
@@ -85,20 +125,23 @@ impl<'a> Guard<'a> {
         Ok(guard)
     }
 
-    /// The API server finds a CRD's kind for policies up to 30 s late. A sentinel with the same kind shows when.
+    /// The API server loads policies late, and finds a parameter's kind up to 30 s later. A sentinel shows when.
     pub async fn admission_policies_loaded(&self) -> Result<()> {
         let name = format!("rig-{}", serial());
-        let policy = json!({"spec": {
-            "paramKind": {"apiVersion": "helm.toolkit.fluxcd.io/v2", "kind": keys::KIND},
+        let mut policy = json!({"spec": {
             "matchConstraints": {
                 "objectSelector": {"matchLabels": {"rig/probe": name}},
                 "resourceRules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
             },
-            "validations": [{"expression": "false"}],
+            "validations": [{"expression": "false", "message": "no params found"}],
         }});
-        let binding = json!({"spec": {
-            "policyName": name, "validationActions": ["Deny"], "paramRef": {"name": "none", "parameterNotFoundAction": "Deny"},
-        }});
+        let mut binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
+        let mut kinds =
+            of_kind(&self.objects, "ValidatingAdmissionPolicy").map(|it| &it["spec"]["paramKind"]);
+        if let Some(kind) = kinds.find(|kind| kind.is_object()) {
+            policy["spec"]["paramKind"] = kind.clone();
+            binding["spec"]["paramRef"] = json!({"name": "none", "parameterNotFoundAction": "Deny"});
+        }
         for (kind, spec) in
             [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)]
         {

@@ -18,6 +18,7 @@ pub fn decide(old: &HelmRelease, user: &User, settings: &Settings) -> Verdict {
         // It cannot choose, and refusing it would leave the namespace stuck.
         Some(_) if user.is_namespace_controller() => Verdict::Allow,
         Some(Refusal::InDoubt(doubt)) => deny(Rule::Intent, messages::unclear_deletion(old, doubt, user)),
+        Some(Refusal::Needed) => deny(Rule::Intent, messages::needed(old, user)),
         Some(_) => deny(Rule::Intent, messages::blocked(old, "deleted", user)),
     }
 }

@@ -2,6 +2,11 @@
 # an owner, and deleting what they paused needs a choice too.
 protection:
   enabled: true
+# A prune ends clean: credentials outlive the uninstall, and operators outlive their apps.
+credentialHold:
+  enabled: true
+ordering:
+  enabled: true
 policy:
   lastClaim:
     groups: [system:authenticated]

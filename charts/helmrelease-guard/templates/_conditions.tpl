@@ -18,6 +18,8 @@ request.operation == 'DELETE' ? ({{ include "match.intent" . }})
 {{- $policy := include "cel.policy" "oldObject" -}}
 !{{ include "cel.deleting" "oldObject" }} && (
   {{ include "cel.has" (list "oldObject" "blocked-by") }} && !{{ include "cel.orphan" "oldObject" }} ? true
+  : {{ include "cel.has" (list "oldObject" "needed-by") }} && !{{ include "cel.orphan" "oldObject" }}
+    && oldObject.metadata.annotations[?'helmrelease-guard.io/ignore-dependents'].orValue('').trim().lowerAscii() != 'true' ? true
   : {{ $policy }} == '' && {{ include "cel.has" (list "oldObject" "holds") }} ? true
   : {{ $policy }} == ''
   {{- if eq .requireDeletionPolicy "never" }}
@@ -57,7 +59,7 @@ false
 {{- $newest := "oldObject.status.history[0]" -}}
 {{- $target := "object.?spec.?targetNamespace.orValue('')" -}}
 ({{ include "cel.has" (list "oldObject" "blocked-by") }}
-  || ({{ include "cel.kept" "oldObject" }} || {{ include "cel.kept" "object" }})
+  || ({{ include "cel.kept" "oldObject" }} || {{ include "cel.kept" "object" }} || {{ include "cel.has" (list "object" "holds") }})
     && ({{ include "cel.policy" "object" }} != 'uninstall' || {{ include "cel.suspended" "oldObject" }}))
   && oldObject.?status.?history.orValue([]).size() > 0
   && (['releaseName', 'targetNamespace', 'storageNamespace'].exists(k, object.?spec[?k].orValue('') != oldObject.?spec[?k].orValue(''))

@@ -41,9 +41,55 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if (.Values.protection).enabled }}true{{ end -}}
 {{- end -}}
 
+{{- define "guard.holdsNamespaces" -}}
+{{- $byDefault := and .Values.sidecar.enabled .Values.sidecar.namespaceTeardown.enabled (not .Values.sidecar.dryRun) -}}
+{{- if kindIs "invalid" .Values.namespaceHold.enabled | ternary $byDefault .Values.namespaceHold.enabled }}true{{ end -}}
+{{- end -}}
+
 {{/* The marks that the sidecar writes, comma-separated. */}}
 {{- define "guard.marks" -}}
-{{- if and .Values.sidecar.enabled (include "guard.protects" .) }}protection{{ end -}}
+{{- $features := dict
+  "protection" (include "guard.protects" .)
+  "ordering" (.Values.ordering).enabled
+  "credentials" (.Values.credentialHold).enabled
+  "held" (or (include "guard.holdsNamespaces" .) .Values.namespaceRefusal.enabled) -}}
+{{- $on := list -}}
+{{- range $feature, $isOn := $features -}}
+{{- if and $isOn $.Values.sidecar.enabled }}{{ $on = append $on $feature }}{{ end -}}
+{{- end -}}
+{{- join "," $on -}}
+{{- end -}}
+
+{{/* The same, less those that a dry run only logs. */}}
+{{- define "guard.writtenMarks" -}}
+{{- if not .Values.sidecar.dryRun }}{{ include "guard.marks" . }}{{ end -}}
+{{- end -}}
+
+{{/* In an upgrade, as JSON: the image of the sidecar that runs now, the marks that it writes, and the arguments that say where. */}}
+{{- define "guard.running" -}}
+{{- $deployment := dict -}}
+{{- if .Release.IsUpgrade }}{{ $deployment = lookup "apps/v1" "Deployment" .Release.Namespace (include "guard.name" .) }}{{ end -}}
+{{- $container := first (dig "spec" "template" "spec" "containers" (list dict) $deployment) -}}
+{{- $args := $container.args | default list -}}
+{{- $running := dict "image" $container.image "marks" list "scope" list -}}
+{{- range has "--dry-run" $args | ternary list $args -}}
+{{- if hasPrefix "--marks=" . }}{{ $_ := set $running "marks" (trimPrefix "--marks=" . | splitList "," | compact) }}{{ end -}}
+{{- if regexMatch "^--(selector|default-service-account)=" . }}{{ $_ := set $running "scope" (append $running.scope .) }}{{ end -}}
+{{- end -}}
+{{- toJson $running -}}
+{{- end -}}
+
+{{/* Takes a list: the features and the verbs. The rules for the kinds, but HelmReleases, that get their marks. */}}
+{{- define "guard.markedKinds" -}}
+{{- $marks := index . 0 }}
+{{- $verbs := index . 1 | toJson }}
+{{- if without $marks "credentials" }}
+- {apiGroups: [""], resources: [namespaces], verbs: {{ $verbs }}}
+{{- end }}
+{{- if has "credentials" $marks }}
+- {apiGroups: [""], resources: [serviceaccounts, secrets, configmaps], verbs: {{ $verbs }}}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [roles, rolebindings, clusterroles, clusterrolebindings], verbs: {{ $verbs }}}
+{{- end }}
 {{- end -}}
 
 {{/* `protection.kinds`, or the chart's own list. Each is Kind.group. */}}

@@ -27,6 +27,9 @@ Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants a
 - --require-deletion-policy={{ .Values.policy.settings.requireDeletionPolicy }}
 - --namespace-teardown={{ .Values.sidecar.namespaceTeardown.enabled }}
 - --marks={{ include "guard.marks" . }}
+{{- with (.Values.credentialHold).defaultServiceAccount }}
+- --default-service-account={{ . }}
+{{- end }}
 - --fence-timeout={{ .Values.sidecar.fenceTimeout }}
 - --keep-records={{ int .Values.sidecar.keepRecords }}
 - --log-level={{ .Values.sidecar.logLevel }}

@@ -36,6 +36,10 @@ spec:
             - {{ printf "--cluster-release-label=%s" $sidecar.tenantCleanup.clusterReleaseLabel | quote }}
             - --record-uninstalls={{ dig "recordUninstalls" true $sidecar }}
             - --data-kinds={{ include "guard.dataKinds" . }}
+            {{- with (.Values.credentialHold).timeout }}
+            - --credential-timeout={{ . }}
+            {{- end }}
+            - --order-across-namespaces={{ dig "crossNamespace" true (.Values.ordering | default dict) }}
             {{- if $sidecar.recovery.enabled }}
             - --recovery
             - --recovery-margin={{ $sidecar.recovery.margin }}

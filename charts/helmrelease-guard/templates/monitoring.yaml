@@ -52,6 +52,17 @@ spec:
           annotations:
             summary: A suspended HelmRelease has no owner. Run helmrelease-guard status -A.
         {{- if not $sidecar.dryRun }}
+        {{- if (.Values.credentialHold).enabled }}
+        - alert: HelmReleaseCredentialHeld
+          # With no leader, nothing lets a deleted credential go, and nothing reports one.
+          expr: >-
+            max(helmrelease_guard_oldest_credential_hold_seconds{ {{- $ours }}}) > {{ dig "heldCredentialSeconds" 300 $sidecar.alerts | int }}
+            or absent(helmrelease_guard_leader{ {{- $ours }}} == 1)
+          for: 1m
+          labels: {severity: critical}
+          annotations:
+            summary: A deleted credential still works, or no sidecar is there to let one go. Run helmrelease-guard status -A.
+        {{- end }}
         - alert: HelmReleaseGuardNoLeader
           expr: absent(helmrelease_guard_leader{ {{- $ours }}} == 1)
           for: 10m

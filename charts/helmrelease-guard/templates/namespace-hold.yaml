@@ -1,19 +1,16 @@
 {{- $hold := .Values.namespaceHold }}
-{{- $sidecar := .Values.sidecar }}
-{{- $byDefault := and $sidecar.enabled $sidecar.namespaceTeardown.enabled (not $sidecar.dryRun) }}
 {{- $name := printf "%s-hold" (include "guard.name" .) }}
-{{- $keptFor := "kept until Flux has uninstalled HelmRelease " }}
-{{- $checks := 3 }}
+{{- $byLabel := include "guard.writtenMarks" . | splitList "," | has "held" }}
+{{- /* In the upgrade that brings the label, a namespace that is held must stay so until the new sidecar has labelled it. */}}
+{{- $labelIsNew := and .Release.IsUpgrade (not (has "held" (include "guard.running" . | fromJson).marks)) }}
 
+{{/* Takes the namespaceSelector. */}}
 {{- define "hold.scope" }}
-# Never Fail: an API server that has not yet resolved the HelmRelease kind would refuse ordinary deletes.
-failurePolicy: Ignore
 matchConstraints:
-  {{- with .namespaceSelector }}
+  {{- with . }}
   namespaceSelector: {{- toYaml . | nindent 4 }}
   {{- end }}
   # Only deletecollection has no name, so Helm, kubectl and the garbage collector are never held.
-  # A match condition could say the same, but it would run once for every HelmRelease on every delete.
   resourceRules:
     - apiGroups: [""]
       apiVersions: [v1]
@@ -27,16 +24,49 @@ matchConstraints:
       resourceNames: [""]
 {{- end }}
 
-{{- if kindIs "invalid" $hold.enabled | ternary $byDefault $hold.enabled }}
+{{- if and (include "guard.holdsNamespaces" .) $byLabel }}
+{{- $selector := deepCopy ($hold.namespaceSelector | default dict) }}
+{{- $held := dict "key" "helmrelease-guard.io/held" "operator" "Exists" }}
+{{- $_ := set $selector "matchExpressions" (append ($selector.matchExpressions | default list) $held) }}
 ---
-# Keeps Helm's records, and what an uninstall runs with, until the HelmReleases that need them are gone.
+# Keeps Helm's revisions, and what an uninstall runs with, until the HelmReleases that need them are gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ include "guard.name" . }}-held
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  {{- include "hold.scope" $selector | indent 2 }}
+  validations:
+    - expression: "!{{ include "cel.deleting" "namespaceObject" }}"
+      messageExpression: >-
+        'kept until Flux has uninstalled the HelmReleases that need this namespace. See helmrelease-guard status -A.'
+        + ' If no sidecar runs, free it with: kubectl label namespace ' + request.namespace + ' helmrelease-guard.io/held-'
+      reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ include "guard.name" . }}-held
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  policyName: {{ include "guard.name" . }}-held
+  validationActions: [Deny]
+{{- end }}
+
+{{- if and (include "guard.holdsNamespaces" .) (or (not $byLabel) $labelIsNew) }}
+---
+# The same with no sidecar. For this the API server keeps a copy of every HelmRelease.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ $name }}
   labels: {{- include "guard.labels" . | nindent 4 }}
 spec:
-  {{- include "hold.scope" $hold | indent 2 }}
+  # Never Fail: an API server that has not yet resolved the HelmRelease kind would refuse ordinary deletes.
+  failurePolicy: Ignore
+  {{- include "hold.scope" $hold.namespaceSelector | indent 2 }}
   paramKind: {apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease}
   variables:
     - name: pending
@@ -51,7 +81,7 @@ spec:
         && params.?status.?storageNamespace.orValue(params.spec.?storageNamespace.orValue('')) == request.namespace)
   validations:
     - expression: "!({{ include "cel.deleting" "namespaceObject" }} && variables.pending && variables.needsThisNamespace)"
-      messageExpression: "'{{ $keptFor }}' + params.metadata.namespace + '/' + params.metadata.name"
+      messageExpression: "'kept until Flux has uninstalled HelmRelease ' + params.metadata.namespace + '/' + params.metadata.name"
       reason: Forbidden
 {{- range prepend ($hold.releaseNamespaces | default list) "" }}
 ---
@@ -70,58 +100,4 @@ spec:
     selector: {}
     parameterNotFoundAction: Allow
 {{- end }}
----
-# Keeps a hold that has begun while a restarted API server has not yet resolved the HelmRelease kind.
-# It reads the namespace controller's own report. If that wording changes it stops holding; it cannot wedge.
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicy
-metadata:
-  name: {{ $name }}-backstop
-  labels: {{- include "guard.labels" . | nindent 4 }}
-spec:
-  {{- include "hold.scope" $hold | indent 2 }}
-  variables:
-    - name: report
-      expression: namespaceObject.?status.?conditions.orValue([]).filter(c, c.status == 'True')
-    - name: remaining
-      expression: variables.report.filter(c, c.type in ['NamespaceContentRemaining', 'NamespaceFinalizersRemaining'])
-    - name: pending
-      expression: >-
-        variables.remaining.exists(c, c.message.contains('helmreleases.helm.toolkit.fluxcd.io'))
-        && variables.remaining.exists(c, c.message.contains({{ include "cel.fluxFinalizer" . }})
-        || c.message.contains({{ include "cel.fence" . }}))
-    # A starting API server fails calls and leaves CRDs out of discovery, so one pass that shows no HelmRelease
-    # proves nothing. The report quotes each refusal, which lets the refusals count the passes since.
-    - name: failures
-      expression: >-
-        variables.report.filter(c, c.type == 'NamespaceDeletionDiscoveryFailure'
-        || c.type == 'NamespaceDeletionContentFailure' && c.message.startsWith('Failed to delete all resource types'))
-    - name: checksDone
-      expression: >-
-        {{ until (add1 $checks | int) | toJson }}.filter(n, n == 0
-        || variables.failures.exists(c, c.message.contains('(check ' + string(n) + ' of {{ $checks }})'))).max()
-    # No pass ever shows such a release, so counting would only hide its name.
-    - name: heldFromElsewhere
-      expression: >-
-        variables.failures.exists(c, c.message.contains('{{ $keptFor }}')
-        && !c.message.contains('{{ $keptFor }}' + request.namespace + '/'))
-  validations:
-    - expression: "!variables.pending"
-      message: kept until the HelmReleases of this namespace are gone
-      reason: Forbidden
-    - expression: >-
-        variables.pending || variables.failures.size() == 0 || variables.checksDone == {{ $checks }}
-        || variables.heldFromElsewhere || {{ include "cel.deleting" "oldObject" }}
-      messageExpression: >-
-        'kept until it is certain that no HelmRelease is left (check ' + string(variables.checksDone + 1) + ' of {{ $checks }})'
-      reason: Forbidden
----
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: {{ $name }}-backstop
-  labels: {{- include "guard.labels" . | nindent 4 }}
-spec:
-  policyName: {{ $name }}-backstop
-  validationActions: [Deny]
 {{- end }}

@@ -19,8 +19,8 @@ spec:
     + ' helmrelease-guard.io/deletion-policy=uninstall --overwrite --field-manager=flux-client-side-apply')
 {{- end }}
 
-{{- if include "guard.protects" . }}
 {{- $name := include "guard.name" . }}
+{{- if or (include "guard.protects" .) (.Values.ordering).enabled }}
 ---
 # A prune goes on after a refusal, and deletes the Namespace next.
 apiVersion: admissionregistration.k8s.io/v1
@@ -46,6 +46,8 @@ spec:
         + {{ include "protection.advice" "'namespace ' + oldObject.metadata.name" | replace "\n" "" }}
       reason: Forbidden
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-namespaces" $name)) }}
+{{- end }}
+{{- if include "guard.protects" . }}
 ---
 # Deleting a CRD deletes its objects without admission.
 apiVersion: admissionregistration.k8s.io/v1

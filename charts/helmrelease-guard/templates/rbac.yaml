@@ -3,6 +3,8 @@
 {{- $name := include "guard.name" . }}
 {{- $writes := not $sidecar.dryRun }}
 {{- $accounts := $writes | ternary (list $name (printf "%s-sweep" $name)) (list $name) }}
+{{- $marks := include "guard.marks" . | splitList "," | compact }}
+{{- $refuses := or (has "protection" $marks) (has "ordering" $marks) }}
 {{- range $accounts }}
 ---
 apiVersion: v1
@@ -36,11 +38,12 @@ rules:
   {{- if $sidecar.namespaceTeardown.enabled }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   {{- end }}
-  {{- if include "guard.protects" . }}
-  - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims], verbs: [get, list, watch]}
-  {{- if $writes }}
-  - {apiGroups: [""], resources: [namespaces], verbs: [patch]}
+  {{- include "guard.markedKinds" (list $marks (concat (list "get" "list" "watch") ($writes | ternary (list "patch") list))) | indent 2 }}
+  {{- if without $marks "held" }}
+  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [list, watch{{ if and $writes $refuses }}, patch{{ end }}]}
   {{- end }}
+  {{- if $refuses }}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
   # To see that a release really has objects in a namespace other than its own, and that kept data is still there.
   - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}

@@ -1,20 +1,8 @@
 {{- $name := include "guard.name" . }}
-{{- $running := dict }}
-{{- if .Release.IsUpgrade }}
-{{- $running = lookup "apps/v1" "Deployment" .Release.Namespace $name }}
-{{- end }}
-{{- $container := first (dig "spec" "template" "spec" "containers" (list dict) $running) }}
-{{- $before := has "--dry-run" ($container.args | default list) | ternary list ($container.args | default list) }}
-{{- $kept := .Values.sidecar.dryRun | ternary "" (include "guard.marks" .) | splitList "," }}
-{{- $dropped := list }}
-{{- $shard := list }}
-{{- range $before }}
-{{- if hasPrefix "--selector=" . }}{{ $shard = list . }}{{ end }}
-{{- if hasPrefix "--marks=" . }}
-{{- range trimPrefix "--marks=" . | splitList "," | compact }}
-{{- if not (has . $kept) }}{{ $dropped = append $dropped . }}{{ end }}
-{{- end }}
-{{- end }}
+{{- $running := include "guard.running" . | fromJson }}
+{{- $dropped := $running.marks }}
+{{- range include "guard.writtenMarks" . | splitList "," }}
+{{- $dropped = without $dropped . }}
 {{- end }}
 
 {{- define "unmark.metadata" }}
@@ -37,7 +25,7 @@ kind: ClusterRole
 metadata: {{- include "unmark.metadata" . | indent 2 }}
 rules:
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [list, patch]}
-  - {apiGroups: [""], resources: [namespaces], verbs: [list, patch]}
+  {{- include "guard.markedKinds" (list $dropped (list "list" "patch")) | indent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -64,6 +52,6 @@ spec:
       {{- include "sidecar.pod" .Values.sidecar | nindent 6 }}
       containers:
         - name: unmark
-          {{- include "sidecar.container" (set (deepCopy .Values.sidecar) "image" $container.image) | nindent 10 }}
-          args: {{ concat (list "unmark" (printf "--marks=%s" (join "," $dropped))) $shard | toJson }}
+          {{- include "sidecar.container" (set (deepCopy .Values.sidecar) "image" $running.image) | nindent 10 }}
+          args: {{ concat (list "unmark" (printf "--marks=%s" (join "," $dropped))) $running.scope | toJson }}
 {{- end }}

@@ -54,6 +54,37 @@ impl Prometheus {
     }
 }
 
+/// How many alerts it has. It fails unless each has a runbook.
+fn with_runbooks(guard: &Guard<'_>) -> Result<usize> {
+    let runbooks = std::fs::read_to_string(tools::root().join("docs/runbooks.md"))?;
+    let rules = items(&guard.object("PrometheusRule")?["spec"]["groups"][0]["rules"]);
+    for rule in rules {
+        assert_has(&runbooks, &format!("## {}\n", text(&rule["alert"])));
+    }
+    Ok(rules.len())
+}
+
+/// Alone, since a sidecar reports every held credential in the cluster.
+#[test]
+fn a_credential_that_is_held_too_long_or_with_no_sidecar_raises_one() -> Result<()> {
+    isolated(Cluster::start(), async |rig| {
+        let alerts = no_policy(json!({"alerts": {"enabled": true, "heldCredentialSeconds": 1}}));
+        let guard = rig.guard(merged(alerts, &json!({"credentialHold": {"enabled": true}}))).await?;
+        assert_eq!(with_runbooks(&guard)?, 6);
+        let (sidecar, (_, binding)) = (guard.sidecar().await?, service_account(rig, "deployer").await?);
+        let (prometheus, stuck) =
+            (Prometheus::start(&guard, &sidecar).await?, rig.seed("stuck", impersonating("deployer")).await?);
+        crate::prunes::in_use(rig, &binding, true).await?;
+        stuck.delete().await?;
+        rig.api.delete(&path_of(&binding)).await?.ok()?;
+        prometheus.raises(&["HelmReleaseCredentialHeld"]).await?;
+        stuck.orphan().await?;
+        prometheus.raises(&[]).await?;
+        sidecar.daemon.kill().await?;
+        prometheus.raises(&["HelmReleaseCredentialHeld", "HelmReleaseGuardNoLeader"]).await
+    })
+}
+
 #[test]
 fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
     const TROUBLE: [&str; 4] = [
@@ -70,12 +101,7 @@ fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
             guard.object("PodMonitor")?["spec"]["selector"],
             guard.object("Deployment")?["spec"]["selector"]
         );
-        let runbooks = std::fs::read_to_string(tools::root().join("docs/runbooks.md"))?;
-        let rules = items(&guard.object("PrometheusRule")?["spec"]["groups"][0]["rules"]);
-        assert_eq!(rules.len(), TROUBLE.len() + 1);
-        for rule in rules {
-            assert_has(&runbooks, &format!("## {}\n", text(&rule["alert"])));
-        }
+        assert_eq!(with_runbooks(&guard)?, TROUBLE.len() + 1);
 
         let sidecar = guard.sidecar().await?;
         let prometheus = Prometheus::start(&guard, &sidecar).await?;

@@ -45,7 +45,18 @@ fn the_policy_alone_needs_no_image_and_holds_no_namespace() -> Result<()> {
         objects.iter().map(|object| text(&object["kind"])).collect::<Vec<_>>(),
         ["ClusterAdmissionPolicy"; 2]
     );
-    assert_eq!(of_kind(&render(json!({}))?, "ValidatingAdmissionPolicy").count(), 3);
+    Ok(())
+}
+
+/// A parameter makes the API server keep a copy of every HelmRelease.
+#[test]
+fn admission_policies_have_parameters_only_without_a_sidecar() -> Result<()> {
+    for (sidecar, expected) in [(json!({}), 0), (json!({"enabled": false}), 2), (json!({"dryRun": true}), 2)]
+    {
+        let objects = render(json!({"sidecar": sidecar, "namespaceHold": {"enabled": true}}))?;
+        let policies = of_kind(&objects, "ValidatingAdmissionPolicy");
+        assert_eq!(policies.filter(|policy| policy["spec"]["paramKind"].is_object()).count(), expected);
+    }
     Ok(())
 }
 
@@ -84,7 +95,7 @@ fn shutdown_times_follow_the_binarys() -> Result<()> {
 #[test]
 fn rights_follow_the_features() -> Result<()> {
     let verbs = |sidecar: Value, resource: &str| {
-        let objects = render(json!({"sidecar": sidecar}))?;
+        let objects = render(json!({"sidecar": sidecar, "namespaceRefusal": {"enabled": false}}))?;
         let rules = of_kind(&objects, "ClusterRole").flat_map(|role| items(&role["rules"]));
         let rules = rules.filter(|rule| items(&rule["resources"]).contains(&json!(resource)));
         Ok::<_, anyhow::Error>(

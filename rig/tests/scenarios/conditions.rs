@@ -28,7 +28,8 @@ fn texts(key: &str) -> Vec<Value> {
             "a",
             null
         ]),
-        BLOCKED_BY => json!(["a/b", " ", null, null, null]),
+        BLOCKED_BY | NEEDED_BY => json!(["a/b", " ", null, null, null]),
+        IGNORE_DEPENDENTS => json!(["true", " True", "yes", null]),
         UNINSTALL_PENDING => json!(["true", "", null]),
         _ => json!(["ann", "\u{a0} ", null, null]),
     };

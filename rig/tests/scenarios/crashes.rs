@@ -9,7 +9,10 @@ use crate::support::*;
 
 /// Kills the sidecar after each of its writes, before it hears the answer, until `story` ends.
 /// Returns how many writes that was.
-async fn kill_after_every_write(guard: &Guard<'_>, story: impl Future<Output = Result<()>>) -> Result<usize> {
+pub async fn kill_after_every_write(
+    guard: &Guard<'_>,
+    story: impl Future<Output = Result<()>>,
+) -> Result<usize> {
     let launch = guard.prepare_sidecar().await?;
     let never = Gate::default();
     launch

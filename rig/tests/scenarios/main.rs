@@ -1,11 +1,11 @@
 //! Every scenario, in one binary so that they can share a control plane.
 
 mod alerts;
-mod backstop;
 mod chart;
 mod cli;
 mod conditions;
 mod crashes;
+mod credentials;
 mod decommission;
 mod differential;
 mod drain;
@@ -15,6 +15,7 @@ mod leftovers;
 mod manual;
 mod marks;
 mod namespaces;
+mod order;
 mod orderings;
 mod outage;
 mod outcomes;
@@ -22,6 +23,7 @@ mod policy;
 mod preview;
 mod preview_git;
 mod protection;
+mod prunes;
 mod recovery;
 mod reinstall;
 mod restarts;

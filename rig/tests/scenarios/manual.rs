@@ -3,7 +3,7 @@
 use crate::support::*;
 
 /// The shell block that follows a heading.
-fn block_after(page: &str, heading: &str) -> Result<String> {
+pub fn block_after(page: &str, heading: &str) -> Result<String> {
     let page = std::fs::read_to_string(rig::tools::root().join(page))?;
     let block =
         page.split_once(heading).and_then(|(_, rest)| rest.split_once("```sh\n")?.1.split_once("```"));

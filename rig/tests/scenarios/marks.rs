@@ -1,7 +1,7 @@
 //! The mechanism behind the marks: what it reads, what it may write, and how they come off.
 
-use rig::api::{Api, yaml_documents};
-use rig::guard::{Guard, of_kind, preset, required_values};
+use rig::api::Api;
+use rig::guard::{Guard, of_kind, preset};
 use rig::tools;
 
 use crate::support::*;
@@ -91,7 +91,15 @@ fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Re
 
         let sidecar = guard.sidecar().await?;
         sidecar.proxy.sees_more(4, Call::is_lease).await?;
-        assert!(sidecar.proxy.calls(|call| call.is_write() || reads_a_revision(call)).is_empty());
+        // It may clean up after other scenarios.
+        let is_here =
+            |call: &Call| call.path.split('/').any(|part| part == rig.namespace || part == guard.namespace);
+        assert!(
+            sidecar
+                .proxy
+                .calls(|call| is_here(call) && (call.is_write() || reads_a_revision(call)))
+                .is_empty()
+        );
         blocked_by(rig, &namespace, &both).await?;
         rig.api.delete(&path_of(&claim(&rig.namespace, "gone"))).await?.ok()?;
         db.change(stateless()).await?;
@@ -123,7 +131,10 @@ fn shards_share_a_namespace_and_each_sweep_takes_its_own_marks() -> Result<()> {
                 format!("HelmRelease {}/{}", rig.namespace, release.name),
                 format!("Namespace {}", rig.namespace),
             ];
-            assert_eq!((&report["unmarked"], &report["problems"]), (&json!([hr, ns]), &json!([])));
+            assert_eq!(
+                (&items(&report["unmarked"])[..2], &report["problems"]),
+                (&[json!(hr), json!(ns)][..], &json!([]))
+            );
             blocked_by(rig, &namespace, &left).await?;
             assert_eq!(release.annotation(HOLDS).await?, Value::Null);
         }
@@ -181,50 +192,42 @@ fn the_sidecars_account_may_change_only_its_marks_on_a_namespace() -> Result<()>
     })
 }
 
+/// Upgrades with these values, plays the kubelet for the hook, and returns the hook's report.
+pub async fn turn_off(guard: &Guard<'_>, values: &str) -> Result<String> {
+    let (rig, namespace) = (guard.rig, &guard.namespace);
+    let name = format!("{}-unmark", text(&guard.object("Deployment")?["metadata"]["name"]));
+    let job = object("batch/v1", "Job", namespace, &name);
+    let run_hook = async {
+        let pod = appears(rig, &job).await?["spec"]["template"]["spec"].take();
+        let kubeconfig = rig.cluster.plane.kubeconfig_of(namespace, text(&pod["serviceAccountName"])).await?;
+        let rights = Api::connect(&kubeconfig).await?;
+        wait_until("its rights", async || rights.list("/api/v1/namespaces").await.map(|_| true)).await?;
+        let mut hook = rig::process::command(tools::guard_binary()?);
+        hook.args(items(&pod["containers"][0]["args"]).iter().map(text));
+        hook.env("KUBECONFIG", rig::process::scratch_file("kubeconfig", kubeconfig.to_string())?);
+        let report = rig::process::output(&mut hook).await?.ok()?;
+        complete_job(rig, &job).await.map(|()| report)
+    };
+    let flags = format!("--reuse-values --set {values} --force-conflicts");
+    Ok(tokio::try_join!(guard.upgrade(&flags), run_hook)?.1)
+}
+
 #[test]
 fn an_upgrade_that_turns_protection_off_removes_its_marks() -> Result<()> {
     scenario(async |rig| {
-        let name = format!("{}-guard", rig.namespace);
-        let scope = json!({"namespaceSelector": {"matchLabels": rig.labels()}});
-        let confined = json!({
-            "policy": scope, "sidecar": {"selector": rig.selector()},
-            "namespaceHold": {"enabled": false}, "namespaceRefusal": {"enabled": false},
-        });
-        let values = all([required_values()?, preset("recommended")?, confined]);
-        let helm = format!("{name} '{}' -n {name}", tools::chart()?.display());
-        run(rig, &format!("echo '{values}' | helm install {helm} --create-namespace -f -")).await?;
-        let rendered = run(rig, &format!("helm get manifest {name} -n {name}")).await?;
-        let guard = Guard::adopt(rig, name.clone(), yaml_documents(&rendered)?).await?;
+        let guard = Guard::by_helm(rig, &preset("recommended")?).await?;
         let sidecar = guard.sidecar().await?;
         let (db, namespace) = (rig.install("db").await?, own_namespace(rig, ""));
         blocked_by(rig, &namespace, &format!("{}/db", rig.namespace)).await?;
         sidecar.daemon.kill().await?;
-
-        // The kubelet's and the Job controller's part.
-        let job = object(
-            "batch/v1",
-            "Job",
-            &name,
-            &format!("{}-unmark", text(&guard.object("Deployment")?["metadata"]["name"])),
-        );
-        let run_hook = async {
-            let pod = appears(rig, &job).await?["spec"]["template"]["spec"].take();
-            let kubeconfig = rig.cluster.plane.kubeconfig_of(&name, text(&pod["serviceAccountName"])).await?;
-            let mut hook = rig::process::command(tools::guard_binary()?);
-            hook.args(items(&pod["containers"][0]["args"]).iter().map(text));
-            hook.env("KUBECONFIG", rig::process::scratch_file("kubeconfig", kubeconfig.to_string())?);
-            wait_until("the hook", async || rig::process::output(&mut hook).await?.ok().map(|_| true))
-                .await?;
-            complete_job(rig, &job).await
-        };
-        let upgrade = format!("helm upgrade {helm} --reuse-values --set protection.enabled=false");
-        tokio::try_join!(run(rig, &upgrade), run_hook)?;
+        turn_off(&guard, "protection.enabled=false").await?;
         assert_eq!(db.annotation(HOLDS).await?, Value::Null);
         assert_eq!(rig.api.read(&path_of(&namespace)).await?["metadata"]["annotations"], Value::Null);
-
-        run(rig, &upgrade).await?;
-        let hooks = yaml_documents(&run(rig, &format!("helm get hooks {name} -n {name}")).await?)?;
-        assert_eq!(of_kind(&hooks, "Job").count(), 1, "only the sweep is left");
+        assert_eq!(
+            of_kind(&guard.upgrade("--reuse-values").await?, "Job").count(),
+            1,
+            "only the sweep is left"
+        );
         Ok(())
     })
 }

@@ -2,6 +2,7 @@
 
 use rig::guard::Guard;
 
+use crate::prunes::{held, with_flux_late};
 use crate::support::*;
 
 pub async fn with_hold(rig: &Rig, values: Value) -> Result<Guard<'_>> {
@@ -33,12 +34,12 @@ pub async fn reported(rig: &Rig, name: &str, part: &str) -> Result<()> {
 
 /// Flux looks only after the namespace controller has tried to empty the namespace: the worst case.
 async fn delete_with_flux_late(rig: &Rig, releases: &[&Release]) -> Result<()> {
-    try_join_all(releases.iter().map(|release| release.label(flux::LABEL, flux::STOPPED))).await?;
-    delete_namespace(rig, &rig.namespace).await?;
-    reported(rig, &rig.namespace, FLUX_FINALIZER).await?;
-    for release in releases {
-        release.label(flux::LABEL, text(&release.manifest["metadata"]["labels"][flux::LABEL])).await?;
-    }
+    let releases: Vec<Release> = releases.iter().copied().cloned().collect();
+    with_flux_late(&releases, async {
+        delete_namespace(rig, &rig.namespace).await?;
+        reported(rig, &rig.namespace, FLUX_FINALIZER).await
+    })
+    .await?;
     disappears(rig, &namespace(&rig.namespace)).await
 }
 
@@ -158,27 +159,66 @@ fn a_namespace_with_a_dead_tenant() -> Result<()> {
     })
 }
 
-#[test]
-fn a_deleting_release_elsewhere_holds_the_namespace_of_its_records() -> Result<()> {
-    scenario(async |rig| {
-        let home = rig.add_namespace("-home").await?;
-        let guard = with_hold(rig, json!({"namespaceHold": {"releaseNamespaces": [home]}})).await?;
-        let _sidecar = guard.sidecar().await?;
-        let spec = json!({"targetNamespace": rig.namespace, "storageNamespace": rig.namespace});
-        let disk = rig
-            .install_with(
-                "disk",
-                all([with_webhook(), json!({"metadata": {"namespace": home}, "spec": spec})]),
-            )
-            .await?;
-        disk.label(flux::LABEL, flux::STOPPED).await?;
+async fn held_from_elsewhere(rig: &Rig, home: &str) -> Result<()> {
+    let spec = json!({"targetNamespace": rig.namespace, "storageNamespace": rig.namespace});
+    let disk = rig
+        .install_with("disk", all([with_webhook(), json!({"metadata": {"namespace": home}, "spec": spec})]))
+        .await?;
+    with_flux_late(std::slice::from_ref(&disk), async {
         disk.delete().await?;
         delete_namespace(rig, &rig.namespace).await?;
-        reported(rig, &rig.namespace, &format!("kept until Flux has uninstalled HelmRelease {home}/disk"))
+        reported(rig, &rig.namespace, "kept until Flux has uninstalled").await
+    })
+    .await?;
+    disappears(rig, &namespace(&rig.namespace)).await?;
+    disk.uninstalled().await
+}
+
+#[test]
+fn a_deleting_release_anywhere_holds_the_namespace_of_its_revisions_and_no_other() -> Result<()> {
+    scenario(async |rig| {
+        let (home, victim) = (rig.add_namespace("-home").await?, rig.add_namespace("-victim").await?);
+        let liar = rig
+            .seed("liar", json!({"metadata": {"namespace": home}, "spec": {"storageNamespace": victim}}))
             .await?;
-        disk.label(flux::LABEL, text(&disk.manifest["metadata"]["labels"][flux::LABEL])).await?;
-        disappears(rig, &namespace(&rig.namespace)).await?;
-        disk.uninstalled().await
+        liar.patch_status(json!({"storageNamespace": victim})).await?;
+        liar.delete().await?;
+        let guard = with_hold(rig, json!({})).await?;
+        let _sidecar = guard.sidecar().await?;
+        delete_namespace(rig, &victim).await?;
+        held_from_elsewhere(rig, &home).await?;
+        disappears(rig, &namespace(&victim)).await
+    })
+}
+
+#[test]
+fn with_no_sidecar_the_hold_reads_the_releases_themselves() -> Result<()> {
+    scenario(async |rig| {
+        let home = rig.add_namespace("-home").await?;
+        let _guard = with_hold(
+            rig,
+            json!({"sidecar": {"enabled": false}, "namespaceHold": {"releaseNamespaces": [home]}}),
+        )
+        .await?;
+        held_from_elsewhere(rig, &home).await
+    })
+}
+
+/// Alone, since another scenario's sidecar would take the label off.
+#[test]
+fn while_no_sidecar_runs_a_held_namespace_waits_and_says_how_to_free_it() -> Result<()> {
+    isolated(Cluster::start(), async |rig| {
+        let guard = with_hold(rig, json!({})).await?;
+        let (sidecar, disk) = (guard.sidecar().await?, rig.install_with("disk", with_webhook()).await?);
+        held(rig, &rig.namespace, true).await?;
+        rig.api.apply(&object("v1", "Secret", &rig.namespace, "other")).await?;
+        sidecar.daemon.kill().await?;
+        delete_namespace(rig, &rig.namespace).await?;
+        disk.uninstalled().await?;
+        let free = format!("kubectl label namespace {} {HELD_LABEL}-", rig.namespace);
+        reported(rig, &rig.namespace, &free).await?;
+        run(rig, &free).await?;
+        disappears(rig, &namespace(&rig.namespace)).await
     })
 }
 
@@ -188,6 +228,7 @@ fn other_deletes_are_unaffected_and_the_hold_survives_a_restart() -> Result<()> 
         let guard = with_hold(rig, json!({})).await?;
         let sidecar = guard.sidecar().await?;
         let disk = rig.seed("disk", json!({})).await?;
+        held(rig, &rig.namespace, true).await?;
         let empty = rig.add_namespace("-empty").await?;
         let secrets = [&rig.namespace, &rig.namespace, &empty].into_iter().zip(["bulk", "named", "other"]);
         for (namespace, name) in secrets {
@@ -223,8 +264,14 @@ fn other_deletes_are_unaffected_and_the_hold_survives_a_restart() -> Result<()> 
 
 #[test]
 fn a_teardown_first_namespace_is_refused_with_a_command_that_runs_the_hooks() -> Result<()> {
-    scenario(async |rig| {
-        let _guard = with_hold(rig, json!({"namespaceRefusal": {"enabled": true}})).await?;
+    teardown_first(true).and_then(|()| teardown_first(false))
+}
+
+fn teardown_first(with_sidecar: bool) -> Result<()> {
+    isolated(Cluster::start(), async |rig| {
+        let values = json!({"namespaceRefusal": {"enabled": true}, "sidecar": {"enabled": with_sidecar}});
+        let guard = with_hold(rig, values).await?;
+        let _sidecar = if with_sidecar { Some(guard.sidecar().await?) } else { None };
         let witness = as_hook(object(
             "rbac.authorization.k8s.io/v1",
             "ClusterRole",
@@ -232,6 +279,7 @@ fn a_teardown_first_namespace_is_refused_with_a_command_that_runs_the_hooks() ->
             &format!("{}.hook-ran", rig.namespace),
         ));
         let disk = rig.install_with("disk", with_objects(json!([witness]))).await?;
+        held(rig, &rig.namespace, with_sidecar).await?;
         run(
             rig,
             &format!("kubectl label namespace {} helmrelease-guard.io/teardown-first=true", rig.namespace),

@@ -84,3 +84,28 @@ fn a_deployment_that_cannot_be_read_for_a_moment_causes_no_drain() -> Result<()>
         Ok(())
     })
 }
+
+#[test]
+fn releases_that_are_not_ready_share_a_listing_and_no_fence_waits_for_it() -> Result<()> {
+    scenario(async |rig| {
+        let failed = json!({"conditions": [{
+            "type": "Ready", "status": "False", "reason": "UpgradeFailed", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z",
+        }]});
+        try_join_all((0..20).map(async |n| {
+            rig.seed(&format!("failed{n}"), json!({})).await?.patch_status(failed.clone()).await
+        }))
+        .await?;
+        let guard = rig.guard(no_policy(json!({}))).await?;
+        let (launch, lists_revisions) =
+            (guard.prepare_sidecar().await?, |call: &Call| call.path.ends_with("/secrets"));
+        let gate = launch.proxy.delay(lists_revisions);
+        let sidecar = launch.spawn().await?;
+        launch.proxy.sees(1, lists_revisions).await?;
+        rig.seed("paused", suspension(json!({SUSPENDED_BY: "ann"}))).await?.fenced().await?;
+        assert_eq!(launch.proxy.calls(lists_revisions).len(), 1);
+        gate.open();
+        sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        assert!(launch.proxy.calls(lists_revisions).len() <= 2);
+        Ok(())
+    })
+}

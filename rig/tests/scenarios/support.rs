@@ -18,6 +18,7 @@ use rig::guard::{Guard, preset};
 use rig::sidecar::Sidecar;
 
 pub const EVERYTHING: [&str; 4] = ["ConfigMap", "PersistentVolumeClaim", "ClusterRole", "record"];
+pub const RBAC: &str = "rbac.authorization.k8s.io/v1";
 pub const SLOW: &str = "example.com/slow";
 
 #[track_caller]
@@ -111,15 +112,21 @@ pub async fn complete_job(rig: &Rig, job: &Value) -> Result<()> {
 }
 
 /// A ServiceAccount for Flux to impersonate, and the binding that gives it every right in the namespace.
-pub async fn service_account(rig: &Rig, name: &str) -> Result<(Value, Value)> {
-    let account = object("v1", "ServiceAccount", &rig.namespace, name);
-    rig.api.apply(&account).await?;
+pub fn account(namespace: &str, name: &str) -> [Value; 2] {
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": rig.namespace}],
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": namespace}],
     });
-    let binding =
-        merged(object("rbac.authorization.k8s.io/v1", "RoleBinding", &rig.namespace, name), &binding);
+    [
+        object("v1", "ServiceAccount", namespace, name),
+        merged(object(RBAC, "RoleBinding", namespace, name), &binding),
+    ]
+}
+
+/// Those two, applied in the scenario's namespace.
+pub async fn service_account(rig: &Rig, name: &str) -> Result<(Value, Value)> {
+    let [account, binding] = account(&rig.namespace, name);
+    rig.api.apply(&account).await?;
     rig.api.apply(&binding).await?;
     Ok((account, binding))
 }

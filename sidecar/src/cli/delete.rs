@@ -13,7 +13,6 @@ use super::args::Delete;
 use super::session::Session;
 use super::suspension::write;
 use super::{FINDINGS, orphan, output, preview, why};
-use crate::cluster::kustomizations::applier;
 use crate::cluster::objects::Finder;
 use crate::manifest::Reference;
 use crate::preview::report::{Action, Forecast, Preview};
@@ -40,6 +39,7 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     if args.dry_run {
         return Ok(0);
     }
+    preview::require_no_dependents(&preview)?;
     if !args.yes && !output::confirm("Go ahead?")? {
         return Ok(FINDINGS);
     }
@@ -66,7 +66,7 @@ fn uninstalls(preview: &Preview) -> impl DoubleEndedIterator<Item = &Forecast> {
 async fn warn_of_its_return(session: &Session, release: &Release, preview: &Preview) {
     let is_listed = |object: &Reference| object.is_release() && object.key() == release.key();
     let mut source = None;
-    if let Some(key) = applier(&release.labels) {
+    if let Some(key) = release.applier() {
         // What cannot be read may well list it.
         let found = session.cluster.kustomization(&key).await;
         let lists_it = found
@@ -109,24 +109,29 @@ async fn confirm_and_delete(
         });
         approved.extend(Some(before.await?).filter(is_needed));
     }
-    for previewed in releases {
-        if args.orphan {
-            write(session, &previewed.key(), |release| Ok(Some(orphan::mark(session, release, &user))))
-                .await?;
-        }
-        delete(session, previewed, args.orphan || previewed.is_orphan()).await?;
+    for previewed in releases.iter().filter(|_| args.orphan) {
+        write(session, &previewed.key(), |release| Ok(Some(orphan::mark(session, release, &user)))).await?;
     }
-    Ok(())
+    // Each waits for the sidecar's marks to come off, which puts them in order.
+    let deletions =
+        releases.iter().map(|it| delete(session, it, args.orphan || it.is_orphan(), args.timeout));
+    futures::future::try_join_all(deletions).await.map(drop)
 }
 
-async fn delete(session: &Session, previewed: &Release, is_orphan: bool) -> anyhow::Result<()> {
+async fn delete(
+    session: &Session,
+    previewed: &Release,
+    is_orphan: bool,
+    timeout: Duration,
+) -> anyhow::Result<()> {
     let (id, started) = (previewed.id(), Instant::now());
     while let Some(now) =
         session.find(&previewed.name).await?.filter(|it| it.uid == previewed.uid && !it.deleting)
     {
         let is_as_previewed = now.is_orphan() == is_orphan && now.identity() == previewed.identity();
         ensure!(is_as_previewed, "HelmRelease {id} has changed since the preview, so it was not deleted");
-        if now.blocked_by().is_none() || started.elapsed() > MARKS_SETTLE {
+        let patience = now.blocked_by().map(|_| MARKS_SETTLE).or(now.needed_by().map(|_| timeout));
+        if patience.is_none_or(|patience| started.elapsed() > patience) {
             let is_deleted = session.cluster.delete_unchanged(&now).await;
             if is_deleted.with_context(|| format!("HelmRelease {id} was not deleted"))? {
                 break;

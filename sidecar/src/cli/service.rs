@@ -41,6 +41,8 @@ pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
         marking: Marking {
             data_kinds: args.data.kinds(),
             records_uninstalls: args.record_uninstalls,
+            credential_timeout: args.credential_timeout,
+            orders_across_namespaces: args.order_across_namespaces,
             ..args.shard.marking(&[])
         },
     };
@@ -72,8 +74,12 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
 }
 
 pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
-    let marking =
-        Marking { features: args.marks.0.clone(), shard: args.selector.clone(), ..Marking::default() };
+    let marking = Marking {
+        features: args.marks.0.clone(),
+        shard: args.selector.clone(),
+        default_account: args.default_service_account.clone(),
+        ..Marking::default()
+    };
     let unmarked = session.cluster.unmark(&marking, Instant::now() + args.timeout).await;
     output::print(&lines(&unmarked.removed, &unmarked.problems))?;
     Ok(if unmarked.problems.is_empty() { 0 } else { FINDINGS })

@@ -65,34 +65,47 @@ impl Cluster {
             return Ok(reading);
         }
         let storage = release.storage();
-        // A deployed revision is the only live one, and finding it by name spares a listing.
-        if let Some((revision, payload)) = self.numbered(&storage, release.status.newest.version).await?
-            && revision.status == "deployed"
-            && self.is_last(&revision).await?
-        {
-            reading.add(&revision, &payload, true, &rules);
+        let Some(mut next) = self.last_revision(&storage, release.status.newest.version).await? else {
             return Ok(reading);
-        }
-        let revisions = self.revisions(&storage).await?;
-        for (index, revision) in
-            revisions.iter().rev().take_while(|it| it.is_live()).take(MOST_REVISIONS).enumerate()
-        {
-            if index > 0 && revision.status == "superseded" {
+        };
+        for index in 0..MOST_REVISIONS {
+            let (revision, payload) = next;
+            if !revision.is_live() || (index > 0 && revision.status == "superseded") {
                 break;
             }
-            if let Some(payload) = self.payload(revision).await? {
-                reading.add(revision, &payload, index == 0, &rules);
-            }
-            if revision.status == "deployed" {
-                break;
-            }
+            reading.add(&revision, &payload, index == 0, &rules);
+            let earlier =
+                revision.number.checked_sub(1).filter(|number| *number > 0 && revision.status != "deployed");
+            let Some(number) = earlier else { break };
+            let Some(earlier) = self.revision_up_to(&storage, number).await? else { break };
+            next = earlier;
         }
         Ok(reading)
     }
 
-    /// A failed upgrade leaves its predecessor `deployed`.
-    async fn is_last(&self, revision: &Revision) -> ApiResult<bool> {
-        Ok(self.numbered(&revision.storage, revision.number.saturating_add(1)).await?.is_none())
+    /// By name, starting from the one that Flux remembers: a listing reads the whole namespace.
+    async fn last_revision(&self, storage: &Key, remembered: u64) -> ApiResult<Option<(Revision, Vec<u8>)>> {
+        match self.numbered(storage, remembered).await? {
+            // A failed upgrade leaves its predecessor `deployed`.
+            Some(found) if self.numbered(storage, remembered.saturating_add(1)).await?.is_none() => {
+                Ok(Some(found))
+            }
+            _ => self.listed_up_to(storage, u64::MAX).await,
+        }
+    }
+
+    /// Helm prunes failed revisions and keeps the deployed one, so numbers may be missing.
+    async fn revision_up_to(&self, storage: &Key, number: u64) -> ApiResult<Option<(Revision, Vec<u8>)>> {
+        match self.numbered(storage, number).await? {
+            None => self.listed_up_to(storage, number).await,
+            found => Ok(found),
+        }
+    }
+
+    async fn listed_up_to(&self, storage: &Key, number: u64) -> ApiResult<Option<(Revision, Vec<u8>)>> {
+        let revisions = self.revisions(storage).await?;
+        let Some(revision) = revisions.into_iter().rfind(|it| it.number <= number) else { return Ok(None) };
+        Ok(self.payload(&revision).await?.map(|payload| (revision, payload)))
     }
 
     /// `status.inventory`, which a live [`Release`] does not keep.

@@ -1,19 +1,22 @@
 //! Flux's Kustomizations, which apply and prune HelmReleases.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use helmrelease::Condition;
 use helmrelease::identity::KubeConfigRef;
+use helmrelease::refusal::NOT_YET;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use super::{ApiResult, Cluster, Path, found};
 use crate::manifest::Reference;
+use crate::marks::Target;
+use crate::marks::prunes::{Prune, Refused};
 use crate::release::{Inventory, Key};
 
 pub const GROUP: &str = "kustomize.toolkit.fluxcd.io";
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Kustomization {
     pub metadata: ObjectMeta,
@@ -21,7 +24,7 @@ pub struct Kustomization {
     pub status: Status,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub prune: bool,
@@ -31,29 +34,34 @@ pub struct Spec {
     pub kube_config: Option<KubeConfigRef>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Status {
     conditions: Vec<Condition>,
     inventory: Inventory,
 }
 
+pub fn path(key: &Key) -> Path {
+    collection(Some(&key.namespace)).join(&key.name)
+}
+
 fn collection(namespace: Option<&str>) -> Path {
     Path::of(&format!("{GROUP}/v1"), namespace, "kustomizations")
 }
 
-/// The Kustomization that an object's labels name.
-pub fn applier(labels: &BTreeMap<String, String>) -> Option<Key> {
-    Some(Key::new(labels.get(&format!("{GROUP}/namespace"))?, labels.get(&format!("{GROUP}/name"))?))
-}
-
 /// The label or annotation for whose sake no prune deletes this object.
 pub fn exemption(metadata: &ObjectMeta) -> Option<String> {
-    let maps = || metadata.labels.iter().chain(&metadata.annotations);
+    exemption_in(
+        &metadata.labels.iter().chain(&metadata.annotations).collect::<Vec<&BTreeMap<String, String>>>(),
+    )
+}
+
+/// The same, from its labels and annotations.
+pub fn exemption_in(maps: &[&BTreeMap<String, String>]) -> Option<String> {
     [("prune", "disabled"), ("reconcile", "disabled"), ("ssa", "Ignore")].into_iter().find_map(
         |(name, value)| {
             let key = format!("{GROUP}/{name}");
-            maps()
+            maps.iter()
                 .any(|map| map.get(&key).is_some_and(|it| it.eq_ignore_ascii_case(value)))
                 .then(|| format!("{key}: {value}"))
         },
@@ -85,19 +93,65 @@ impl Kustomization {
         entries.filter_map(|entry| Reference::from_inventory(&entry.id, &entry.version))
     }
 
-    /// What the guard would not let it prune, as `Kind/namespace/name` or `Kind/name`.
-    pub fn refused_prunes(&self) -> Vec<&str> {
-        let failed =
-            self.status.conditions.iter().find(|it| it.kind == "Ready" && it.reason == "PruneFailed");
+    fn ready(&self) -> Option<&Condition> {
+        self.status.conditions.iter().find(|it| it.kind == "Ready")
+    }
+
+    /// Its inventory and its conditions are about to change.
+    pub fn is_reconciling(&self) -> bool {
+        self.ready().is_some_and(|ready| ready.status == "Unknown")
+    }
+
+    /// The HelmReleases and Namespaces of its inventory.
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        self.inventory().filter_map(|object| match object.is("", "Namespace") {
+            true => Some(Target::namespace(&object.name)),
+            false => object.is_release().then(|| Target::release(object.key())),
+        })
+    }
+
+    /// What the guard would not let it prune, as `Kind/namespace/name` or `Kind/name`, and the refusal.
+    pub fn refused_prunes(&self) -> Vec<(&str, &str)> {
+        let failed = self.ready().filter(|ready| ready.reason == "PruneFailed");
         let parts: Vec<&str> = failed.map_or("", |it| &it.message).split(" delete failed: ").collect();
         let refusals = parts.windows(2).filter(|pair| pair[1].contains("helmrelease-guard"));
-        refusals.filter_map(|pair| pair[0].rsplit([' ', ';']).next()).collect()
+        refusals.filter_map(|pair| Some((pair[0].rsplit([' ', ';']).next()?, pair[1]))).collect()
+    }
+
+    /// A reconcile wipes the last one's message, so meanwhile what was refused `before` stands.
+    pub fn prune(&self, before: Option<&Prune>, is_ours: bool) -> Prune {
+        if self.metadata.deletion_timestamp.is_some() {
+            let all = self.targets().filter(|_| self.spares_all(true).is_none());
+            let refused = Some(all.map(|target| Refused { target, is_retried: true }).collect());
+            return Prune { refused, is_reconciling: false, is_ours };
+        }
+        if self.is_reconciling() {
+            return Prune {
+                refused: before.and_then(|it| it.refused.clone()),
+                is_reconciling: true,
+                is_ours,
+            };
+        }
+        let refusals = self.refused_prunes();
+        let listed: HashSet<Target> =
+            if refusals.is_empty() { HashSet::new() } else { self.targets().collect() };
+        let refused = refusals.into_iter().filter_map(|(id, refusal)| {
+            let (target, by_a_mark) = match id.split('/').collect::<Vec<&str>>()[..] {
+                ["Namespace", name] => (Target::namespace(name), true),
+                ["HelmRelease", namespace, name] => {
+                    (Target::release(Key::new(namespace, name)), refusal.contains(NOT_YET))
+                }
+                _ => return None,
+            };
+            Some(Refused { is_retried: by_a_mark && listed.contains(&target), target })
+        });
+        Prune { refused: Some(refused.collect()), is_reconciling: false, is_ours }
     }
 }
 
 impl Cluster {
     pub async fn kustomization(&self, key: &Key) -> ApiResult<Option<Kustomization>> {
-        self.get(&collection(Some(&key.namespace)).join(&key.name)).await
+        self.get(&path(key)).await
     }
 
     /// None where the cluster has no kustomize-controller.

@@ -22,6 +22,7 @@ pub struct Metrics {
     ownerless: Gauge,
     overdue: Gauge,
     oldest_deletion: Gauge,
+    oldest_credential_hold: Gauge,
 }
 
 impl Metrics {
@@ -52,6 +53,10 @@ impl Metrics {
                 "oldest_deletion_seconds",
                 "Age of the oldest deletion that has not ended",
             ),
+            oldest_credential_hold: gauge(
+                "oldest_credential_hold_seconds",
+                "How long ago the oldest credential that is still held was deleted",
+            ),
             ready: AtomicBool::new(false),
             errors,
             registry,
@@ -62,6 +67,12 @@ impl Metrics {
     pub fn set_leader(&self, leads: bool) {
         self.leader.set(leads.into());
         self.count(std::iter::empty(), &[]);
+        self.set_oldest_hold(None);
+    }
+
+    pub fn set_oldest_hold(&self, since: Option<Timestamp>) {
+        let held_for = since.map_or(0, |since| between(since, Timestamp::now()).as_secs());
+        self.oldest_credential_hold.set(held_for.try_into().unwrap_or(i64::MAX));
     }
 
     /// Losing a race is ordinary, and no error to count.

@@ -1,5 +1,6 @@
 //! `helmrelease-guard run`: wait for the Lease, reconcile, and on a signal hand over or drain.
 
+mod inspections;
 mod marker;
 mod metrics;
 mod queue;

@@ -2,7 +2,7 @@
 //! must judge it.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use kube::runtime::events::EventType;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, interval, sleep};
 
+use super::inspections::Inspections;
 use super::marker::{Marker, News};
 use super::metrics::Metrics;
 use super::queue::Queue;
@@ -19,12 +20,14 @@ use super::watch::{self, Departure, Tracker};
 use crate::cluster::{ApiError, ApiResult};
 use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
+use crate::helm::Revision;
 use crate::marks::Marking;
-use crate::plan::{self, Findings, Outcome, Reason, Settings, Step};
+use crate::plan::{self, Findings, Lookup, Outcome, Plan, Reason, Settings, Step};
 use crate::release::{Key, Release};
 use crate::timing::between;
 
 const WORKERS: usize = 8;
+const INSPECTORS: usize = 2;
 /// The watch reports a write at once, unless something in admission undid it.
 const AFTER_WRITE: Duration = Duration::from_secs(5);
 const COUNT_EVERY: Duration = Duration::from_secs(1);
@@ -38,6 +41,14 @@ enum Job {
     Look(Key),
     /// By uid.
     Judge(String),
+}
+
+/// What follows a job.
+enum Next {
+    /// When to look again, if ever.
+    Look(Option<Duration>),
+    /// Its next step depends on Helm's revisions, in this namespace.
+    Inspect(String),
 }
 
 pub struct Reconciler<'a> {
@@ -96,6 +107,7 @@ impl<'a> Reconciler<'a> {
         let mut updates = watch::updates(&self.engine.cluster, self.config.namespace_teardown);
         let (mut tracker, mut queue, mut running) =
             (Tracker::default(), Queue::new(), FuturesUnordered::new());
+        let (mut inspections, mut inspecting) = (Inspections::new(), FuturesUnordered::new());
         let mut count = interval(COUNT_EVERY);
         loop {
             tokio::select! {
@@ -112,14 +124,28 @@ impl<'a> Reconciler<'a> {
                 job = queue.next(), if cache.borrow().is_whole && running.len() < WORKERS => {
                     running.push(self.perform(job, cache));
                 }
-                Some((job, result)) = running.next() => match result {
-                    Ok(again_in) => queue.succeeded(job, again_in),
-                    Err(()) => queue.failed(job),
+                Some((job, result)) = running.next() => match (job, result) {
+                    (Job::Look(key), Ok(Next::Inspect(namespace))) => {
+                        inspections.add(namespace, key.clone());
+                        queue.succeeded(Job::Look(key), None);
+                    }
+                    (job, Ok(Next::Look(again_in))) => queue.succeeded(job, again_in),
+                    (job, _) => queue.failed(job),
                 },
+                (namespace, keys) = inspections.next(), if cache.borrow().is_whole && inspecting.len() < INSPECTORS => {
+                    inspecting.push(self.inspect(namespace, keys, cache));
+                }
+                Some((namespace, listed, again)) = inspecting.next() => {
+                    inspections.finished(namespace, listed);
+                    for (key, again_in) in again {
+                        queue.add(Job::Look(key), Instant::now() + again_in);
+                    }
+                }
                 _ = count.tick() => {
                     let cache = cache.borrow();
                     let ours = cache.index.releases().values().map(Rc::as_ref).filter(|release| self.is_ours(release));
                     self.metrics.count(ours, &self.config.owner_annotations);
+                    self.metrics.set_oldest_hold(self.marker.oldest_hold());
                 }
             }
         }
@@ -145,26 +171,78 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    async fn perform(&self, job: Job, cache: &RefCell<Cache>) -> (Job, Result<Option<Duration>, ()>) {
+    async fn perform(&self, job: Job, cache: &RefCell<Cache>) -> (Job, Result<Next, ()>) {
         let (subject, result) = match &job {
             Job::Look(key) => (key.to_string(), self.look(key, cache).await),
-            Job::Judge(uid) => (uid.clone(), self.judge(uid, cache, LOOKUP_PATIENCE).await.map(|()| None)),
+            Job::Judge(uid) => {
+                (uid.clone(), self.judge(uid, cache, LOOKUP_PATIENCE).await.map(|()| Next::Look(None)))
+            }
         };
         (job, result.map_err(|error| self.metrics.note_failure(&subject, &error)))
     }
 
-    /// Takes one step, and says when to look again.
-    async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Option<Duration>> {
+    async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Next> {
         let release = cache.borrow().index.releases().get(key).cloned();
-        let Some(release) = release.filter(|release| self.is_ours(release)) else { return Ok(None) };
-        let plan = self.observer(cache).plan(&release).await;
+        let Some(release) = release.filter(|release| self.is_ours(release)) else {
+            return Ok(Next::Look(None));
+        };
+        match self.observer(cache).plan_if_urgent(&release).await {
+            Some(plan) => self.act(&release, plan, cache).await.map(Next::Look),
+            None => Ok(Next::Inspect(release.storage().namespace)),
+        }
+    }
+
+    /// Looks at live releases with one listing of the namespace that they store in. Returns how many
+    /// revisions that read, and when to look at each release again.
+    async fn inspect(
+        &self,
+        namespace: String,
+        keys: BTreeSet<Key>,
+        cache: &RefCell<Cache>,
+    ) -> (String, u32, Vec<(Key, Duration)>) {
+        // Before the listing, so that it is no older than any of them.
+        let releases: Vec<Rc<Release>> =
+            keys.iter().filter_map(|key| cache.borrow().index.releases().get(key).cloned()).collect();
+        let (mut listed, mut again) = (0, Vec::new());
+        let revisions = self.engine.cluster.newest_revisions(Some(&namespace), "", || listed += 1).await;
+        for release in releases
+            .iter()
+            .filter(|it| self.is_ours(it) && !it.deleting && it.storage().namespace == namespace)
+        {
+            let newest: Lookup<Option<Revision>> = revisions
+                .as_ref()
+                .map(|all| all.get(&release.storage()).cloned())
+                .map_err(ToString::to_string);
+            let plan = self.observer(cache).plan_given(release, newest).await;
+            let again_in = self.act(release, plan, cache).await.unwrap_or_else(|error| {
+                self.metrics.note_failure(&release.id(), &error);
+                Some(AFTER_WRITE)
+            });
+            again.extend(again_in.map(|again_in| (release.key(), again_in)));
+        }
+        (namespace, listed, again)
+    }
+
+    /// Takes one step, and says when to look again.
+    async fn act(
+        &self,
+        release: &Rc<Release>,
+        plan: Plan,
+        cache: &RefCell<Cache>,
+    ) -> ApiResult<Option<Duration>> {
         // The watch moved on during the look-ups, and has queued what follows. If the release is
         // gone it may be judged already, and this plan would count it again.
-        if !cache.borrow().index.releases().get(key).is_some_and(|current| Rc::ptr_eq(current, &release)) {
+        if !cache
+            .borrow()
+            .index
+            .releases()
+            .get(&release.key())
+            .is_some_and(|current| Rc::ptr_eq(current, release))
+        {
             return Ok(None);
         }
         let Step::Wait(until) = plan.step else {
-            self.engine.apply(&release, &plan).await?;
+            self.engine.apply(release, &plan).await?;
             if !self.engine.dry_run {
                 return Ok(Some(if matches!(plan.step, Step::Repair(_)) {
                     Duration::ZERO
@@ -175,7 +253,7 @@ impl<'a> Reconciler<'a> {
             return Ok(None);
         };
         let now = Timestamp::now();
-        self.warn_of_trouble(&release, &plan.reason, now).await;
+        self.warn_of_trouble(release, &plan.reason, now).await;
         let deadline = release.suspended_until().filter(|deadline| *deadline > now);
         Ok(until.into_iter().chain(deadline).min().map(|at| between(now, at)))
     }

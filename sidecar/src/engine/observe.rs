@@ -11,7 +11,8 @@ use crate::cluster::tenant::provider_state;
 use crate::cluster::{ApiError, ApiResult, Cluster};
 use crate::helm::{Details, Revision};
 use crate::plan::{
-    self, Answer, Authorship, Findings, Need, Outcome, Plan, Question, Settings, Sighting, State, Terminating,
+    self, Answer, Authorship, Findings, Lookup, Need, Outcome, Plan, Question, Settings, Sighting, State,
+    Terminating,
 };
 use crate::progress::{Progress, Source};
 use crate::release::{Key, Release};
@@ -31,9 +32,36 @@ impl Observer<'_> {
         self.decide(release, |findings| plan::decide(release, findings, self.config, Timestamp::now())).await
     }
 
+    /// `None` when a live release's plan depends on Helm's revisions, which nothing urgent does.
+    pub async fn plan_if_urgent(&self, release: &Release) -> Option<Plan> {
+        let decision =
+            |findings: &Findings| match plan::decide(release, findings, self.config, Timestamp::now()) {
+                Err(Need::Fact(Question::Newest)) if !release.deleting => Ok(None),
+                answer => answer.map(Some),
+            };
+        self.decide(release, decision).await
+    }
+
+    pub async fn plan_given(&self, release: &Release, newest: Lookup<Option<Revision>>) -> Plan {
+        let mut findings = Findings::default();
+        findings.facts.newest = Some(newest);
+        self.decide_from(findings, release, |findings| {
+            plan::decide(release, findings, self.config, Timestamp::now())
+        })
+        .await
+    }
+
     /// Looks up what `decision` asks for until it decides. It asks each question at most once.
     pub async fn decide<T>(&self, release: &Release, decision: impl Fn(&Findings) -> Answer<T>) -> T {
-        let mut findings = Findings::default();
+        self.decide_from(Findings::default(), release, decision).await
+    }
+
+    async fn decide_from<T>(
+        &self,
+        mut findings: Findings,
+        release: &Release,
+        decision: impl Fn(&Findings) -> Answer<T>,
+    ) -> T {
         if self.cache.is_some() && release.deleting {
             findings.successor = Some(self.successor(release).await.map_err(|error| error.message));
         }

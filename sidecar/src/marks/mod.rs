@@ -1,22 +1,38 @@
 //! Marks: what the sidecar writes ahead of time, so that admission can decide on the request alone.
-//! They are pure functions of what the watches have reported. This is the part that every kind shares.
+//! They are pure functions of what the watches have reported.
 
+pub mod credentials;
+pub mod held;
+#[cfg(test)]
+mod model;
+mod object;
+pub mod order;
 pub mod protection;
+pub mod prunes;
 pub mod summary;
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
 
 use helmrelease::keys;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::{Value, json};
+use jiff::Timestamp;
 
+use self::credentials::Grants;
+pub use self::object::{Kind, Marked, Marks, Target};
+use self::prunes::Prune;
+use self::summary::Summary;
+use crate::index::Index;
+use crate::plan::Settings;
 use crate::release::{Key, Release, short_digest};
 use crate::selector::Selector;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Feature {
     Protection,
+    Ordering,
+    Credentials,
+    Held,
 }
 
 /// Which marks one sidecar is responsible for.
@@ -26,33 +42,32 @@ pub struct Marking {
     pub shard: Selector,
     pub data_kinds: Vec<String>,
     pub records_uninstalls: bool,
+    /// What Flux impersonates for a release that names no ServiceAccount. Empty for none.
+    pub default_account: String,
+    pub credential_timeout: Duration,
+    pub orders_across_namespaces: bool,
 }
 
-/// A kind that gets marks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Kind {
-    Release,
-    Namespace,
+/// What is known besides the HelmReleases.
+#[derive(Default)]
+pub struct Known {
+    /// By uid, for this shard's releases.
+    pub summaries: HashMap<String, Rc<Summary>>,
+    /// The objects of the other marked kinds. Of Secrets and ConfigMaps, only kubeconfigs.
+    pub marked: HashMap<Target, Marked>,
+    pub grants: Grants,
+    /// By Kustomization.
+    pub prunes: HashMap<Key, Prune>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Target {
-    pub kind: Kind,
-    pub key: Key,
-}
-
-/// What is kept of an object that gets marks.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Marked {
-    pub resource_version: String,
-    /// Only the guard's own.
-    pub annotations: BTreeMap<String, String>,
-}
-
-/// What an object should have. `None` removes a key, and a key that is not here stays as it is.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Marks {
-    pub annotations: BTreeMap<String, Option<String>>,
+/// All that a mark may depend on.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub index: &'a Index,
+    pub known: &'a Known,
+    pub marking: &'a Marking,
+    pub settings: &'a Settings,
+    pub now: Timestamp,
 }
 
 impl Marking {
@@ -60,13 +75,24 @@ impl Marking {
         self.features.contains(&feature)
     }
 
+    pub fn is_ours(&self, release: &Release) -> bool {
+        self.shard.matches(&release.labels)
+    }
+
+    /// Its marks make admission refuse deletions of releases and Namespaces.
+    pub fn refuses(&self) -> bool {
+        self.has(Feature::Protection) || self.has(Feature::Ordering)
+    }
+
     pub fn needs_contents(&self) -> bool {
-        self.records_uninstalls || self.has(Feature::Protection)
+        self.records_uninstalls || self.refuses() || self.has(Feature::Held)
     }
 
     pub fn writes_to(&self, kind: Kind) -> bool {
         match kind {
-            Kind::Release | Kind::Namespace => self.has(Feature::Protection),
+            Kind::Release => self.refuses(),
+            Kind::Namespace => self.refuses() || self.has(Feature::Held),
+            _ => self.has(Feature::Credentials),
         }
     }
 
@@ -78,83 +104,47 @@ impl Marking {
         }
     }
 
-    /// The object with none of the marks of these features and this shard.
-    pub fn without(&self, kind: Kind, current: &Marked) -> Marks {
-        match kind {
-            Kind::Release => protection::none_on_release(),
-            Kind::Namespace => protection::with_blockers(current, &self.own_key(keys::BLOCKERS), &[]),
+    /// The mark that shards share: ours set it, and it comes off when no shard's release needs it.
+    fn shared<'a>(&self, needers: impl Iterator<Item = &'a Release>) -> Option<bool> {
+        let mut needers = needers.peekable();
+        match needers.peek() {
+            None => Some(false),
+            Some(_) => needers.any(|release| self.is_ours(release)).then_some(true),
         }
     }
 }
 
-impl Kind {
-    pub const ALL: [Self; 2] = [Self::Release, Self::Namespace];
+impl View<'_> {
+    pub fn summary(&self, release: &Release) -> Option<&Summary> {
+        self.known.summaries.get(&release.uid).map(Rc::as_ref)
+    }
 
-    fn names(self) -> [&'static str; 3] {
-        match self {
-            Self::Release => ["helm.toolkit.fluxcd.io/v2", keys::KIND, "helmreleases"],
-            Self::Namespace => ["v1", "Namespace", "namespaces"],
+    /// The object without the marks of these features and this shard. A mark that shards share stays if only
+    /// other shards need it. If they need it too, their sidecars write it again.
+    pub fn without(&self, target: &Target, current: &Marked) -> Marks {
+        let has = |feature: Feature| self.marking.has(feature);
+        let none = Marks::default();
+        match target.kind {
+            Kind::Release => {
+                let marks = [
+                    (keys::HOLDS, Feature::Protection),
+                    (keys::BLOCKED_BY, Feature::Protection),
+                    (keys::NEEDED_BY, Feature::Ordering),
+                ];
+                marks
+                    .into_iter()
+                    .filter(|(_, feature)| has(*feature))
+                    .fold(none, |marks, (key, _)| marks.set(key, None))
+            }
+            Kind::Namespace => Marks {
+                held: held::on_namespace(&target.key.name, self).and(has(Feature::Held).then_some(false)),
+                ..protection::without_blockers(current, self.marking)
+            },
+            _ => {
+                let users = credentials::users(target, current, self);
+                Marks { in_use: self.marking.shared(users.into_iter()).and(Some(false)), ..none }
+            }
         }
-    }
-
-    pub fn api_version(self) -> &'static str {
-        self.names()[0]
-    }
-
-    pub fn plural(self) -> &'static str {
-        self.names()[2]
-    }
-}
-
-impl Target {
-    pub fn release(key: Key) -> Self {
-        Self { kind: Kind::Release, key }
-    }
-
-    pub fn namespace(name: &str) -> Self {
-        Self { kind: Kind::Namespace, key: Key::new("", name) }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.kind.names()[1], self.key.to_string().trim_start_matches('/'))
-    }
-}
-
-impl Marked {
-    pub fn of(kind: Kind, metadata: ObjectMeta) -> (Target, Self) {
-        let key = Key {
-            namespace: metadata.namespace.unwrap_or_default(),
-            name: metadata.name.unwrap_or_default(),
-        };
-        let mut annotations = metadata.annotations.unwrap_or_default();
-        annotations.retain(|key, _| key.contains("helmrelease-guard.io/"));
-        (
-            Target { kind, key },
-            Self { resource_version: metadata.resource_version.unwrap_or_default(), annotations },
-        )
-    }
-
-    pub fn of_release(release: &Release) -> Self {
-        Self { resource_version: release.resource_version.clone(), annotations: release.annotations.clone() }
-    }
-}
-
-impl Marks {
-    pub fn set(mut self, key: &str, value: Option<String>) -> Self {
-        self.annotations.insert(key.to_owned(), value);
-        self
-    }
-
-    /// A merge patch for the very version that was read, or `None` when that has these marks already.
-    pub fn patch(&self, current: &Marked) -> Option<Value> {
-        let changed =
-            self.annotations.iter().filter(|(key, value)| current.annotations.get(*key) != value.as_ref());
-        let annotations: BTreeMap<&String, &Option<String>> = changed.collect();
-        (!annotations.is_empty()).then(
-            || json!({"metadata": {"resourceVersion": current.resource_version, "annotations": annotations}}),
-        )
     }
 }
 

@@ -1,18 +1,15 @@
 //! `holds` and `blocked-by`.
 
-use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::BTreeSet;
 
 use helmrelease::identity::Identity;
 use helmrelease::intent::{Choice, Intent};
 use helmrelease::keys;
 use serde::{Deserialize, Serialize};
 
-use super::summary::{Datum, Summary};
-use super::{MOST_NAMED, Marked, Marking, Marks, Target, some_of};
-use crate::index::Index;
+use super::summary::Datum;
+use super::{Feature, MOST_NAMED, Marked, Marking, Marks, Target, View, order, some_of};
 use crate::manifest::Reference;
-use crate::plan::Settings;
 use crate::release::{Key, Release};
 
 /// How many Helm releases' kept data one shard lists on a Namespace. Any one of them blocks it.
@@ -26,6 +23,9 @@ pub struct Blocker {
     /// Data that its uninstall would leave. With none, it is the release itself that is protected.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kept: Option<Kept>,
+    /// It only waits for its dependents.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needed: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,23 +35,12 @@ pub struct Kept {
     pub data: Vec<Datum>,
 }
 
-/// What the watches and the summaries say.
-pub struct View<'a> {
-    pub index: &'a Index,
-    /// By uid, for this shard's releases.
-    pub summaries: &'a HashMap<String, Rc<Summary>>,
-    pub marked: &'a HashMap<Target, Marked>,
-    pub marking: &'a Marking,
-    pub settings: &'a Settings,
-}
-
-pub fn none_on_release() -> Marks {
-    Marks::default().set(keys::HOLDS, None).set(keys::BLOCKED_BY, None)
-}
-
 /// The marks of a live release. Until its contents have been read, it keeps those that it has.
 pub fn on_release(release: &Release, view: &View<'_>) -> Marks {
-    let Some(summary) = view.summaries.get(&release.uid) else { return Marks::default() };
+    if !view.marking.has(Feature::Protection) {
+        return Marks::default().set(keys::HOLDS, None).set(keys::BLOCKED_BY, None);
+    }
+    let Some(summary) = view.summary(release) else { return Marks::default() };
     let key = release.key();
     let children = summary.children.iter().filter(|child| **child != key);
     let children = children.filter_map(|child| view.index.releases().get(child)).filter(|child| {
@@ -60,10 +49,11 @@ pub fn on_release(release: &Release, view: &View<'_>) -> Marks {
         is_refused && !child.deleting && child.parent().as_ref() == Some(&key)
     });
     let namespaces = summary.namespaces.iter().map(|name| Target::namespace(name)).filter(|target| {
-        view.marked.get(target).is_some_and(|namespace| {
+        view.known.marked.get(target).is_some_and(|namespace| {
             let choice = namespace.annotations.get(keys::DELETION_POLICY).map(|text| Choice::parse(text));
+            // A needed release's dependents may be this one's children, which go only with it.
             choice != Some(Choice::Uninstall)
-                && all_blockers(namespace, "").any(|blocker| blocker.release != key)
+                && all_blockers(namespace, "").any(|blocker| blocker.release != key && !blocker.needed)
         })
     });
     let blockers = children.map(|child| child.key().to_string()).chain(namespaces.map(|it| it.to_string()));
@@ -85,34 +75,44 @@ pub fn on_namespace(
     view: &View<'_>,
 ) -> Marks {
     let before = own_blockers(current, view.marking);
-    let is_there = |release: &Release| match view.summaries.get(&release.uid) {
+    let is_there = |release: &Release| match view.summary(release) {
         _ if release.namespace == name => true,
         Some(summary) => summary.places.contains_key(name),
         None => before.iter().any(|blocker| blocker.release == release.key()),
     };
     let live = || releases.iter().filter(|release| !release.deleting && is_there(release));
-    let protected = live().filter(|release| release.is_protected() || release.blocked_by().is_some());
-    let protected =
-        protected.take(MOST_NAMED + 1).map(|release| Blocker { release: release.key(), kept: None });
+    let protects = view.marking.has(Feature::Protection);
+    let protected = live().filter_map(|release| {
+        let is_protected = protects && (release.is_protected() || release.blocked_by().is_some());
+        (is_protected || order::blocks(release, name, view)).then(|| Blocker {
+            release: release.key(),
+            kept: None,
+            needed: !is_protected,
+        })
+    });
+    // A parent is blocked only by the protected ones, so those must not be crowded out.
+    let (mut needed, mut protected): (Vec<Blocker>, Vec<Blocker>) = protected.partition(|it| it.needed);
+    protected.append(&mut needed);
+    protected.truncate(MOST_NAMED + 1);
 
     let current_data = live().filter_map(|release| Some((release.key(), kept_by(release, name, view)?)));
     // What a release has left stays on the list until the data goes, or a release speaks for it again.
     let earlier_data =
         before.iter().filter_map(|blocker| Some((blocker.release.clone(), blocker.kept.clone()?)));
     let earlier_data = earlier_data.filter(|(_, kept)| !is_spoken_for(kept, name, view));
-    let kept = earlier_data.chain(current_data).filter_map(|(release, mut kept)| {
+    let kept = earlier_data.chain(current_data).filter(|_| protects).filter_map(|(release, mut kept)| {
         kept.data.retain(&exists);
-        (!kept.data.is_empty()).then_some(Blocker { release, kept: Some(kept) })
+        (!kept.data.is_empty()).then_some(Blocker { release, kept: Some(kept), needed: false })
     });
     let mut kept: Vec<Blocker> = kept.take(MOST_KEPT).collect();
     kept.sort_by(|a, b| a.release.cmp(&b.release));
-    let blockers: Vec<Blocker> = protected.chain(kept).collect();
+    let blockers: Vec<Blocker> = protected.into_iter().chain(kept).collect();
     with_blockers(current, &view.marking.own_key(keys::BLOCKERS), &blockers)
 }
 
 /// The data there that deleting this release would keep, and that the namespace would take.
 fn kept_by(release: &Release, namespace: &str, view: &View<'_>) -> Option<Kept> {
-    let place = view.summaries.get(&release.uid)?.places.get(namespace)?;
+    let place = view.summary(release)?.places.get(namespace)?;
     let data = match release.choice() {
         Choice::Uninstall => return None,
         Choice::Orphan => [place.destroyed.as_slice(), &place.left].concat(),
@@ -124,7 +124,7 @@ fn kept_by(release: &Release, namespace: &str, view: &View<'_>) -> Option<Kept> 
 /// A live release has taken the Helm release over, and was seen to be in this namespace.
 fn is_spoken_for(kept: &Kept, namespace: &str, view: &View<'_>) -> bool {
     view.index.claimants(&Identity::local(kept.storage.clone())).iter().any(|release| {
-        let summary = view.summaries.get(&release.uid);
+        let summary = view.summary(release);
         !release.deleting
             && release.storage() == kept.storage
             && summary.is_some_and(|summary| {
@@ -149,17 +149,25 @@ fn all_blockers<'a>(namespace: &'a Marked, except: &'a str) -> impl Iterator<Ite
     lists.flat_map(|(_, json)| serde_json::from_str::<Vec<Blocker>>(json).unwrap_or_default())
 }
 
+/// The Namespace without what these features and this shard have listed.
+pub fn without_blockers(current: &Marked, marking: &Marking) -> Marks {
+    let mut own = own_blockers(current, marking);
+    own.retain(|blocker| !marking.has(if blocker.needed { Feature::Ordering } else { Feature::Protection }));
+    with_blockers(current, &marking.own_key(keys::BLOCKERS), &own)
+}
+
 /// The Namespace with this list under `key`, and a `blocked-by` that is made from every shard's.
-pub fn with_blockers(current: &Marked, key: &str, own: &[Blocker]) -> Marks {
+fn with_blockers(current: &Marked, key: &str, own: &[Blocker]) -> Marks {
     if own.is_empty() && !current.annotations.contains_key(key) {
         return Marks::default();
     }
     let all: Vec<Blocker> = all_blockers(current, key).chain(own.iter().cloned()).collect();
-    let is_protected =
-        |release: &Key| all.iter().any(|other| other.release == *release && other.kept.is_none());
-    let names = all.iter().map(|Blocker { release, .. }| match is_protected(release) {
-        true => release.to_string(),
-        false => format!("{release} (its kept data)"),
+    let names = all.iter().map(|Blocker { release, .. }| {
+        match all.iter().find(|other| other.release == *release && other.kept.is_none()) {
+            Some(Blocker { needed: true, .. }) => format!("{release} (other releases need it)"),
+            Some(_) => release.to_string(),
+            None => format!("{release} (its kept data)"),
+        }
     });
     let list = (!own.is_empty()).then(|| serde_json::json!(own).to_string());
     Marks::default().set(key, list).set(keys::BLOCKED_BY, some_of(names))

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use helmrelease::text::clipped;
 use serde::{Deserialize, Serialize};
 
-use super::{Feature, Marking};
+use super::Marking;
 use crate::contents::{Contents, Item, Spared, is_in_series};
 use crate::manifest::Reference;
 use crate::release::{Key, Release, short_digest};
@@ -47,6 +47,8 @@ pub struct Summary {
     /// Some of what its uninstall leaves: first what is stranded, then data.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub leaves: Vec<Item>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_crds: bool,
 }
 
 /// A release's data in one namespace.
@@ -78,7 +80,7 @@ impl Summary {
             release.spec.orphans_dependents,
             release.is_remote(),
             marking.data_kinds.join(","),
-            marking.has(Feature::Protection),
+            marking.refuses(),
         );
         release
             .has_history()
@@ -97,6 +99,7 @@ impl Summary {
         let mut summary =
             Self { stamp, holds: is_unknown.then(|| UNKNOWN_DATA.to_owned()).or(known), ..Self::default() };
         summary.destroys = contents.destroys().take(MOST_LISTED).map(Item::to_string).collect();
+        summary.has_crds = contents.items.iter().any(|item| item.object.is_crd());
         if release.is_remote() {
             return summary;
         }

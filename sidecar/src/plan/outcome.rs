@@ -1,5 +1,6 @@
 //! How a deletion ended.
 
+use helmrelease::{commands, keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +90,16 @@ const PROVEN: &str = "Flux reported that the Helm uninstall succeeded";
 
 /// The outcome of a deletion that is over, or that nobody will wait for any longer.
 pub fn ending(release: &Release, facts: &Findings) -> Answer<Ending> {
+    let ending = by_the_evidence(release, facts)?;
+    Ok(match commands::mark(release, keys::TIMED_OUT).filter(|_| ending.outcome != Outcome::Uninstalled) {
+        Some(credential) => {
+            ending.after(&format!("The credential hold let go of {credential} at its timeout"))
+        }
+        None => ending,
+    })
+}
+
+fn by_the_evidence(release: &Release, facts: &Findings) -> Answer<Ending> {
     let unverified = |remedy: Remedy, reason: &str| Ending::new(Outcome::Unverified, remedy, reason);
     if release.is_orphan() {
         // Nothing waits for this look-up: an orphan goes the same way with or without a successor.

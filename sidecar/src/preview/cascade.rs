@@ -145,6 +145,7 @@ fn damaged(release: &Key) -> Forecast {
         action: Action::Damage,
         cause: "it stays, and some of its data goes with a Namespace or a CRD".to_owned(),
         refusal: None,
+        waits_for: None,
         dependents: Vec::new(),
         successor: None,
         lists: Lists::default(),

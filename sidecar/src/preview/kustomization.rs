@@ -10,9 +10,9 @@ use serde_json::json;
 
 use super::report::Entry;
 use super::{Deleter, Walk};
-use crate::cluster::kustomizations::{Kustomization, applier, exemption};
+use crate::cluster::kustomizations::{Kustomization, exemption};
 use crate::manifest::{Object, Reference};
-use crate::release::{Key, Release};
+use crate::release::{Key, Release, applier};
 
 impl Walk<'_> {
     /// With `manifests`, it applies those in place of what it applies now. Without, it is deleted.

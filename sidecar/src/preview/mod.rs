@@ -28,7 +28,6 @@ pub struct Walk<'a> {
     settings: &'a Settings,
     data_kinds: &'a [String],
     pub index: Index,
-    dependents: HashMap<Key, Vec<Key>>,
     preview: Preview,
     pending: VecDeque<Doomed>,
     /// The HelmReleases and Kustomizations that go.
@@ -61,13 +60,8 @@ impl<'a> Walk<'a> {
         data_kinds: &'a [String],
         namespace: &str,
     ) -> ApiResult<Self> {
-        let (mut index, mut dependents) = (Index::default(), HashMap::<Key, Vec<Key>>::new());
-        let mut keep = |release: Release| {
-            for needed in release.dependencies() {
-                dependents.entry(needed).or_default().push(release.key());
-            }
-            index.insert(Rc::new(release));
-        };
+        let mut index = Index::default();
+        let mut keep = |release: Release| _ = index.insert(Rc::new(release));
         match cluster.each_release(None, "", &mut keep).await {
             Err(error) if error.is_forbidden() => {
                 cluster.each_release(Some(namespace), "", &mut keep).await?
@@ -79,7 +73,6 @@ impl<'a> Walk<'a> {
             settings,
             data_kinds,
             index,
-            dependents,
             preview: Preview::default(),
             pending: VecDeque::new(),
             doomed: HashSet::new(),
@@ -104,6 +97,7 @@ impl<'a> Walk<'a> {
             }
         }
         self.settle_cascades().await;
+        self.settle_order();
         self.preview
     }
 

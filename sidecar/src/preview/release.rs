@@ -11,6 +11,7 @@ use super::report::{Action, Entry, Forecast, Lists};
 use super::{Deleter, Walk};
 use crate::contents::{Item, Spared, is_in_series};
 use crate::manifest::Reference;
+use crate::marks::{order, some_of};
 use crate::release::{Key, Release};
 
 pub const IN_THE_CHART: &str = "Helm deletes it";
@@ -31,7 +32,8 @@ impl Walk<'_> {
         let rivals = self.index.claimants(&release.identity()).iter();
         let is_staying = |other: &Key| *other != key && !self.doomed.contains(&(true, other.clone()));
         let successor = rivals.filter(|other| !other.deleting).map(|other| other.key()).find(is_staying);
-        let dependents = self.dependents.get(&key).cloned().unwrap_or_default();
+        let mut dependents: Vec<Key> = self.index.dependents(key.clone()).map(Release::key).collect();
+        dependents.sort();
 
         let kept = why_kept(&release, successor.as_ref()).filter(|_| !matches!(by, Deleter::Edit { .. }));
         let action = match (&kept, &by) {
@@ -49,10 +51,29 @@ impl Walk<'_> {
             action,
             cause,
             refusal,
+            waits_for: (matches!(by, Deleter::Request) && release.needed_by().is_some()).then(Vec::new),
             dependents,
             successor,
             lists,
         });
+    }
+
+    /// Dependents that go too only delay a deletion. One that stays prevents it.
+    pub(super) fn settle_order(&mut self) {
+        for forecast in &mut self.preview.releases {
+            let (Some(waits_for), Some(release)) =
+                (&mut forecast.waits_for, self.index.releases().get(&forecast.release))
+            else {
+                continue;
+            };
+            let staying = order::staying(release, &self.index, self.settings, jiff::Timestamp::now(), |it| {
+                self.doomed.contains(&(true, it.key()))
+            });
+            if let Some(names) = some_of(staying.iter().map(Key::to_string)) {
+                forecast.refusal.get_or_insert(format!("it is needed by {names}"));
+            }
+            *waits_for = staying;
+        }
     }
 
     fn refusal(&self, release: &Release, by: &Deleter) -> Option<String> {
@@ -70,6 +91,7 @@ impl Walk<'_> {
         Some(match refusal {
             Refusal::InDoubt(doubt) => format!("it {doubt}"),
             Refusal::Blocked => format!("it is blocked by {}", commands::mark(release, keys::BLOCKED_BY)?),
+            Refusal::Needed => return None,
             _ => format!("it needs the approval {}", commands::reinstall_approval(change)),
         })
     }

@@ -21,6 +21,9 @@ pub struct Forecast {
     pub cause: String,
     /// Why the guard would refuse it, where the guard is installed.
     pub refusal: Option<String>,
+    /// If it waits for its dependents: those that are not being deleted.
+    #[serde(skip)]
+    pub waits_for: Option<Vec<Key>>,
     /// The releases that depend on it.
     pub dependents: Vec<Key>,
     /// Another HelmRelease that uses the same Helm release.

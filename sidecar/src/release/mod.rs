@@ -91,6 +91,8 @@ pub struct Status {
     pub created_at: Option<Timestamp>,
     /// The rest of the newest entry of the history.
     pub(crate) newest: Snapshot,
+    /// Its inventory has a CRD.
+    pub(crate) has_crds: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -135,6 +137,16 @@ impl Release {
     /// The HelmRelease whose chart made this one, by its labels. Whoever may write it can forge them.
     pub(crate) fn parent(&self) -> Option<Key> {
         origin(&self.labels)
+    }
+
+    /// The Kustomization that applied it, by its labels.
+    pub(crate) fn applier(&self) -> Option<Key> {
+        applier(&self.labels)
+    }
+
+    /// Deleting it would run an uninstall, or its uninstall is not over.
+    pub(crate) fn has_uninstall_ahead(&self) -> bool {
+        (self.has_flux_finalizer() || self.is_fenced()) && !self.is_orphan()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -260,6 +272,12 @@ pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);
 /// The HelmRelease that an object's labels name.
 pub(crate) fn origin(labels: &BTreeMap<String, String>) -> Option<Key> {
     Some(Key::new(labels.get(keys::ORIGIN_NAMESPACE_LABEL)?, labels.get(keys::ORIGIN_NAME_LABEL)?))
+}
+
+/// The Kustomization that an object's labels name.
+pub(crate) fn applier(labels: &BTreeMap<String, String>) -> Option<Key> {
+    let (namespace, name) = ("kustomize.toolkit.fluxcd.io/namespace", "kustomize.toolkit.fluxcd.io/name");
+    Some(Key::new(labels.get(namespace)?, labels.get(name)?))
 }
 
 impl Deref for Release {

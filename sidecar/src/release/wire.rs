@@ -130,6 +130,12 @@ impl From<StatusWire> for Status {
             history: newest
                 .as_ref()
                 .map_or(Vec::new(), |entry| vec![Key::new(&entry.namespace, &entry.name)]),
+            has_crds: wire
+                .inventory
+                .entries
+                .iter()
+                .flatten()
+                .any(|it| it.id.ends_with("_CustomResourceDefinition")),
             inventory: wire.inventory,
             created_at: None,
             newest: newest.map_or_else(Snapshot::default, |entry| Snapshot {

@@ -50,9 +50,12 @@ pub struct Shard {
     /// Only releases with these labels. Each selector has its own Lease
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
-    /// The features whose marks to write or to remove, comma-separated: protection [default: none for run, all for sweep]
+    /// The features whose marks to write or to remove, comma-separated: protection, ordering, credentials, held [default: none for run, all for sweep]
     #[arg(long, value_name = "FEATURES", value_parser = features)]
     pub marks: Option<Features>,
+    /// helm-controller's flag of the same name, so that the credential hold knows that account
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "NAME")]
+    pub default_service_account: String,
     /// How many outcome records to keep
     #[arg(long, default_value = "1000")]
     pub keep_records: std::num::NonZeroUsize,
@@ -80,6 +83,12 @@ pub struct Run {
     /// Read each release's contents ahead of time, and record the uninstalls that destroyed data, left objects or were lifted
     #[arg(long, default_value = "true", action = ArgAction::Set)]
     pub record_uninstalls: bool,
+    /// How long a deleted credential is held, at most, for an uninstall
+    #[arg(long, default_value = "15m", value_parser = parse_duration, allow_hyphen_values = true)]
+    pub credential_timeout: Duration,
+    /// Let a dependent in another namespace delay a release's deletion
+    #[arg(long, default_value = "true", action = ArgAction::Set)]
+    pub order_across_namespaces: bool,
     #[command(flatten)]
     pub data: Data,
     #[command(flatten)]
@@ -112,6 +121,9 @@ pub struct Unmark {
     /// The shard whose marks to remove
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
+    /// As for run
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "NAME")]
+    pub default_service_account: String,
     /// By when to give up
     #[arg(long, default_value = "4m", value_parser = parse_duration, allow_hyphen_values = true)]
     pub timeout: Duration,
@@ -137,7 +149,8 @@ impl Data {
 impl Shard {
     pub fn marking(&self, by_default: &[Feature]) -> Marking {
         let features = self.marks.as_ref().map_or(by_default, |marks| &marks.0).to_vec();
-        Marking { features, shard: self.selector.clone(), ..Marking::default() }
+        let default_account = self.default_service_account.clone();
+        Marking { features, shard: self.selector.clone(), default_account, ..Marking::default() }
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Leftover, section};
 use crate::cli::session::Session;
 use crate::cluster::ApiResult;
-use crate::cluster::kustomizations::{applier, exemption};
+use crate::cluster::kustomizations::exemption;
 use crate::cluster::releases::{self, API_VERSION, namespace_path};
 use crate::manifest::Reference;
 use crate::release::{Key, Release};
@@ -45,8 +45,7 @@ pub async fn find(
 ) -> ApiResult<Report> {
     let mut owned = Vec::new();
     let note = |release: Release| {
-        let owner =
-            applier(&release.labels).map(Owner::Kustomization).or(release.parent().map(Owner::Parent));
+        let owner = release.applier().map(Owner::Kustomization).or(release.parent().map(Owner::Parent));
         owned.extend(owner.filter(|_| !release.deleting).map(|owner| (release.key(), owner)));
     };
     session.cluster.each_release(scope, "", note).await?;
@@ -68,9 +67,11 @@ pub async fn find(
         let command =
             session.command(&format!("helmrelease-guard delete -n {} {}", release.namespace, release.name));
         let (list, detail, cleanup) = match standings.get(&owner) {
-            Some(Standing::Lists(listed)) if !listed.contains(&release) => {
-                (&mut report.stranded, "no longer lists it", Some(command))
-            }
+            Some(Standing::Lists(listed)) if !listed.contains(&release) => (
+                &mut report.stranded,
+                "no longer lists it, and Flux will not try to prune it again",
+                Some(command),
+            ),
             Some(Standing::Gone) => (&mut report.stranded, "is gone", Some(command)),
             Some(Standing::Elsewhere) => {
                 (&mut report.foreign_releases, "and its namespace are not in this cluster", None)

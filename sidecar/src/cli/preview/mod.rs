@@ -7,7 +7,8 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use helmrelease::keys;
 use helmrelease::write::Write;
 
 use super::args::{self, Data, Format, PreviewFormat};
@@ -65,6 +66,20 @@ pub async fn of_releases(
         walk.index.insert(Rc::new(release));
     }
     Ok(walk.finish(|| progress.inc(1)).await)
+}
+
+/// Fails before anything is deleted, where the guard would refuse halfway.
+pub fn require_no_dependents(preview: &Preview) -> anyhow::Result<()> {
+    for forecast in &preview.releases {
+        if let Some(dependent) = forecast.waits_for.iter().flatten().next() {
+            bail!(
+                "HelmRelease {} is needed by {dependent}, so nothing was deleted. Delete that too, or set {}=true on it",
+                forecast.release,
+                keys::IGNORE_DEPENDENTS
+            );
+        }
+    }
+    Ok(())
 }
 
 async fn chosen(session: &Session, args: &args::Preview) -> anyhow::Result<Vec<Release>> {

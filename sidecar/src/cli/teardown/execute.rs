@@ -83,7 +83,7 @@ impl<'a> Execution<'a> {
             release.deleting && release.has_flux_finalizer() && release.uninstall_error().is_none()
         };
         let room = self.args.concurrency.get().saturating_sub(self.left.iter().filter(is_busy).count());
-        for release in self.left.iter().filter(|release| self.is_free(release)).take(room) {
+        for release in self.left.iter().filter(|it| self.is_free(it) && it.needed_by().is_none()).take(room) {
             // After a conflict, the next round looks at it again.
             if self.session.cluster.delete_unchanged(release).await? {
                 self.say(&format!("deleting {}", release.name));
@@ -198,6 +198,10 @@ impl<'a> Execution<'a> {
                 ),
                 (false, Some(blocker)) => {
                     format!("{} was not deleted: it waits for {}.\n", release.name, blocker.name)
+                }
+                (false, None) if release.needed_by().is_some() => {
+                    let dependents = printable(release.needed_by().unwrap_or_default());
+                    format!("{} was not deleted: it is needed by {dependents}.\n", release.name)
                 }
                 (false, None) => {
                     let cause = self.last_error.as_deref().unwrap_or("its turn did not come");

@@ -6,6 +6,7 @@ mod order;
 use anyhow::{Context, anyhow, bail};
 use helmrelease::commands;
 use helmrelease::intent::Intent;
+use helmrelease::refusal::NOT_YET;
 
 use self::execute::Execution;
 use super::args::Teardown;
@@ -29,6 +30,7 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     if !found.is_empty() {
         let preview = preview::of_releases(session, &args.data, &found, false).await?;
         output::print(&format!("\n{}", preview::text::plain(&preview)))?;
+        preview::require_no_dependents(&preview)?;
     }
     if args.dry_run || (found.is_empty() && !args.delete_namespace) {
         return Ok(0);
@@ -73,6 +75,14 @@ async fn check(session: &Session, settings: &Settings, found: &[Release]) -> any
             bail!("nothing was deleted");
         }
         let trial = session.cluster.delete(&releases::path(&release.key()), &release.uid, true).await;
+        // That refusal ends when its dependents have gone.
+        let trial = trial.or_else(|error| {
+            if error.message.contains(NOT_YET) && release.blocked_by().is_none() {
+                Ok(())
+            } else {
+                Err(error)
+            }
+        });
         trial.with_context(|| format!("HelmRelease {} may not be deleted, so nothing was", release.id()))?;
     }
     Ok(())

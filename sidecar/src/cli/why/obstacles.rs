@@ -34,6 +34,8 @@ pub enum Cause {
     ResumedOrphan,
     Protected,
     Blocked,
+    Needed,
+    CredentialTimedOut,
     StuckRecord,
     Uninstalling,
     UninstallFailed,
@@ -71,6 +73,17 @@ pub fn of(release: &Release, config: &Settings, around: &Surroundings) -> Vec<Ob
     let mut obstacles = Vec::new();
     if release.deleting {
         obstacles.extend(release.has_flux_finalizer().then(|| flux(release, around)));
+        obstacles.extend(commands::mark(release, keys::TIMED_OUT).map(|credential| {
+            let detail = format!("The credential hold let go of {credential} at its timeout");
+            let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
+            let advice = "Create that again for the uninstall to go on. To let the release go without one";
+            obstacle(
+                Cause::CredentialTimedOut,
+                detail,
+                advice,
+                format!("helmrelease-guard orphan -n {namespace} {name}"),
+            )
+        }));
         obstacles.extend(release.is_fenced().then(|| fence(around)));
         let is_foreign = |name: &&String| *name != keys::FENCE && *name != keys::FLUX_FINALIZER;
         obstacles.extend(
@@ -131,6 +144,12 @@ fn protection(release: &Release) -> Vec<Obstacle> {
         };
         let detail = format!("Its chart holds {blocker}, whose deletion would be refused, so its own is too");
         obstacles.push(obstacle(Cause::Blocked, detail, "If that may be destroyed", command));
+    }
+    if let Some(dependents) = release.needed_by().and(commands::mark(release, keys::NEEDED_BY)) {
+        let detail =
+            format!("It is needed by {dependents}, so its deletion is refused until those are uninstalled");
+        let command = commands::annotate(release, keys::IGNORE_DEPENDENTS, "true");
+        obstacles.push(obstacle(Cause::Needed, detail, "If it may go before them", command));
     }
     if release.is_protected() {
         let data = commands::mark(release, keys::HOLDS).map(|data| format!(", as it holds data ({data})"));

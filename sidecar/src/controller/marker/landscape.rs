@@ -5,20 +5,20 @@ use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::watch::{Seen, Watched};
+use crate::cluster::kustomizations::Kustomization;
 use crate::cluster::summaries::bucket;
-use crate::index::Index;
+use crate::index::{Index, Link};
+use crate::marks::credentials::Binding;
 use crate::marks::summary::Summary;
-use crate::marks::{Kind, Marked, Target};
+use crate::marks::{Kind, Known, Marked, Marking, Target};
 use crate::release::{Key, Release};
 
 #[derive(Default)]
 pub struct Landscape {
-    /// By uid.
-    pub summaries: HashMap<String, Rc<Summary>>,
+    pub known: Known,
     /// The ConfigMaps of summaries that are out of date.
     pub unsaved: BTreeSet<u8>,
-    /// Every object of the marked kinds but HelmReleases.
-    pub marked: HashMap<Target, Marked>,
     /// By namespace: the PersistentVolumeClaims that are not being deleted.
     pub claims: HashMap<String, BTreeSet<String>>,
     /// By namespace: this shard's releases that have, or had, to do with it.
@@ -27,19 +27,14 @@ pub struct Landscape {
     dropped_places: HashMap<String, Vec<String>>,
     /// For a Namespace: the releases whose uninstall deletes it, or did.
     pub owners: HashMap<Target, BTreeSet<Key>>,
-}
-
-/// A kind that the marker watches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Watched {
-    Marked(Kind),
-    Claims,
+    /// The credentials that have been deleted, and are held.
+    pub lingering: HashSet<Target>,
 }
 
 impl Landscape {
     /// The namespaces that a release has to do with, as far as is known.
     pub fn relate(&mut self, release: &Release) -> Vec<Target> {
-        let summary = self.summaries.get(&release.uid);
+        let summary = self.known.summaries.get(&release.uid);
         for name in summary.into_iter().flat_map(|summary| &summary.namespaces) {
             self.owners.entry(Target::namespace(name)).or_default().insert(release.key());
         }
@@ -71,52 +66,109 @@ impl Landscape {
 
     pub fn set_summary(&mut self, uid: &str, summary: Option<Summary>) {
         let before = match summary {
-            Some(summary) => self.summaries.insert(uid.to_owned(), Rc::new(summary)),
+            Some(summary) => self.known.summaries.insert(uid.to_owned(), Rc::new(summary)),
             None => {
                 self.dropped_places.remove(uid);
-                self.summaries.remove(uid)
+                self.known.summaries.remove(uid)
             }
         };
         if let Some(before) =
-            before.as_ref().filter(|it| !it.places.is_empty() && self.summaries.contains_key(uid))
+            before.as_ref().filter(|it| !it.places.is_empty() && self.known.summaries.contains_key(uid))
         {
             self.dropped_places.insert(uid.to_owned(), before.places.keys().cloned().collect());
         }
-        if before.as_ref() != self.summaries.get(uid) {
+        if before.as_ref() != self.known.summaries.get(uid) {
             self.unsaved.insert(bucket(uid));
         }
     }
 
     pub fn bucket_data(&self, wanted: u8) -> BTreeMap<String, String> {
-        let summaries = self.summaries.iter().filter(|(uid, _)| bucket(uid) == wanted);
+        let summaries = self.known.summaries.iter().filter(|(uid, _)| bucket(uid) == wanted);
         summaries.map(|(uid, summary)| (uid.clone(), serde_json::json!(**summary).to_string())).collect()
     }
 
-    /// Takes in one object, and returns the target whose marks that may affect.
-    pub fn note(&mut self, kind: Watched, metadata: ObjectMeta, is_gone: bool) -> Target {
-        let Watched::Marked(kind) = kind else {
-            let (namespace, name) =
-                (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
-            let claims = self.claims.entry(namespace.clone()).or_default();
-            if is_gone || metadata.deletion_timestamp.is_some() {
-                claims.remove(&name)
-            } else {
-                claims.insert(name)
-            };
-            if claims.is_empty() {
-                self.claims.remove(&namespace);
+    /// Takes in one object, and returns the targets whose marks that may affect.
+    pub fn note(
+        &mut self,
+        kind: Watched,
+        seen: Seen,
+        is_gone: bool,
+        index: &Index,
+        marking: &Marking,
+    ) -> Vec<Target> {
+        match (kind, seen) {
+            (Watched::Marked(kind), Seen::Binding(metadata, binding)) => {
+                let target = self.note_marked(kind, metadata, is_gone, index);
+                let roles = self.known.grants.set(&target, (!is_gone).then_some(binding));
+                roles.into_iter().chain([target]).collect()
             }
-            return Target::namespace(&namespace);
-        };
-        let (target, marked) = Marked::of(kind, metadata);
-        if is_gone {
-            self.owners.remove(&target);
+            (Watched::Marked(kind), Seen::Plain(metadata)) => {
+                vec![self.note_marked(kind, metadata, is_gone, index)]
+            }
+            (_, Seen::Kustomization(kustomization)) => {
+                let (key, labels) =
+                    (kustomization.key(), kustomization.metadata.labels.clone().unwrap_or_default());
+                let before = self.known.prunes.remove(&key);
+                if !is_gone {
+                    let prune = kustomization.prune(before.as_ref(), marking.shard.matches(&labels));
+                    self.known.prunes.insert(key, prune);
+                }
+                Vec::new()
+            }
+            (_, Seen::Plain(metadata) | Seen::Binding(metadata, _)) => {
+                vec![self.note_claim(metadata, is_gone)]
+            }
         }
-        if is_gone {
-            self.marked.remove(&target)
-        } else {
-            self.marked.insert(target.clone(), marked)
+    }
+
+    /// For an object that a listing no longer shows.
+    pub fn forget(&mut self, kind: Watched, key: Key, index: &Index, marking: &Marking) -> Vec<Target> {
+        let metadata =
+            ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
+        let seen = match kind {
+            Watched::Kustomizations => {
+                Seen::Kustomization(Kustomization { metadata, ..Kustomization::default() })
+            }
+            Watched::Marked(kind) if kind.is_binding() => Seen::Binding(metadata, Binding::default()),
+            _ => Seen::Plain(metadata),
         };
+        self.note(kind, seen, true, index, marking)
+    }
+
+    fn note_claim(&mut self, metadata: ObjectMeta, is_gone: bool) -> Target {
+        let (namespace, name) = (metadata.namespace.unwrap_or_default(), metadata.name.unwrap_or_default());
+        let claims = self.claims.entry(namespace.clone()).or_default();
+        if is_gone || metadata.deletion_timestamp.is_some() {
+            claims.remove(&name)
+        } else {
+            claims.insert(name)
+        };
+        if claims.is_empty() {
+            self.claims.remove(&namespace);
+        }
+        Target::namespace(&namespace)
+    }
+
+    fn note_marked(&mut self, kind: Kind, metadata: ObjectMeta, is_gone: bool, index: &Index) -> Target {
+        let (target, marked) = Marked::of(kind, metadata);
+        if !is_gone && marked.is_in_use() && marked.deleted_at.is_some() {
+            self.lingering.insert(target.clone());
+        } else {
+            self.lingering.remove(&target);
+        }
+        // A cluster has far more Secrets and ConfigMaps than kubeconfigs.
+        let is_named = |link: fn(Key) -> Link| index.with(&link(target.key.clone())).next().is_some();
+        let matters = match kind {
+            Kind::Secret => marked.is_in_use() || is_named(Link::KubeconfigSecret),
+            Kind::ConfigMap => marked.is_in_use() || is_named(Link::KubeconfigConfigMap),
+            _ => true,
+        };
+        if is_gone || !matters {
+            self.owners.remove(&target);
+            self.known.marked.remove(&target);
+        } else {
+            self.known.marked.insert(target.clone(), marked);
+        }
         target
     }
 
@@ -124,8 +176,9 @@ impl Landscape {
     pub fn keys(&self, kind: Watched) -> HashSet<Key> {
         match kind {
             Watched::Marked(kind) => {
-                self.marked.keys().filter(|it| it.kind == kind).map(|it| it.key.clone()).collect()
+                self.known.marked.keys().filter(|it| it.kind == kind).map(|it| it.key.clone()).collect()
             }
+            Watched::Kustomizations => self.known.prunes.keys().cloned().collect(),
             Watched::Claims => {
                 let all = self.claims.iter();
                 all.flat_map(|(namespace, names)| names.iter().map(|name| Key::new(namespace, name)))

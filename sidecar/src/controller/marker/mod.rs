@@ -1,31 +1,34 @@
 //! Keeps the marks on every kind in step. It has a queue of its own, so no fence or deletion waits for it.
 
-mod jobs;
+mod contents;
 mod landscape;
+mod requests;
+mod watch;
+mod write;
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures::stream::{FuturesUnordered, LocalBoxStream, StreamExt};
-use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, PartialObjectMeta};
-use kube::runtime::{WatchStreamExt, watcher};
+use futures::stream::{FuturesUnordered, StreamExt};
+use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
-use self::landscape::{Landscape, Watched};
+use self::landscape::Landscape;
+use self::watch::{Event, Watched};
 use super::metrics::Metrics;
 use super::queue::Queue;
-use crate::cluster::PAGE_SIZE;
 use crate::engine::Engine;
 use crate::engine::cache::Cache;
+use crate::index::Link;
 use crate::marks::summary::Summary;
-use crate::marks::{Feature, Kind, Marking, Target};
+use crate::marks::{Feature, Marking, Target, View, credentials, order};
 use crate::plan::Settings;
 use crate::release::{Key, Release};
 
+/// For reading contents, and as many again for writing, so that no mark waits behind a backlog of reads.
 const WORKERS: usize = 4;
 /// A namespace's marks depend on all its releases, so a burst of changes is taken as one.
 const GATHER: Duration = Duration::from_millis(100);
@@ -34,8 +37,14 @@ const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Job {
-    Read(Key),
     Mark(Target),
+    /// Ask the owners of refused deletions that would now pass to try again.
+    Request,
+}
+
+struct Queues {
+    reads: Queue<Key>,
+    jobs: Queue<Job>,
 }
 
 /// From the loop that watches HelmReleases.
@@ -45,14 +54,13 @@ pub enum News {
     Listed,
 }
 
-type Event = watcher::Event<PartialObjectMeta<DynamicObject>>;
-
 pub struct Marker<'a> {
     engine: &'a Engine,
     settings: &'a Settings,
     marking: &'a Marking,
     metrics: &'a Metrics,
     landscape: RefCell<Landscape>,
+    requested: RefCell<requests::Requested>,
 }
 
 impl<'a> Marker<'a> {
@@ -62,7 +70,14 @@ impl<'a> Marker<'a> {
         marking: &'a Marking,
         metrics: &'a Metrics,
     ) -> Self {
-        Self { engine, settings, marking, metrics, landscape: RefCell::default() }
+        Self {
+            engine,
+            settings,
+            marking,
+            metrics,
+            landscape: RefCell::default(),
+            requested: RefCell::default(),
+        }
     }
 
     /// Never returns.
@@ -83,16 +98,24 @@ impl<'a> Marker<'a> {
     }
 
     pub fn summary(&self, uid: &str) -> Option<Rc<Summary>> {
-        self.landscape.borrow().summaries.get(uid).cloned()
+        self.landscape.borrow().known.summaries.get(uid).cloned()
+    }
+
+    /// When the credential that has been held longest was deleted.
+    pub fn oldest_hold(&self) -> Option<Timestamp> {
+        let landscape = self.landscape.borrow();
+        landscape.lingering.iter().filter_map(|target| landscape.known.marked.get(target)?.deleted_at).min()
     }
 
     async fn work(&self, cache: &RefCell<Cache>, mut news: UnboundedReceiver<News>) {
-        let kinds = self.watched_kinds();
-        let mut events = futures::stream::select_all(kinds.iter().map(|kind| self.watch(*kind)));
+        let kinds = Watched::all(self.marking);
+        let mut events =
+            futures::stream::select_all(kinds.iter().map(|kind| kind.events(&self.engine.cluster)));
         // For each kind that is being listed: what is known, and the listing has not shown yet.
         let mut unseen: HashMap<Watched, HashSet<Key>> =
             kinds.iter().map(|kind| (*kind, HashSet::new())).collect();
-        let (mut queue, mut running, started) = (Queue::new(), FuturesUnordered::new(), Instant::now());
+        let (mut queues, started) = (Queues { reads: Queue::new(), jobs: Queue::new() }, Instant::now());
+        let (mut reading, mut running) = (FuturesUnordered::new(), FuturesUnordered::new());
         loop {
             // A mark must never come off because its cause has not been listed yet.
             let sees_all = unseen.is_empty() && news.is_empty() && cache.borrow().is_whole;
@@ -101,111 +124,126 @@ impl<'a> Marker<'a> {
                     // What has just changed goes before the backlog of a first listing.
                     News::Release(release) => {
                         let at = if cache.borrow().is_whole { started } else { Instant::now() };
-                        self.schedule(&release, &cache.borrow(), at, &mut queue);
+                        self.schedule(&release, &cache.borrow(), at, &mut queues);
                     }
-                    News::Listed => self.forget_the_departed(&cache.borrow()),
+                    News::Listed => self.forget_the_departed(&cache.borrow(), &mut queues),
                 },
                 Some((kind, event)) = events.next() => {
-                    for target in self.take_in(kind, event, &mut unseen) {
-                        self.schedule_around(target, &mut queue);
-                    }
+                    let targets = self.take_in(kind, event, &cache.borrow(), &mut unseen);
+                    self.schedule_around(targets, &mut queues.jobs);
                 }
-                job = queue.next(), if sees_all && running.len() < WORKERS => running.push(self.perform(job, cache)),
-                Some((job, result)) = running.next() => {
-                    let release = if let Job::Read(key) = &job { cache.borrow().index.releases().get(key).cloned() } else { None };
-                    match result {
-                        Ok(again_in) => queue.succeeded(job, again_in),
-                        Err(()) => {
-                            queue.failed(job);
-                            continue;
+                key = queues.reads.next(), if sees_all && reading.len() < WORKERS => reading.push(async {
+                    let result = self.read(&key, cache).await;
+                    (key, result)
+                }),
+                job = queues.jobs.next(), if sees_all && running.len() < WORKERS => running.push(self.perform(job, cache)),
+                Some((key, result)) = reading.next() => match result {
+                    Ok(()) => {
+                        queues.reads.succeeded(key.clone(), None);
+                        if let Some(release) = cache.borrow().index.releases().get(&key) {
+                            self.schedule(release, &cache.borrow(), started, &mut queues);
                         }
                     }
-                    if let Some(release) = release {
-                        self.schedule(&release, &cache.borrow(), started, &mut queue);
+                    Err(error) => {
+                        self.metrics.note_failure(&key.to_string(), &error);
+                        queues.reads.failed(key);
                     }
-                }
+                },
+                Some((job, result)) = running.next() => match result {
+                    Ok(again_in) => queues.jobs.succeeded(job, again_in),
+                    Err(()) => queues.jobs.failed(job),
+                },
             }
         }
     }
 
+    /// Says when to run the job again, if ever.
+    async fn perform(&self, job: Job, cache: &RefCell<Cache>) -> (Job, Result<Option<Duration>, ()>) {
+        let (subject, result) = match &job {
+            Job::Mark(target) => (target.to_string(), self.mark(target, cache).await),
+            Job::Request => ("a refused prune".to_owned(), self.request(cache).await.map(|()| None)),
+        };
+        (job, result.map_err(|error| self.metrics.note_failure(&subject, &error)))
+    }
+
     /// Queues whatever this version of a release may affect.
-    fn schedule(&self, release: &Release, cache: &Cache, at: Instant, queue: &mut Queue<Job>) {
-        queue.add(Job::Mark(Target::release(release.key())), at);
-        let protects = self.marking.has(Feature::Protection);
-        if let Some(parent) = release.parent().filter(|_| protects) {
-            queue.add(Job::Mark(Target::release(parent)), at);
+    fn schedule(&self, release: &Release, cache: &Cache, at: Instant, queues: &mut Queues) {
+        queues.jobs.add(Job::Mark(Target::release(release.key())), at);
+        let (marking, mut landscape) = (self.marking, self.landscape.borrow_mut());
+        let mut around = Vec::new();
+        around.extend(release.parent().filter(|_| marking.refuses()).map(Target::release));
+        if marking.refuses() && marking.is_ours(release) {
+            around.extend(landscape.relate(release));
         }
-        let mut landscape = self.landscape.borrow_mut();
-        if protects && self.is_ours(release) {
-            for namespace in landscape.relate(release) {
-                queue.add(Job::Mark(namespace), Instant::now() + GATHER);
+        // During a listing, each release's own turn covers what its neighbours would ask for.
+        if marking.has(Feature::Ordering) && cache.is_whole {
+            let affected = order::affected(release, &cache.index);
+            for other in affected.iter().filter_map(|key| cache.index.releases().get(key)) {
+                around.push(Target::release(other.key()));
+                let blocks = other.needed_by().is_some() && marking.is_ours(other);
+                around.extend(if blocks { landscape.relate(other) } else { Vec::new() });
             }
         }
-        let current =
-            cache.index.releases().get(&release.key()).filter(|it| it.uid == release.uid && self.is_ours(it));
-        match current {
+        if marking.has(Feature::Held) {
+            let namespace = |link: Link| {
+                if let Link::Namespace(name) = link { Some(Target::namespace(&name)) } else { None }
+            };
+            around.extend(Link::all_of(release).into_iter().filter_map(namespace));
+        }
+        if marking.has(Feature::Credentials) {
+            around.extend(credentials::of(release, &self.view(cache, &landscape)));
+        }
+
+        let current = cache.index.releases().get(&release.key());
+        match current.filter(|it| it.uid == release.uid && marking.is_ours(it)) {
             Some(current) if self.unread_stamp(current, &landscape).is_some() => {
-                queue.add(Job::Read(release.key()), at)
+                queues.reads.add(release.key(), at)
             }
             Some(_) => {}
             None => landscape.set_summary(&release.uid, None),
         }
+        self.gather(around, &landscape, &mut queues.jobs);
     }
 
-    /// Queues a target that has changed, and the releases whose uninstall deletes it.
-    fn schedule_around(&self, target: Target, queue: &mut Queue<Job>) {
+    /// Queues targets that have changed, and the releases whose uninstall deletes them.
+    fn schedule_around(&self, mut targets: Vec<Target>, queue: &mut Queue<Job>) {
         let landscape = self.landscape.borrow();
-        let owners = landscape.owners.get(&target).into_iter().flatten().cloned().map(Target::release);
-        for target in owners.chain([target.clone()]) {
-            queue.add(Job::Mark(target), Instant::now() + GATHER);
+        targets.retain(|target| landscape.known.marked.contains_key(target) || !target.kind.is_kubeconfig());
+        let owners = targets.iter().filter_map(|target| landscape.owners.get(target)).flatten();
+        let owners: Vec<Target> = owners.cloned().map(Target::release).collect();
+        targets.extend(owners);
+        self.gather(targets, &landscape, queue);
+    }
+
+    /// Any change may also end a hold, or let a refused deletion pass.
+    fn gather(&self, targets: Vec<Target>, landscape: &Landscape, queue: &mut Queue<Job>) {
+        let at = Instant::now() + GATHER;
+        for target in targets.into_iter().chain(landscape.lingering.iter().cloned()) {
+            queue.add(Job::Mark(target), at);
+        }
+        if self.marking.refuses() {
+            queue.add(Job::Request, at + GATHER);
         }
     }
 
-    /// The stamp of contents that have yet to be read.
-    fn unread_stamp(&self, release: &Release, landscape: &Landscape) -> Option<String> {
-        let known = landscape.summaries.get(&release.uid).map(|summary| &summary.stamp);
-        let is_due = self.marking.needs_contents() && (!release.deleting || known.is_none());
-        is_due.then(|| Summary::stamp(release, self.marking))?.filter(|stamp| Some(stamp) != known)
-    }
-
-    fn forget_the_departed(&self, cache: &Cache) {
-        let ours = cache.index.releases().values().filter(|release| self.is_ours(release));
-        let uids: HashSet<&String> = ours.map(|release| &release.uid).collect();
+    fn forget_the_departed(&self, cache: &Cache, queues: &mut Queues) {
+        let ours = || cache.index.releases().values().filter(|release| self.marking.is_ours(release));
+        let uids: HashSet<&String> = ours().map(|release| &release.uid).collect();
         let mut landscape = self.landscape.borrow_mut();
         let departed: Vec<String> =
-            landscape.summaries.keys().filter(|uid| !uids.contains(uid)).cloned().collect();
+            landscape.known.summaries.keys().filter(|uid| !uids.contains(uid)).cloned().collect();
         for uid in departed {
             landscape.set_summary(&uid, None);
         }
+        // A release that changed while the watch was down may have affected any other.
+        for release in ours().filter(|_| self.marking.has(Feature::Ordering)) {
+            queues.jobs.add(Job::Mark(Target::release(release.key())), Instant::now());
+        }
     }
 
-    fn is_ours(&self, release: &Release) -> bool {
-        self.marking.shard.matches(&release.labels)
-    }
-
-    fn watched_kinds(&self) -> Vec<Watched> {
-        let marked =
-            Kind::ALL.into_iter().filter(|kind| *kind != Kind::Release && self.marking.writes_to(*kind));
-        marked
-            .map(Watched::Marked)
-            .chain(self.marking.has(Feature::Protection).then_some(Watched::Claims))
-            .collect()
-    }
-
-    fn watch(&self, kind: Watched) -> LocalBoxStream<'static, (Watched, Event)> {
-        let (api_version, plural) = match kind {
-            Watched::Marked(kind) => (kind.api_version(), kind.plural()),
-            Watched::Claims => ("v1", "persistentvolumeclaims"),
-        };
-        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural);
-        let api =
-            Api::<PartialObjectMeta<DynamicObject>>::all_with(self.engine.cluster.client.clone(), &resource);
-        let events = watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff();
-        let log = move |error: watcher::Error| tracing::warn!(kind = plural, %error, "a watch failed, and will start again");
-        events
-            .filter_map(move |event| std::future::ready(event.map_err(log).ok().map(|event| (kind, event))))
-            .boxed_local()
+    fn view<'b>(&'b self, cache: &'b Cache, landscape: &'b Landscape) -> View<'b> {
+        let (marking, settings) = (self.marking, self.settings);
+        View { index: &cache.index, known: &landscape.known, marking, settings, now: Timestamp::now() }
     }
 
     /// Returns the targets whose marks the event may affect.
@@ -213,34 +251,25 @@ impl<'a> Marker<'a> {
         &self,
         kind: Watched,
         event: Event,
+        cache: &Cache,
         unseen: &mut HashMap<Watched, HashSet<Key>>,
     ) -> Vec<Target> {
-        let mut landscape = self.landscape.borrow_mut();
+        let (mut landscape, index) = (self.landscape.borrow_mut(), &cache.index);
         match event {
-            Event::Init => {
+            Event::Listing => {
                 unseen.insert(kind, landscape.keys(kind));
                 Vec::new()
             }
-            Event::Apply(object) | Event::InitApply(object) => {
-                let ObjectMeta { namespace, name, .. } = &object.metadata;
-                let key =
-                    Key::new(namespace.as_deref().unwrap_or_default(), name.as_deref().unwrap_or_default());
+            Event::Present(seen) => {
+                let (namespace, name) = (seen.metadata().namespace.clone(), seen.metadata().name.clone());
+                let key = Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() };
                 unseen.get_mut(&kind).map(|unseen| unseen.remove(&key));
-                vec![landscape.note(kind, object.metadata, false)]
+                landscape.note(kind, *seen, false, index, self.marking)
             }
-            Event::Delete(object) => vec![landscape.note(kind, object.metadata, true)],
-            Event::InitDone => {
-                let named = |Key { namespace, name }: Key| ObjectMeta {
-                    namespace: Some(namespace),
-                    name: Some(name),
-                    ..ObjectMeta::default()
-                };
-                unseen
-                    .remove(&kind)
-                    .into_iter()
-                    .flatten()
-                    .map(|key| landscape.note(kind, named(key), true))
-                    .collect()
+            Event::Gone(seen) => landscape.note(kind, *seen, true, index, self.marking),
+            Event::Listed => {
+                let vanished = unseen.remove(&kind).into_iter().flatten();
+                vanished.flat_map(|key| landscape.forget(kind, key, index, self.marking)).collect()
             }
         }
     }

@@ -1,6 +1,6 @@
 //! `status`: who suspended what, what is protected, and what is being deleted.
 
-use std::collections::HashMap;
+mod kustomizations;
 
 use helmrelease::intent::Choice;
 use helmrelease::keys;
@@ -8,11 +8,11 @@ use helmrelease::text::{clipped, printable};
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use self::kustomizations::Applied;
 use super::args::{Format, Listing};
 use super::output;
 use super::session::Session;
-use crate::cluster::kustomizations::Kustomization;
-use crate::release::{Key, Release};
+use crate::release::Release;
 use crate::timing::{age, between};
 
 #[derive(Serialize)]
@@ -29,6 +29,7 @@ pub struct Summary {
     protected: bool,
     holds: Option<String>,
     blocked_by: Option<String>,
+    needed_by: Option<String>,
     #[serde(serialize_with = "policy_word")]
     deletion_policy: Choice,
     owner: Option<String>,
@@ -43,14 +44,8 @@ pub struct Summary {
 #[serde(rename_all = "camelCase")]
 struct Report {
     releases: Vec<Summary>,
-    refused_prunes: Vec<RefusedPrune>,
-}
-
-#[derive(Serialize)]
-struct RefusedPrune {
-    kustomization: Key,
-    /// `Kind/namespace/name` or `Kind/name`.
-    object: String,
+    #[serde(flatten)]
+    kustomizations: kustomizations::Report,
 }
 
 fn policy_word<S: Serializer>(choice: &Choice, serializer: S) -> Result<S::Ok, S::Error> {
@@ -72,6 +67,7 @@ impl Summary {
             protected: release.is_protected(),
             holds: text(keys::HOLDS),
             blocked_by: release.blocked_by().map(String::from),
+            needed_by: release.needed_by().map(String::from),
             deletion_policy: release.choice(),
             owner: release.owner(owner_annotations).map(String::from),
             user: text(keys::SUSPENDED_VIA),
@@ -91,6 +87,7 @@ impl Summary {
             (self.deletion_policy == Choice::Uninstall, "uninstall"),
             (self.protected, "protected"),
             (self.blocked_by.is_some(), "blocked"),
+            (self.needed_by.is_some(), "needed"),
             (self.fenced, "fenced"),
             (self.ownerless, "OWNERLESS"),
             (self.overdue, "OVERDUE"),
@@ -99,6 +96,8 @@ impl Summary {
         let states: Vec<&str> =
             states.into_iter().filter_map(|(holds, word)| holds.then_some(word)).collect();
         let cell = |text: &Option<String>| clipped(text.as_deref().unwrap_or_default(), 80);
+        let holds = self.holds.as_ref().map(|data| format!("holds {data}"));
+        let needed_by = self.needed_by.as_ref().map(|dependents| format!("needed by {dependents}"));
         [
             self.namespace.clone(),
             self.name.clone(),
@@ -107,16 +106,18 @@ impl Summary {
             cell(&self.user),
             self.deleted_at.or(self.suspended_at).map(|since| age(between(since, now))).unwrap_or_default(),
             self.until.map(|until| format!("{until:.0}")).unwrap_or_default(),
-            cell(&self.reason.clone().or_else(|| Some(format!("holds {}", self.holds.as_ref()?)))),
+            cell(&self.reason.clone().or(holds).or(needed_by)),
         ]
     }
 }
 
 pub async fn run(session: &Session, args: &Listing) -> anyhow::Result<u8> {
-    let (now, mut releases) = (Timestamp::now(), Vec::new());
+    let (now, mut releases, mut applied) = (Timestamp::now(), Vec::new(), Applied::default());
     let summarise = |release: Release| {
-        let is_guarded =
-            release.choice() != Choice::Unset || release.is_protected() || release.blocked_by().is_some();
+        applied.add(&release, &session.settings());
+        let is_guarded = release.choice() != Choice::Unset
+            || release.is_protected()
+            || release.blocked_by().or(release.needed_by()).is_some();
         if is_guarded
             || release.suspend
             || release.is_fenced()
@@ -127,53 +128,15 @@ pub async fn run(session: &Session, args: &Listing) -> anyhow::Result<u8> {
         }
     };
     session.cluster.each_release(session.scope(args), &args.selector.to_string(), summarise).await?;
-    let refused_prunes = refused_prunes(session, args, &releases).await;
-    if releases.is_empty() && refused_prunes.is_empty() && args.output == Format::Table {
+    let report = Report { releases, kustomizations: kustomizations::report(session, args, &applied).await };
+    let header = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
+    let mut tables = vec![output::table(header, report.releases.iter().map(|release| release.row(now)))];
+    tables.extend(report.kustomizations.tables());
+    tables.retain(|table| !table.is_empty());
+    if tables.is_empty() && args.output == Format::Table {
         let place =
             session.scope(args).map_or("any namespace".to_owned(), |name| format!("namespace {name}"));
-        output::note(&format!("No suspended, protected or deleting HelmReleases in {place}."));
+        output::note(&printable(&format!("No suspended, protected or deleting HelmReleases in {place}.")));
     }
-    let report = Report { releases, refused_prunes };
-    output::emit(args.output, &report, || {
-        let header = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
-        let releases = output::table(header, report.releases.iter().map(|release| release.row(now)));
-        let prunes =
-            report.refused_prunes.iter().map(|prune| [prune.kustomization.to_string(), prune.object.clone()]);
-        let prunes = output::table(["KUSTOMIZATION", "WAITS TO PRUNE"], prunes);
-        [releases, prunes].into_iter().filter(|table| !table.is_empty()).collect::<Vec<String>>().join("\n")
-    })?;
-    Ok(0)
-}
-
-/// Kustomizations are seldom in their releases' namespace, so all are read where that is allowed.
-async fn refused_prunes(session: &Session, args: &Listing, releases: &[Summary]) -> Vec<RefusedPrune> {
-    let listed: HashMap<String, &Summary> =
-        releases.iter().map(|it| (format!("{}/{}/{}", keys::KIND, it.namespace, it.name), it)).collect();
-    let is_in_scope = |object: &str| {
-        let is_whole_scope = session.scope(args).is_none_or(|name| object.split('/').nth(1) == Some(name));
-        listed.contains_key(object) || (args.selector.selects_all() && is_whole_scope)
-    };
-    let mut prunes = Vec::new();
-    let mut collect = |kustomization: Kustomization| {
-        // One that is being deleted reports no failure, and retries for ever.
-        let objects: Vec<String> = match kustomization.metadata.deletion_timestamp {
-            None => kustomization.refused_prunes().into_iter().map(String::from).collect(),
-            Some(_) => {
-                let ids =
-                    kustomization.inventory().map(|it| format!("{}/{}/{}", it.kind, it.namespace, it.name));
-                ids.filter(|id| listed.get(id).is_some_and(|it| it.protected || it.blocked_by.is_some()))
-                    .collect()
-            }
-        };
-        let objects = objects.into_iter().filter(|object| is_in_scope(object));
-        prunes.extend(objects.map(|object| RefusedPrune { kustomization: kustomization.key(), object }));
-    };
-    let mut result = session.cluster.each_kustomization(None, &mut collect).await;
-    if result.as_ref().is_err_and(|error| error.is_forbidden()) && session.scope(args).is_some() {
-        result = session.cluster.each_kustomization(session.scope(args), &mut collect).await;
-    }
-    if let Err(error) = result {
-        output::note(&printable(&format!("Refused prunes are not shown: {error}")));
-    }
-    prunes
+    output::emit(args.output, &report, || tables.join("\n")).map(|()| 0)
 }

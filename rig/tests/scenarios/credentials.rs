@@ -1,0 +1,214 @@
+//! The credential hold: what an uninstall runs with outlives it, and not much longer.
+
+use rig::api::Api;
+
+use crate::prunes::*;
+use crate::support::*;
+
+fn as_deployer(rig: &Rig, name: &str) -> Value {
+    rig.manifest(name, all([impersonating("deployer"), stateless()]))
+}
+
+fn role(namespace: &str, name: &str) -> Value {
+    merged(
+        object(RBAC, "Role", namespace, name),
+        &json!({"rules": [{"apiGroups": [""], "resources": ["*"], "verbs": ["*"]}]}),
+    )
+}
+
+/// An account, its binding, and a Role of their own.
+fn account_with_role(namespace: &str) -> [Value; 3] {
+    let [account, binding] = account(namespace, "deployer");
+    [
+        account,
+        merged(binding, &json!({"roleRef": {"kind": "Role", "name": "deployer"}})),
+        role(namespace, "deployer"),
+    ]
+}
+
+#[test]
+fn a_release_is_pruned_with_its_account_its_binding_or_its_role() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, credentials) = (Stage::set(rig).await?, account_with_role(&rig.namespace));
+        for (index, pruned) in credentials.iter().enumerate() {
+            let app = as_deployer(rig, &format!("app{index}"));
+            stage.git.commit(&[&credentials[..], std::slice::from_ref(&app)].concat()).await?;
+            let releases = installed(rig, &[&app]).await?;
+            in_use(rig, pruned, true).await?;
+            let staying: Vec<Value> = credentials.iter().filter(|it| *it != pruned).cloned().collect();
+            with_flux_late(&releases, stage.git.commit(&staying)).await?;
+            stage.ends_clean(&releases, std::slice::from_ref(pruned)).await?;
+            try_join_all(staying.iter().map(|object| in_use(rig, object, false))).await?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn eight_releases_are_pruned_with_their_kubeconfig() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, tenant) = (Stage::set(rig).await?, Tenant::shared(rig).await?);
+        let remote = json!({"spec": {"kubeConfig": {"secretRef": {"name": "tenant-kubeconfig"}}}});
+        let mut objects: Vec<Value> =
+            (0..8).map(|n| rig.manifest(&format!("app{n}"), all([remote.clone(), stateless()]))).collect();
+        objects.push(tenant.secret.clone());
+        stage.git.commit(&objects).await?;
+        let mut releases = installed(rig, &objects[..8].iter().collect::<Vec<_>>()).await?;
+        releases.iter_mut().for_each(|release| release.target = tenant.plane.api.clone());
+        in_use(rig, &tenant.secret, true).await?;
+        with_flux_late(&releases, stage.git.commit(&[])).await?;
+        stage.ends_clean(&releases, &objects).await
+    })
+}
+
+#[test]
+fn a_parent_chart_holds_an_account_its_binding_and_a_child() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, [account, binding]) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
+        let child = as_deployer(rig, "child");
+        let parent =
+            rig.manifest("parent", all([stateless(), with_objects(json!([account, binding, child]))]));
+        stage.git.commit(std::slice::from_ref(&parent)).await?;
+        let releases = installed(rig, &[&parent, &child]).await?;
+        tokio::try_join!(in_use(rig, &account, true), in_use(rig, &binding, true))?;
+        let prune = async {
+            stage.git.commit(&[]).await?;
+            tokio::try_join!(deleted(rig, &account), deleted(rig, &binding), deleted(rig, &child))
+        };
+        with_flux_late(&releases[1..], prune).await?;
+        stage.ends_clean(&releases, &[account, binding]).await
+    })
+}
+
+#[test]
+fn a_tenant_is_pruned_with_its_namespace() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, namespace) = (Stage::set(rig).await?, own_namespace(rig, "-tenant"));
+        let [account, binding] = account(text(&namespace["metadata"]["name"]), "deployer");
+        let app = merged(as_deployer(rig, "app"), &within(&namespace));
+        let objects = [namespace, account, binding, app];
+        stage.git.commit(&objects).await?;
+        let releases = installed(rig, &[&objects[3]]).await?;
+        tokio::try_join!(in_use(rig, &objects[1], true), in_use(rig, &objects[2], true))?;
+        with_flux_late(&releases, stage.git.commit(&[])).await?;
+        stage.ends_clean(&releases, &objects).await
+    })
+}
+
+#[test]
+fn shared_credentials_stay_marked_for_whoever_remains() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, [account, binding]) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
+        let objects = [account, binding, as_deployer(rig, "a"), as_deployer(rig, "b"), as_deployer(rig, "c")];
+        stage.git.commit(&objects).await?;
+        let releases = installed(rig, &[&objects[2], &objects[3], &objects[4]]).await?;
+        stage.git.commit(&objects[..4]).await?;
+        stage.sidecar.outcome(&releases[2]).await?;
+        tokio::try_join!(in_use(rig, &objects[0], true), in_use(rig, &objects[1], true))?;
+        let prune = async {
+            stage.git.commit(&[]).await?;
+            stage.sidecar.outcome(&releases[0]).await
+        };
+        with_flux_late(&releases[1..2], prune).await?;
+        stage.ends_clean(&releases, &objects).await
+    })
+}
+
+#[test]
+fn only_what_a_release_alone_needs_is_held_and_a_revocation_goes_through() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, credentials) = (Stage::set(rig).await?, account_with_role(&rig.namespace));
+        let also_naming = |name: &str, kind: &str, subject: &str| {
+            let mut binding = merged(
+                credentials[1].clone(),
+                &json!({"metadata": {"name": name}, "roleRef": {"name": name}}),
+            );
+            binding["subjects"] = json!([binding["subjects"][0], {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": subject}]);
+            [binding, role(&rig.namespace, name)]
+        };
+        let flux = also_naming("flux", "User", &format!("gotk:{}:reconciler", rig.namespace));
+        let people =
+            [also_naming("group", "Group", "developers"), also_naming("user", "User", "ann")].concat();
+        let others = [people, account(&rig.namespace, "unused").to_vec()].concat();
+        try_join_all(others.iter().chain(&credentials).chain(&flux).map(|object| rig.api.apply(object)))
+            .await?;
+        let own = merged(credentials[1].clone(), &json!({"metadata": {"name": "in-its-chart"}}));
+        let app = rig.install_with("app", all([impersonating("deployer"), stateless()])).await?;
+        let labelled = json!({"metadata": {"labels": {ORIGIN_NAMESPACE_LABEL: rig.namespace, ORIGIN_NAME_LABEL: "app"}}});
+        rig.api.apply(&merged(own.clone(), &labelled)).await?;
+        try_join_all(credentials.iter().chain(&flux).map(|object| in_use(rig, object, true))).await?;
+
+        rig.api.delete(&path_of(&credentials[1])).await?.ok()?;
+        disappears(rig, &credentials[1]).await?;
+        for object in others.iter().chain([&own, &object(RBAC, "ClusterRole", "", "cluster-admin")]) {
+            assert!(!has_finalizer(&rig.api.read(&path_of(object)).await?, IN_USE), "{object}");
+        }
+        app.orphan().await?;
+        in_use(rig, &credentials[0], false).await?;
+        assert_eq!(stage.sidecar.logged("needs attention"), [Value::Null; 0]);
+        Ok(())
+    })
+}
+
+/// Alone, since every sidecar lets go of a credential whose time is up.
+#[test]
+fn an_uninstall_that_never_ends_frees_its_credentials_on_record() -> Result<()> {
+    isolated(Cluster::start(), async |rig| {
+        let hold = json!({"credentialHold": {"timeout": "9s", "defaultServiceAccount": "fallback"}});
+        let (stage, credentials) = (Stage::set_with(rig, hold).await?, account(&rig.namespace, "deployer"));
+        let (fallback, _) = service_account(rig, "fallback").await?;
+        let app = as_deployer(rig, "app");
+        stage.git.commit(&[&credentials[..], std::slice::from_ref(&app)].concat()).await?;
+        let releases = installed(rig, &[&app]).await?;
+        in_use(rig, &credentials[0], true).await?;
+        let prune = async {
+            stage.git.commit(&credentials[1..]).await?;
+            disappears(rig, &credentials[0]).await?;
+            rig.cli("why app").await?.ok()
+        };
+        let why = with_flux_late(&releases, prune).await?;
+        let freed = format!("let go of ServiceAccount {}/deployer at its timeout", rig.namespace);
+        assert_has(why, &freed);
+        assert_has(&stage.guard.event("CredentialTimedOut").await?["note"], "after 9s");
+        let record = stage.guard.record(&releases[0]).await?;
+        assert_eq!(record["outcome"], "leaked");
+        assert_has(&record["reason"], &freed);
+
+        in_use(rig, &fallback, false).await?;
+        rig.seed("nameless", json!({})).await?;
+        in_use(rig, &fallback, true).await
+    })
+}
+
+#[test]
+fn the_sidecars_account_may_change_only_in_use_on_a_credential() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(everything_on()?).await?;
+        let sidecar = Api::connect(&guard.workload("Deployment", &[]).await?.1).await?;
+        let ((account, binding), git) = (service_account(rig, "deployer").await?, rig.git().await?);
+        let [secret, config_map] =
+            ["Secret", "ConfigMap"].map(|kind| object("v1", kind, &rig.namespace, "some"));
+        tokio::try_join!(rig.api.apply(&secret), rig.api.apply(&config_map))?;
+        let try_on = async |object: &Value, patch: Value| {
+            sidecar.patch(&format!("{}?dryRun=All", path_of(object)), patch).await
+        };
+        for object in [&account, &binding, &secret, &config_map] {
+            try_on(object, json!({"metadata": {"finalizers": [IN_USE]}})).await?.ok()?;
+        }
+        try_on(&git.kustomization, json!({"metadata": {"annotations": {REQUESTED_AT: "now"}}}))
+            .await?
+            .ok()?;
+        for (object, patch) in [
+            (&secret, json!({"data": {"token": "YQ=="}})),
+            (&config_map, json!({"data": {"key": "a"}})),
+            (&config_map, json!({"metadata": {"labels": {HELD_LABEL: "true"}}})),
+            (&account, json!({"imagePullSecrets": [{"name": "some"}]})),
+            (&account, json!({"metadata": {"annotations": {"eks.amazonaws.com/role-arn": "admin"}}})),
+            (&binding, json!({"metadata": {"finalizers": [IN_USE, SLOW]}})),
+            (&git.kustomization, json!({"spec": {"path": "./elsewhere"}})),
+        ] {
+            assert_has(try_on(object, patch).await?.refused()?, "only its own marks");
+        }
+        Ok(())
+    })
+}
