@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::FutureExt;
+use rig::api::merged;
 use rig::cluster::Cluster;
 use rig::release::Release;
 use rig::wait::PATIENCE;
@@ -11,7 +12,7 @@ use rig::{Rig, isolated};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::{compare, timed, values};
+use crate::{compare, everything_on, timed, values};
 
 /// Two control planes, so that the one without the chart has none of its conditions to evaluate.
 pub fn writes() -> Result<()> {
@@ -21,8 +22,7 @@ pub fn writes() -> Result<()> {
         compare_writes(&bare, charted, "nothing").await?;
         let guard = charted.guard(json!({})).await?;
         compare_writes(&bare, charted, "policies").await?;
-        let holds = json!({"policy": {"enabled": false}, "namespaceHold": {"enabled": true}, "namespaceRefusal": {"enabled": true}});
-        charted.guard(holds).await?;
+        charted.guard(merged(everything_on()?, &json!({"policy": {"enabled": false}}))).await?;
         compare_writes(&bare, charted, "chart").await?;
         println!("webhook calls: {}", guard.policy_server()?.calls(&charted.api).await?);
         Ok(())

@@ -1,30 +1,33 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [deletion] [reports] [scale]
+//! usage: bench [policy] [writes] [deletion] [prunes] [reports] [scale]
 
 mod admission;
 mod policy;
+mod prunes;
 mod reports;
 mod scale;
 
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rig::api::object;
 use serde_json::{Value, json};
 
 type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 5] = [
+    let sections: [(&str, Section); 6] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("deletion", admission::deletion),
+        ("prunes", prunes::run),
         ("reports", reports::run),
         ("scale", scale::run),
     ];
     anyhow::ensure!(
         chosen.iter().all(|name| sections.iter().any(|(known, _)| name == known)),
-        "the sections are policy, writes, deletion, reports and scale"
+        "the sections are policy, writes, deletion, prunes, reports and scale"
     );
     println!("{}", rig::tools::cast()?);
     for (name, run) in sections {
@@ -48,6 +51,27 @@ fn values(bytes: usize) -> Value {
     };
     let count = bytes / json!({"component10": component(10)}).to_string().len();
     (0..count).map(|index| (format!("component{index}"), component(index))).collect()
+}
+
+/// The recommended preset, and what the chart has on by default and the rig does not.
+fn everything_on() -> Result<Value> {
+    let defaults = json!({"namespaceHold": {"enabled": true}, "namespaceRefusal": {"enabled": true}});
+    Ok(rig::api::merged(rig::guard::preset("recommended")?, &defaults))
+}
+
+/// A ServiceAccount, and a binding that gives it every right in its namespace.
+async fn add_account(rig: &rig::Rig, name: &str) -> Result<Value> {
+    let binding = json!({
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": rig.namespace}],
+    });
+    rig.api.apply(&object("v1", "ServiceAccount", &rig.namespace, name)).await?;
+    rig.api
+        .apply(&rig::api::merged(
+            object("rbac.authorization.k8s.io/v1", "RoleBinding", &rig.namespace, name),
+            &binding,
+        ))
+        .await
 }
 
 async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration> {

@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use helmrelease::keys;
-use rig::api::{collection, items, object, path_of, text};
+use rig::api::{collection, items, merged, path_of, text};
 use rig::cluster::Cluster;
-use rig::guard::{Guard, preset};
+use rig::guard::Guard;
+use rig::policy_server::ADMISSION;
 use rig::process::{Daemon, command, free_port};
 use rig::proxy::Call;
 use rig::sidecar::Sidecar;
@@ -17,16 +18,20 @@ use rig::{Rig, flux, isolated, records, tools};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{median, timed};
+use crate::{add_account, everything_on, timed};
 
 const LONG: Duration = Duration::from_secs(900);
 /// One in this many records has no HelmRelease.
 const LEAK_EVERY: usize = 10;
-const SECRETS_PER_NAMESPACE: usize = 10;
+/// The releases share these, and each depends on the first of its ten.
+const ACCOUNTS: usize = 100;
 
 pub fn run() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
         let guard = rig.guard(json!({"sidecar": {"drainTimeoutSeconds": LONG.as_secs()}})).await?;
+        for index in 0..ACCOUNTS {
+            add_account(rig, &format!("deployer{index}")).await?;
+        }
         let mut have = 0;
         for size in [1000, 10_000] {
             grow(rig, have..size).await?;
@@ -43,7 +48,7 @@ pub fn run() -> Result<()> {
             sidecar(&guard, size).await?;
             peer(rig, size).await?;
         }
-        hold(rig).await?;
+        heaps(rig).await?;
         protection(rig, have).await
     })
 }
@@ -57,7 +62,10 @@ async fn grow(rig: &Rig, range: Range<usize>) -> Result<()> {
     });
     let add = async |index: usize| {
         let name = format!("r{index}");
-        rig.create(&name, patch.clone()).await?.pretend_installed().await?;
+        let first = index - index % 10;
+        let depends_on = Vec::from_iter((index != first).then(|| json!({"name": format!("r{first}")})));
+        let links = json!({"spec": {"serviceAccountName": format!("deployer{}", index % ACCOUNTS), "dependsOn": depends_on}});
+        rig.create(&name, merged(links, &patch)).await?.pretend_installed().await?;
         for name in [Some(name), index.is_multiple_of(LEAK_EVERY).then(|| format!("leak{index}"))]
             .into_iter()
             .flatten()
@@ -80,9 +88,9 @@ async fn at_rest(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<()> {
     guard.rig.api.delete(&path_of(&guard.lease().await?)).await.map(drop)
 }
 
-/// With the recommended preset: the first reading of every release, a new install, a restart, and rest.
+/// With everything on: the first reading of every release, a new install, a restart, and rest.
 async fn protection(rig: &Rig, size: usize) -> Result<()> {
-    let guard = rig.guard(preset("recommended")?).await?;
+    let guard = rig.guard(everything_on()?).await?;
     let reads = |call: &Call| call.path.contains("/secrets") && call.code == 200;
     let launch = guard.prepare_sidecar().await?;
     let sidecar = launch.spawn().await?;
@@ -97,7 +105,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         Ok((summaries().await? >= size).then_some(()))
     }));
     println!(
-        "{size}, protected: read in {:.0?}, with {} revisions fetched",
+        "{size}, everything on: read in {:.0?}, with {} revisions fetched",
         first.await?,
         launch.proxy.calls(reads).len()
     );
@@ -110,10 +118,10 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         times.push(timed(new.marked(keys::HOLDS, true)).await?);
     }
     println!(
-        "{size}, protected: Ready to marked took at most {:.0?}",
+        "{size}, everything on: Ready to marked took at most {:.0?}",
         times.iter().max().context("no install")?
     );
-    println!("{size}, protected: the sidecar peaked at {:.1} MiB", sidecar.daemon.memory("VmHWM")?);
+    println!("{size}, everything on: the sidecar peaked at {:.1} MiB", sidecar.daemon.memory("VmHWM")?);
 
     sidecar.daemon.signal("TERM").await?;
     sidecar.exits().await?;
@@ -122,7 +130,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
     sidecar.leads().await?;
     at_rest(&guard, &sidecar).await?;
     println!(
-        "{size}, protected: {} revisions fetched after a restart",
+        "{size}, everything on: {} revisions fetched after a restart",
         launch.proxy.calls(reads).len() - before
     );
     Ok(())
@@ -167,43 +175,23 @@ async fn peer(rig: &Rig, size: usize) -> Result<()> {
     Ok(())
 }
 
-/// With every release in a namespace that the hold lists, which is its worst case, and with none.
-async fn hold(rig: &Rig) -> Result<()> {
-    for (index, (label, listed)) in [
-        ("no hold", None),
-        ("the hold", Some(json!([]))),
-        ("the hold, listing their namespace", Some(json!([rig.namespace]))),
-    ]
-    .into_iter()
-    .enumerate()
-    {
-        if let Some(listed) = listed {
-            let hold = json!({"enabled": true, "releaseNamespaces": listed});
-            rig.guard(json!({"policy": {"enabled": false}, "namespaceHold": hold})).await?;
-        }
-        let namespace = rig.add_namespace(&format!("-{index}")).await?;
-        let mut by_name = Vec::new();
-        for index in 0..2 * SECRETS_PER_NAMESPACE {
-            let name = format!("s{index}");
-            rig.api.create(&object("v1", "Secret", &namespace, &name)).await?.ok()?;
-            if index % 2 == 0 {
-                by_name.push(
-                    timed(rig.api.delete(&format!("{}/{name}", collection("v1", "Secret", &namespace))))
-                        .await?,
-                );
-            }
-        }
-        let path = path_of(&object("v1", "Namespace", "", &namespace));
-        let deletion = timed(async {
-            rig.api.delete(&path).await?.ok()?;
-            wait_until("the namespace to go", async || Ok(rig.api.get(&path).await?.is_none())).await
-        });
+/// The chart's admission rules with a sidecar, and then those without one, which have parameters.
+async fn heaps(rig: &Rig) -> Result<()> {
+    let (none, mut installed) = (heap(rig).await?, Vec::new());
+    for has_sidecar in [true, false] {
+        let only_rules = json!({"policy": {"enabled": false}, "sidecar": {"enabled": has_sidecar}});
+        let guard = rig.guard(merged(everything_on()?, &only_rules)).await?;
+        // A parameter's cache takes a while to fill.
+        sleep(Duration::from_secs(if has_sidecar { 5 } else { 40 })).await;
+        let with = heap(rig).await?;
         println!(
-            "{label}: a namespace of {SECRETS_PER_NAMESPACE} Secrets went in {:.1?}, a Secret by name in {:.1?}, API server heap {:.0} MiB",
-            deletion.await?,
-            median(by_name),
-            heap(rig).await?
+            "API server heap, sidecar {has_sidecar}: {with:.0} MiB against {none:.0} MiB, {:.2}x",
+            with / none
         );
+        installed.extend(guard.objects.into_iter().filter(|it| it["apiVersion"] == ADMISSION));
+    }
+    for object in &installed {
+        rig.api.delete(&path_of(object)).await?;
     }
     Ok(())
 }
