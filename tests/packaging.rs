@@ -37,6 +37,10 @@ fn the_chart_has_the_crates_version() {
     let chart = yaml(include_str!("../charts/helmrelease-guard/Chart.yaml"));
     assert_eq!(chart["version"], env!("CARGO_PKG_VERSION"));
     assert_eq!(chart["appVersion"], env!("CARGO_PKG_VERSION"));
+    assert_eq!(
+        include_str!("../deploy/helmrelease-guard.yaml").matches(env!("CARGO_PKG_VERSION")).count(),
+        3
+    );
 }
 
 /// The top-level modules that a module's files name through `crate::`.
