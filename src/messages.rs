@@ -114,8 +114,15 @@ pub fn no_owner(release: &HelmRelease, exists: bool, user: &User) -> String {
             ("Name one in its manifest", commands::annotate_manifest(keys::SUSPENDED_BY, user.as_owner()))
         }
     };
+    let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
+    let shortcut = match exists {
+        true => format!(
+            "\nOr, in your own name:\n  helmrelease-guard -n {namespace} suspend {name} --reason=maintenance"
+        ),
+        false => String::new(),
+    };
     format!(
-        "HelmRelease {} cannot be suspended without an owner, or nobody would know whose suspension it is.\n{advice}:\n  {command}",
+        "HelmRelease {} cannot be suspended without an owner, or nobody would know whose suspension it is.\n{advice}:\n  {command}{shortcut}",
         release.id()
     )
 }

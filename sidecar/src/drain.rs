@@ -40,7 +40,7 @@ pub struct Entry {
 pub enum Standing {
     /// Still fenced, and what it last waited for or failed at.
     Fenced(String),
-    /// A live release that this process unfenced.
+    /// A live release, or the guard's own, that this process unfenced.
     Unfenced,
     Ended(Ending),
     /// Something else removed the fence.

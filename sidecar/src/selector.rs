@@ -68,12 +68,20 @@ fn expression(term: &str) -> Option<Expression> {
 
 fn key(text: &str) -> Option<String> {
     let text = text.trim();
-    let is_valid = text.splitn(2, '/').all(|part| !part.is_empty() && is_label_text(part));
-    is_valid.then(|| text.to_owned())
+    let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
+    let is_domain =
+        |part: &str| is_name(part) && !part.contains(|it: char| it.is_ascii_uppercase() || it == '_');
+    (prefix.split('.').all(is_domain) && is_name(name)).then(|| text.to_owned())
 }
 
 fn value(text: &str) -> Option<String> {
-    is_label_text(text.trim()).then(|| text.trim().to_owned())
+    let text = text.trim();
+    (text.is_empty() || is_name(text)).then(|| text.to_owned())
+}
+
+fn is_name(text: &str) -> bool {
+    let is_an_end = |it: char| it.is_ascii_alphanumeric();
+    is_label_text(text) && text.len() <= 63 && text.starts_with(is_an_end) && text.ends_with(is_an_end)
 }
 
 pub fn is_label_text(text: &str) -> bool {
@@ -103,7 +111,7 @@ mod tests {
 
     #[test]
     fn refuses_what_it_cannot_read() {
-        for text in ["=a", "a=b,", "a in (b", "a near (b)", "a=b c", "a>1"] {
+        for text in ["=a", "a=b,", "a in (b", "a near (b)", "a=b c", "a>1", "a:b", "-a", "a=b-"] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
     }

@@ -20,8 +20,9 @@ Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants a
 {{/* What `run` and `sweep` must agree on. */}}
 {{- define "sidecar.sharedArgs" -}}
 - --namespace={{ .Release.Namespace }}
+- --own-release={{ .Release.Name }}
 {{- with .Values.sidecar.selector }}
-- {{ printf "--selector=%s" . | quote }}
+- {{ printf "--selector=%s" (include "guard.selector" (list "sidecar.selector" .)) | quote }}
 {{- end }}
 - {{ printf "--owner-annotations=%s" (join "," .Values.policy.settings.ownerAnnotations) | quote }}
 - --require-deletion-policy={{ .Values.policy.settings.requireDeletionPolicy }}
@@ -30,7 +31,7 @@ Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants a
 {{- with (.Values.credentialHold).defaultServiceAccount }}
 - --default-service-account={{ . }}
 {{- end }}
-- --fence-timeout={{ .Values.sidecar.fenceTimeout }}
+- {{ include "guard.durationFlag" (list "fence-timeout" "sidecar.fenceTimeout" .Values.sidecar.fenceTimeout) }}
 - --keep-records={{ int .Values.sidecar.keepRecords }}
 - --log-level={{ .Values.sidecar.logLevel }}
 {{- end -}}

@@ -31,18 +31,18 @@ spec:
             - --listen=[::]:8080
             - --shutdown-drain-timeout={{ $timing.drain }}s
             - --tenant-cleanup={{ $sidecar.tenantCleanup.enabled }}
-            - --tenant-grace={{ $sidecar.tenantCleanup.grace }}
-            - --namespace-grace={{ $sidecar.tenantCleanup.namespaceGrace }}
+            - {{ include "guard.durationFlag" (list "tenant-grace" "sidecar.tenantCleanup.grace" $sidecar.tenantCleanup.grace) }}
+            - {{ include "guard.durationFlag" (list "namespace-grace" "sidecar.tenantCleanup.namespaceGrace" $sidecar.tenantCleanup.namespaceGrace) }}
             - {{ printf "--cluster-release-label=%s" $sidecar.tenantCleanup.clusterReleaseLabel | quote }}
             - --record-uninstalls={{ dig "recordUninstalls" true $sidecar }}
             - --data-kinds={{ include "guard.dataKinds" . }}
             {{- with (.Values.credentialHold).timeout }}
-            - --credential-timeout={{ . }}
+            - {{ include "guard.durationFlag" (list "credential-timeout" "credentialHold.timeout" .) }}
             {{- end }}
             - --order-across-namespaces={{ dig "crossNamespace" true (.Values.ordering | default dict) }}
             {{- if $sidecar.recovery.enabled }}
             - --recovery
-            - --recovery-margin={{ $sidecar.recovery.margin }}
+            - {{ include "guard.durationFlag" (list "recovery-margin" "sidecar.recovery.margin" $sidecar.recovery.margin) }}
             {{- end }}
             {{- if $sidecar.dryRun }}
             - --dry-run

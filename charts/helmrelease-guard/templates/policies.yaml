@@ -1,4 +1,8 @@
 {{- if .Values.policy.enabled }}
+{{- /* Without a cluster, as in `helm template`, the look-up finds nothing and no API is known. */}}
+{{- if and (not (.Capabilities.APIVersions.Has "policies.kubewarden.io/v1")) (lookup "v1" "Namespace" "" "kube-system") }}
+{{- fail "Kubewarden is not installed in this cluster: it has no policies.kubewarden.io/v1. Install Kubewarden first, or set policy.enabled=false to run the sidecar alone" }}
+{{- end }}
 {{- $policy := .Values.policy }}
 {{- $settings := include "guard.settings" $policy | fromJson }}
 {{- $guard := dict "suffix" "" "failurePolicy" "Fail" "operations" (list "CREATE" "UPDATE" "DELETE") "match" "match.guard" "audit" $policy.backgroundAudit }}

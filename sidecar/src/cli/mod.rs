@@ -2,6 +2,7 @@
 
 mod args;
 mod audit;
+mod connection;
 mod delete;
 mod orphan;
 mod outcomes;
@@ -9,6 +10,7 @@ mod output;
 mod preview;
 mod service;
 mod session;
+mod several;
 mod status;
 mod suspension;
 mod teardown;
@@ -39,7 +41,7 @@ pub async fn main() -> ExitCode {
         Err(error) => error.exit(),
     };
     ExitCode::from(dispatch(cli).await.unwrap_or_else(|error| {
-        output::note(&format!("error: {}", printable(&format!("{error:#}").replace('\n', " "))));
+        output::error(&error);
         ERROR
     }))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use helmrelease::keys;
 use helmrelease::text::printable;
 use helmrelease::write::Write;
 use jiff::Timestamp;
@@ -9,8 +10,8 @@ use tokio::time::{Instant, sleep};
 
 use super::args::Orphan;
 use super::session::Session;
-use super::suspension::{done, write};
-use super::{FINDINGS, output, why};
+use super::suspension::{SUSPEND, done, undone_by_git, warn_if_undone, write};
+use super::{FINDINGS, output, several, why};
 use crate::cluster::ApiResult;
 use crate::engine::Engine;
 use crate::plan::{Edit, Step};
@@ -23,16 +24,33 @@ const SIDECARS_TURN: Duration = Duration::from_secs(5);
 
 pub async fn run(session: &Session, args: &Orphan) -> anyhow::Result<u8> {
     let user = session.user().await?;
-    let release =
-        write(session, &session.key(&args.name), |release| Ok(Some(mark(session, release, &user)))).await?;
+    several::each(
+        session,
+        &args.chosen,
+        |_| true,
+        async |name: &str| orphan(session, args, name, &user).await,
+    )
+    .await
+}
+
+async fn orphan(session: &Session, args: &Orphan, name: &str, user: &str) -> anyhow::Result<u8> {
+    let key = session.key(name);
+    let resumes = undone_by_git(session, &key, &SUSPEND).await;
+    let unmarks = undone_by_git(session, &key, &["metadata", "annotations", keys::DELETION_POLICY]).await;
+    let with_reason = |write: Write| {
+        args.reason.iter().fold(write, |write, reason| write.set(keys::SUSPEND_REASON, reason))
+    };
+    let release = write(session, &key, |release| Ok(Some(with_reason(mark(session, release, user))))).await?;
     let id = release.id();
     if !release.deleting {
+        warn_if_undone(&release, resumes.filter(|_| !release.suspend), "the suspension");
+        warn_if_undone(&release, unmarks.filter(|_| !release.is_marked_orphan()), "the orphan mark");
         return done(&format!(
             "HelmRelease {id} is suspended as an orphan: deleting it will keep what it installed"
         ));
     }
     let started = Instant::now();
-    while let Some(left) = session.find(&args.name).await?.filter(|left| left.uid == release.uid) {
+    while let Some(left) = session.find(name).await?.filter(|left| left.uid == release.uid) {
         if started.elapsed() >= args.timeout {
             let obstacles = why::explain(session, &session.settings(), &left).await;
             let waited = age(args.timeout);

@@ -3,25 +3,50 @@
 use std::io::{self, IsTerminal, Write};
 
 use comfy_table::{Table, presets};
-use helmrelease::text::{printable, printable_json};
+use helmrelease::text::{clipped, printable, printable_json};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::args::Format;
 
+/// Longer than any message of ours, so only a user's text is ever cut.
+const LONGEST_LINE: usize = 2500;
+
 pub fn print(text: &str) -> anyhow::Result<()> {
+    print_while_read(text).map(drop)
+}
+
+/// False once nothing reads the output.
+pub fn print_while_read(text: &str) -> anyhow::Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             anyhow::bail!("cannot write the output: {error}")
         }
-        _ => Ok(()),
+        written => Ok(written.is_ok()),
     }
 }
 
 /// A line on standard error.
 pub fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+pub fn warn(text: &str) {
+    note(&format!("warning: {}", one_line(text)));
+}
+
+pub fn error(error: &anyhow::Error) {
+    note(&format!("error: {}", one_line(&format!("{error:#}"))));
+}
+
+fn one_line(text: &str) -> String {
+    printable(&clipped(&text.replace('\n', " "), LONGEST_LINE))
+}
+
+/// An owner or a reason, which may be of any length, for a sentence.
+pub fn brief(text: &str) -> String {
+    clipped(text, 200)
 }
 
 /// A count on a terminal, which goes when it is dropped.
@@ -45,8 +70,16 @@ pub fn confirm(question: &str) -> anyhow::Result<bool> {
 }
 
 pub fn emit(format: Format, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+    print(&render(format, data, text)?)
+}
+
+pub fn render(
+    format: Format,
+    data: &impl Serialize,
+    text: impl FnOnce() -> String,
+) -> anyhow::Result<String> {
     let json = || serde_json::to_string_pretty(data).map(|json| printable_json(&json) + "\n");
-    print(&match format {
+    Ok(match format {
         Format::Table => text(),
         Format::Json => json()?,
         Format::Yaml => match yaml_serde::to_string(data)? {

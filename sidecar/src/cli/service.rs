@@ -28,7 +28,8 @@ fn start(session: &Session, shard: &Shard) -> (Engine, Settings) {
         shard.selector.clone(),
         &session.owner_annotations,
     );
-    (engine, shard.planner.settings(&session.owner_annotations))
+    let own_release = shard.own_release.as_ref().map(|name| session.key(name));
+    (engine, Settings { own_release, ..shard.planner.settings(&session.owner_annotations) })
 }
 
 pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {

@@ -1,15 +1,16 @@
 //! A connection to the cluster that the user chose.
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail, ensure};
 use helmrelease::text::shell_word;
 use http::Method;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::json;
 
 use super::args::{Global, Listing, Records};
+use super::{connection, output};
 use crate::aftermath::FullRecord;
 use crate::cluster::records::LABELS;
+use crate::cluster::releases::namespace_path;
 use crate::cluster::{ApiResult, Cluster, Path};
 use crate::engine::{Engine, Observer};
 use crate::plan::{Config, Settings};
@@ -20,29 +21,51 @@ pub struct Session {
     pub cluster: Cluster,
     pub namespace: String,
     pub owner_annotations: Vec<String>,
-    context: Option<String>,
-    kubeconfig: Option<String>,
+    /// What aims a command as this one was aimed: its flag, Helm's flag for the same, and the value.
+    aim: Vec<(&'static str, &'static str, String)>,
 }
 
 impl Session {
     pub async fn open(global: &Global) -> anyhow::Result<Self> {
-        let mut config = config(global).await?;
-        // A hidden retry could land a write long after its deadline.
-        config.default_retry = false;
-        let namespace = global.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
-        let client =
-            kube::Client::try_from(config).map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?;
+        let (client, default_namespace) = connection::connect(global).await?;
+        let aim = (global
+            .kubeconfig
+            .iter()
+            .map(|path| ("--kubeconfig", "--kubeconfig", path.display().to_string())))
+        .chain(global.context.iter().map(|name| ("--context", "--kube-context", name.clone())))
+        .chain(global.user.iter().map(|name| ("--as", "--kube-as-user", name.clone())))
+        .chain(global.groups.iter().map(|name| ("--as-group", "--kube-as-group", name.clone())));
         Ok(Self {
             cluster: Cluster { client },
-            namespace,
+            namespace: global.namespace.clone().unwrap_or(default_namespace),
             owner_annotations: global.owner_annotations(),
-            context: global.context.clone(),
-            kubeconfig: global.kubeconfig.as_ref().map(|path| path.display().to_string()),
+            aim: aim.collect(),
         })
     }
 
-    pub fn scope(&self, listing: &Listing) -> Option<&str> {
-        (!listing.all_namespaces).then_some(&self.namespace)
+    /// The namespace to list, or `None` for all. Someone who may not list them all gets their own.
+    pub async fn scope(&self, listing: &Listing) -> Option<&str> {
+        if !listing.all_namespaces {
+            return Some(&self.namespace);
+        }
+        let is_forbidden = async |scope: Option<&str>| {
+            self.cluster.try_listing_releases(scope).await.is_err_and(|error| error.is_forbidden())
+        };
+        let is_a_tenant = is_forbidden(None).await && !is_forbidden(Some(&self.namespace)).await;
+        is_a_tenant.then(|| {
+            output::warn(&format!(
+                "you may not list HelmReleases in all namespaces, so only {} is shown",
+                self.namespace
+            ));
+            self.namespace.as_str()
+        })
+    }
+
+    /// A misspelt namespace must not look clean. It passes where namespaces may not be read.
+    pub async fn require_namespace(&self) -> anyhow::Result<()> {
+        let found = self.cluster.get_metadata(&namespace_path(&self.namespace)).await;
+        ensure!(!matches!(found, Ok(None)), "there is no namespace {}", self.namespace);
+        Ok(())
     }
 
     /// The sidecar's defaults, for a command that is not told its settings.
@@ -132,12 +155,11 @@ impl Session {
 
     /// Aims a command at the cluster that this one was aimed at, and names the plugin as it was called.
     pub fn command(&self, command: &str) -> String {
-        let flags = |context_flag: &str| {
-            let pairs = [("--kubeconfig", &self.kubeconfig), (context_flag, &self.context)];
-            let set = pairs
-                .into_iter()
-                .filter_map(|(flag, value)| Some(format!(" {flag}={}", shell_word(value.as_ref()?))));
-            set.collect::<String>()
+        let flags = |for_helm: bool| {
+            let flag = |(ours, helms, value): &(&str, &str, String)| {
+                format!(" {}={}", if for_helm { helms } else { ours }, shell_word(value))
+            };
+            self.aim.iter().map(flag).collect::<String>()
         };
         // A command for a tenant's cluster brings its own kubeconfig.
         if command.starts_with('(') {
@@ -146,9 +168,9 @@ impl Session {
         let mut starts_command = true;
         let words = command.split(' ').map(|word| {
             let aimed = match word {
-                "kubectl" if starts_command => format!("kubectl{}", flags("--context")),
-                "helm" if starts_command => format!("helm{}", flags("--kube-context")),
-                "helmrelease-guard" if starts_command => format!("{}{}", program(), flags("--context")),
+                "kubectl" if starts_command => format!("kubectl{}", flags(false)),
+                "helm" if starts_command => format!("helm{}", flags(true)),
+                "helmrelease-guard" if starts_command => format!("{}{}", program(), flags(false)),
                 _ => word.to_owned(),
             };
             starts_command = matches!(word, "|" | "&&");
@@ -166,28 +188,4 @@ fn program() -> &'static str {
     } else {
         "helmrelease-guard"
     }
-}
-
-/// As kubectl does, a broken kubeconfig is an error, and never a reason to try the Pod's own cluster.
-async fn config(global: &Global) -> anyhow::Result<kube::Config> {
-    let file = match &global.kubeconfig {
-        Some(path) => Kubeconfig::read_from(path),
-        None => Kubeconfig::read(),
-    };
-    let is_chosen =
-        global.kubeconfig.is_some() || global.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-    let file = match file {
-        Ok(file) => file,
-        Err(KubeconfigError::FindPath | KubeconfigError::ReadConfig(..)) if !is_chosen => {
-            return kube::Config::incluster()
-                .map_err(|_| anyhow!("found no cluster: set KUBECONFIG or pass --kubeconfig"));
-        }
-        Err(error @ KubeconfigError::ReadConfig(..)) => bail!("{error}"),
-        // The parser's message would quote the file, tokens and all.
-        Err(_) => bail!("the kubeconfig is not valid: check it with kubectl config view"),
-    };
-    let options = KubeConfigOptions { context: global.context.clone(), ..KubeConfigOptions::default() };
-    kube::Config::from_custom_kubeconfig(file, &options)
-        .await
-        .map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))
 }

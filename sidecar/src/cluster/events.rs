@@ -25,16 +25,17 @@ impl Events {
         Self { recorder, lease: reference("coordination.k8s.io/v1", "Lease", lease) }
     }
 
+    /// In the release's own namespace, or not at all.
+    pub async fn on(&self, release: &Release, type_: EventType, reason: &str, note: &str) -> ApiResult<()> {
+        self.publish(&subject(release), None, type_, reason, note).await
+    }
+
     pub async fn about(&self, release: &Release, type_: EventType, reason: &str, note: &str) {
-        let subject = ObjectReference {
-            uid: Some(release.uid.clone()),
-            ..reference(releases::API_VERSION, keys::KIND, &release.key())
-        };
-        let mut result = self.publish(&subject, None, type_, reason, note).await;
+        let mut result = self.on(release, type_, reason, note).await;
         // A namespace that is terminating, or gone, takes no Events.
         if result.as_ref().is_err_and(|error| error.is_forbidden() || error.is_not_found()) {
             let note = format!("HelmRelease {}: {note}", release.id());
-            result = self.publish(&self.lease, Some(subject), type_, reason, &note).await;
+            result = self.publish(&self.lease, Some(subject(release)), type_, reason, &note).await;
         }
         log_failure(reason, result);
     }
@@ -54,6 +55,13 @@ impl Events {
         let note = Some(clipped(&printable(note), LONGEST_NOTE));
         let event = Event { type_, reason: reason.to_owned(), note, action: "Guard".to_owned(), secondary };
         within_deadline(self.recorder.publish(&event, subject)).await
+    }
+}
+
+fn subject(release: &Release) -> ObjectReference {
+    ObjectReference {
+        uid: Some(release.uid.clone()),
+        ..reference(releases::API_VERSION, keys::KIND, &release.key())
     }
 }
 

@@ -15,12 +15,15 @@ pub mod releases;
 pub mod storage;
 pub mod summaries;
 pub mod tenant;
+pub mod watched;
 
+use std::error::Error;
 use std::fmt;
 
 use helmrelease::text::clipped;
 use http::{Method, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use kube::client::AuthError;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -140,12 +143,25 @@ impl From<kube::Error> for ApiError {
                 Self { code: Some(status.code), message: clipped(message.trim(), 2000) }
             }
             kube::Error::SerdeError(_) => Self::unanswered("the API server's answer cannot be read"),
-            error => {
-                let error = anyhow::Error::from(error);
-                Self::unanswered(format!("cannot reach the API server: {}", error.root_cause()))
-            }
+            error => Self::unanswered(auth_failure(&error).unwrap_or_else(|| {
+                format!("cannot reach the API server: {}", anyhow::Error::from(error).root_cause())
+            })),
         }
     }
+}
+
+/// Why there are no credentials, if that is the error. kube-rs would quote a plugin's output, token and all.
+pub fn auth_failure(error: &(dyn Error + 'static)) -> Option<String> {
+    let mut causes = std::iter::successors(Some(error), |&error| error.source());
+    Some(match causes.find_map(|cause| cause.downcast_ref::<AuthError>())? {
+        AuthError::AuthExecRun { cmd, out } => {
+            format!("the kubeconfig's exec plugin {cmd} failed ({})", out.status)
+        }
+        AuthError::AuthExecParse(_) => {
+            "the kubeconfig's exec plugin did not print an ExecCredential".to_owned()
+        }
+        error => format!("cannot get the kubeconfig's credentials: {error}"),
+    })
 }
 
 /// Turns "not found" into `None`.

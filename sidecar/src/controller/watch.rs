@@ -1,28 +1,19 @@
 //! Keeps the cache in step with the two watches, and says what each change calls for.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::rc::Rc;
 
 use futures::stream::{LocalBoxStream, StreamExt};
-use helmrelease::keys;
 use k8s_openapi::api::core::v1::Namespace;
-use kube::api::{ObjectMeta, PartialObjectMeta};
+use kube::api::PartialObjectMeta;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource, ResourceExt};
-use serde::{Deserialize, Deserializer};
+use kube::{Api, ResourceExt};
 
+use crate::cluster::watched::{Watched, failure};
 use crate::cluster::{ApiError, Cluster, PAGE_SIZE};
 use crate::engine::cache::Cache;
 use crate::plan::Config;
 use crate::release::{Key, Release};
-
-/// A release, with the little metadata that kube-rs needs to watch it.
-#[derive(Clone, Debug)]
-pub struct Watched {
-    metadata: ObjectMeta,
-    release: Release,
-}
 
 pub enum Update {
     Release(Box<watcher::Event<Watched>>),
@@ -65,11 +56,7 @@ pub fn updates(cluster: &Cluster, with_namespaces: bool) -> LocalBoxStream<'stat
 }
 
 fn failed(error: watcher::Error) -> Update {
-    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
-    Update::Failed(match error {
-        InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error) => error.into(),
-        error => ApiError::unanswered(error.to_string()),
-    })
+    Update::Failed(failure(error))
 }
 
 /// Applies updates in place, so that a second listing never doubles the cache.
@@ -183,43 +170,5 @@ impl Tracker {
                 terminating.remove(&namespace.name_any());
             }
         }
-    }
-}
-
-impl<'de> Deserialize<'de> for Watched {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let release = Release::deserialize(deserializer)?;
-        let metadata =
-            ObjectMeta { resource_version: Some(release.resource_version.clone()), ..ObjectMeta::default() };
-        Ok(Self { metadata, release })
-    }
-}
-
-impl Resource for Watched {
-    type DynamicType = ();
-    type Scope = k8s_openapi::NamespaceResourceScope;
-
-    fn kind((): &()) -> Cow<'_, str> {
-        keys::KIND.into()
-    }
-
-    fn group((): &()) -> Cow<'_, str> {
-        keys::GROUP.into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        "v2".into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        "helmreleases".into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.metadata
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.metadata
     }
 }

@@ -18,6 +18,9 @@ pub fn next(release: &Release, facts: &Findings, config: &Settings, now: Timesta
         if release.is_fenced() && release.suspend {
             return suspended::next(release, facts, config, now);
         }
+        if release.is_fenced() && config.draining && config.is_the_guard(release) {
+            return Ok(Step::Unfence.because(Reason::Draining));
+        }
         return Ok(tenant::next(release, facts, config, now)?);
     }
     if !release.is_fenced() {

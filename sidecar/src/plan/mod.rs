@@ -31,7 +31,7 @@ pub use reason::Reason;
 
 use crate::helm::{Contents, Revision};
 use crate::progress::Progress;
-use crate::release::Release;
+use crate::release::{Key, Release};
 use crate::timing::after;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -79,9 +79,16 @@ impl Config {
 pub struct Settings {
     pub config: Config,
     pub require_deletion_policy: RequireDeletionPolicy,
+    /// The Helm release that installed the sidecar: its name, and the namespace of its objects.
+    pub own_release: Option<Key>,
 }
 
 impl Settings {
+    fn is_the_guard(&self, release: &Release) -> bool {
+        !release.is_remote()
+            && self.own_release == Some(Key::new(release.target_namespace(), &release.storage().name))
+    }
+
     pub(crate) fn intent(&self, release: &Release) -> Intent {
         release.intent(&self.owner_annotations, self.require_deletion_policy)
     }
@@ -89,7 +96,7 @@ impl Settings {
 
 impl From<Config> for Settings {
     fn from(config: Config) -> Self {
-        Self { config, require_deletion_policy: RequireDeletionPolicy::Unowned }
+        Self { config, require_deletion_policy: RequireDeletionPolicy::Unowned, own_release: None }
     }
 }
 

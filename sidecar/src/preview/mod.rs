@@ -28,6 +28,8 @@ pub struct Walk<'a> {
     settings: &'a Settings,
     data_kinds: &'a [String],
     pub index: Index,
+    /// The index has every namespace's releases.
+    pub sees_all: bool,
     preview: Preview,
     pending: VecDeque<Doomed>,
     /// The HelmReleases and Kustomizations that go.
@@ -62,17 +64,18 @@ impl<'a> Walk<'a> {
     ) -> ApiResult<Self> {
         let mut index = Index::default();
         let mut keep = |release: Release| _ = index.insert(Rc::new(release));
-        match cluster.each_release(None, "", &mut keep).await {
+        let sees_all = match cluster.each_release(None, "", &mut keep).await {
             Err(error) if error.is_forbidden() => {
-                cluster.each_release(Some(namespace), "", &mut keep).await?
+                cluster.each_release(Some(namespace), "", &mut keep).await.map(|()| false)?
             }
-            result => result?,
-        }
+            result => result.map(|()| true)?,
+        };
         Ok(Self {
             finder: Finder::new(cluster),
             settings,
             data_kinds,
             index,
+            sees_all,
             preview: Preview::default(),
             pending: VecDeque::new(),
             doomed: HashSet::new(),

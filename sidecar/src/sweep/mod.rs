@@ -133,6 +133,9 @@ async fn job_age(engine: &Engine, options: &Options) -> Duration {
 async fn account_for(engine: &Engine, entry: Entry, deadline: Instant) -> Fence {
     let (result, reason) = match entry.state {
         Standing::Fenced(reason) => (Fate::Remaining, reason),
+        Standing::Unfenced if entry.deleting => {
+            (Fate::Unfenced, "its uninstall is the one that runs this sweep".to_owned())
+        }
         Standing::Unfenced => (Fate::Unfenced, "it is not being deleted".to_owned()),
         Standing::Ended(ending) => match engine.unwritten_record(&entry.uid) {
             Some(_) => (

@@ -34,6 +34,12 @@ pub struct Global {
     /// The kubeconfig file to use
     #[arg(long, global = true, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// The user to impersonate
+    #[arg(long = "as", global = true, value_name = "USER", value_parser = not_blank)]
+    pub user: Option<String>,
+    /// A group to impersonate with it. It may be repeated
+    #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "user")]
+    pub groups: Vec<String>,
     /// Other tools' annotations that name an owner, as in the policy's settings
     #[arg(long, global = true, value_name = "KEYS", default_value = keys::DEFAULT_OWNER_ANNOTATIONS.join(","))]
     owner_annotations: String,
@@ -42,7 +48,7 @@ pub struct Global {
 #[derive(Subcommand)]
 pub enum Command {
     /// List releases that are suspended, protected or being deleted, and prunes that were refused
-    Status(Listing),
+    Status(Status),
     /// Say what holds a release's deletion or suspension, and what to type next
     Why(Why),
     /// Say what a deletion would destroy, remove and leave. Exits 0 if it destroys no data, 1 if it does, 2 if that is unknown
@@ -53,11 +59,11 @@ pub enum Command {
     Outcomes(Outcomes),
     /// Find Helm releases that Flux left behind. Exits 0 if clean, 1 with findings, 2 on an error
     Audit(Audit),
-    /// Suspend a release, with an owner and a reason
+    /// Suspend releases, with an owner and a reason
     Suspend(Suspend),
-    /// Resume a release that you suspended. An orphan then stops being one
+    /// Resume releases that you suspended. An orphan that you name stops being one
     Resume(Resume),
-    /// Mark a release so that deleting it keeps what it installed. Also frees a stuck deletion
+    /// Mark releases so that deleting them keeps what they installed. Also frees a stuck deletion
     Orphan(Orphan),
     /// Delete a namespace's releases, dependents first, and wait for their uninstalls
     Teardown(Teardown),
@@ -93,6 +99,29 @@ pub struct Listing {
 }
 
 #[derive(Args)]
+pub struct Status {
+    #[command(flatten)]
+    pub listing: Listing,
+    /// Then print each release again as it changes
+    #[arg(short, long)]
+    pub watch: bool,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct Chosen {
+    /// HelmReleases in the namespace, as NAME or hr/NAME
+    #[arg(value_parser = release_name)]
+    pub names: Vec<String>,
+    /// The namespace's releases with these labels
+    #[arg(short = 'l', long)]
+    pub selector: Option<Selector>,
+    /// All of the namespace's releases
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Args)]
 pub struct Records {
     /// The sidecar's namespace, where outcome records are [default: found by its Lease]
     #[arg(long, value_name = "NAMESPACE", value_parser = object_name)]
@@ -101,7 +130,7 @@ pub struct Records {
 
 #[derive(Args)]
 pub struct Why {
-    #[arg(value_parser = object_name)]
+    #[arg(value_parser = release_name)]
     pub name: String,
     /// How to print the result
     #[arg(short, long, default_value = "table")]
@@ -138,8 +167,8 @@ pub enum PreviewFormat {
 #[derive(Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["names", "selector", "all", "kustomization"]))]
 pub struct Preview {
-    /// HelmReleases in the namespace
-    #[arg(value_parser = object_name)]
+    /// HelmReleases in the namespace, as NAME or hr/NAME
+    #[arg(value_parser = release_name)]
     pub names: Vec<String>,
     /// The namespace's releases with these labels
     #[arg(short = 'l', long)]
@@ -162,7 +191,7 @@ pub struct Preview {
 
 #[derive(Args)]
 pub struct Delete {
-    #[arg(required = true, value_parser = object_name)]
+    #[arg(required = true, value_parser = release_name)]
     pub names: Vec<String>,
     /// Keep what they installed
     #[arg(long)]
@@ -197,8 +226,8 @@ pub struct Outcomes {
 
 #[derive(Args)]
 pub struct Suspend {
-    #[arg(value_parser = object_name)]
-    pub name: String,
+    #[command(flatten)]
+    pub chosen: Chosen,
     /// Why it is suspended
     #[arg(long, value_parser = not_blank)]
     pub reason: String,
@@ -215,8 +244,8 @@ pub struct Suspend {
 
 #[derive(Args)]
 pub struct Resume {
-    #[arg(value_parser = object_name)]
-    pub name: String,
+    #[command(flatten)]
+    pub chosen: Chosen,
     /// End a suspension that is not yours
     #[arg(long)]
     pub force: bool,
@@ -224,8 +253,11 @@ pub struct Resume {
 
 #[derive(Args)]
 pub struct Orphan {
-    #[arg(value_parser = object_name)]
-    pub name: String,
+    #[command(flatten)]
+    pub chosen: Chosen,
+    /// Why it is kept. Its outcome record will say so
+    #[arg(long, value_parser = not_blank)]
+    pub reason: Option<String>,
     /// How long to wait for a release that is being deleted to go
     #[arg(long, default_value = "20s", value_parser = parse_duration, allow_hyphen_values = true)]
     pub timeout: Duration,
@@ -273,6 +305,16 @@ impl Global {
 
 fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
+}
+
+/// NAME, or as kubectl takes and prints it: KIND/NAME.
+fn release_name(text: &str) -> Result<String, &'static str> {
+    let (kind, name) = text.split_once('/').unwrap_or(("hr", text));
+    let kind = kind.to_ascii_lowercase();
+    match kind.strip_suffix(".helm.toolkit.fluxcd.io").unwrap_or(&kind) {
+        "hr" | "helmrelease" | "helmreleases" => object_name(name),
+        _ => Err("write NAME or hr/NAME, and give the namespace with -n"),
+    }
 }
 
 fn namespaced_name(text: &str) -> Result<Key, &'static str> {

@@ -56,6 +56,9 @@ pub struct Shard {
     /// helm-controller's flag of the same name, so that the credential hold knows that account
     #[arg(long, default_value = "", hide_default_value = true, value_name = "NAME")]
     pub default_service_account: String,
+    /// The Helm release that installed the sidecar. A drain does not wait for that one's uninstall, which waits for the drain
+    #[arg(long, value_name = "NAME")]
+    pub own_release: Option<String>,
     /// How many outcome records to keep
     #[arg(long, default_value = "1000")]
     pub keep_records: std::num::NonZeroUsize,
@@ -171,7 +174,7 @@ impl Planner {
             cluster_release_label: self.cluster_release_label.clone(),
             namespace_teardown: self.namespace_teardown,
         };
-        Settings { config, require_deletion_policy: self.require_deletion_policy }
+        Settings { config, require_deletion_policy: self.require_deletion_policy, own_release: None }
     }
 }
 

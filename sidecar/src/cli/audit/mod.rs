@@ -104,7 +104,14 @@ enum Class {
 }
 
 pub async fn run(session: &Session, args: &Audit) -> anyhow::Result<u8> {
-    let report = audit(session, args, &output::progress("Listing")).await?;
+    if !args.listing.all_namespaces {
+        session.require_namespace().await?;
+    }
+    let scope = session.scope(&args.listing).await;
+    let mut report = audit(session, args, scope, &output::progress("Listing")).await?;
+    if args.listing.all_namespaces && scope.is_some() {
+        report.unread.push("other namespaces".to_owned());
+    }
     output::emit(args.listing.output, &report, || report.text())?;
     Ok(match (report.unread.is_empty(), report.count() == 0) {
         (false, _) => ERROR,
@@ -113,8 +120,12 @@ pub async fn run(session: &Session, args: &Audit) -> anyhow::Result<u8> {
     })
 }
 
-async fn audit(session: &Session, args: &Audit, progress: &ProgressBar) -> ApiResult<Report> {
-    let scope = session.scope(&args.listing);
+async fn audit(
+    session: &Session,
+    args: &Audit,
+    scope: Option<&str>,
+    progress: &ProgressBar,
+) -> ApiResult<Report> {
     let stage = |name: &'static str| {
         progress.set_position(0);
         progress.set_message(name);

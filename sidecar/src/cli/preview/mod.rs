@@ -15,6 +15,7 @@ use super::args::{self, Data, Format, PreviewFormat};
 use super::session::Session;
 use super::{ERROR, FINDINGS, output};
 use crate::manifest::{self, MOST_BYTES, ManifestError, Object};
+use crate::plan::Settings;
 use crate::preview::Walk;
 use crate::preview::report::Preview;
 use crate::release::Release;
@@ -29,7 +30,7 @@ pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> 
             let manifests = args.filename.as_deref().map(read).transpose()?;
             let (settings, kinds, progress) =
                 (session.settings(), args.data.kinds(), output::progress(DOING));
-            let mut walk = Walk::start(&session.cluster, &settings, &kinds, &key.namespace).await?;
+            let mut walk = start(session, &settings, &kinds, &key.namespace).await?;
             walk.change_kustomization(key, manifests).await?;
             walk.finish(|| progress.inc(1)).await
         }
@@ -49,6 +50,21 @@ pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> 
     })
 }
 
+async fn start<'a>(
+    session: &'a Session,
+    settings: &'a Settings,
+    kinds: &'a [String],
+    namespace: &str,
+) -> anyhow::Result<Walk<'a>> {
+    let walk = Walk::start(&session.cluster, settings, kinds, namespace).await?;
+    if !walk.sees_all {
+        output::warn(&format!(
+            "you may not list HelmReleases outside {namespace}, so dependents and successors there are not shown"
+        ));
+    }
+    Ok(walk)
+}
+
 pub async fn of_releases(
     session: &Session,
     data: &Data,
@@ -56,7 +72,7 @@ pub async fn of_releases(
     as_orphans: bool,
 ) -> anyhow::Result<Preview> {
     let (settings, kinds, progress) = (session.settings(), data.kinds(), output::progress(DOING));
-    let mut walk = Walk::start(&session.cluster, &settings, &kinds, &session.namespace).await?;
+    let mut walk = start(session, &settings, &kinds, &session.namespace).await?;
     for release in releases {
         let mut release = release.clone();
         if as_orphans {
@@ -83,17 +99,12 @@ pub fn require_no_dependents(preview: &Preview) -> anyhow::Result<()> {
 }
 
 async fn chosen(session: &Session, args: &args::Preview) -> anyhow::Result<Vec<Release>> {
+    session.require_namespace().await?;
     if !args.names.is_empty() {
         return session.find_all(&args.names).await;
     }
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
-    let releases = session.cluster.releases(Some(&session.namespace), &labels).await?;
-    // A misspelt namespace must not look safe.
-    if releases.is_empty() {
-        let is_missing = session.cluster.is_terminating_or_gone(&session.namespace).await.unwrap_or(false);
-        ensure!(!is_missing, "there is no namespace {}", session.namespace);
-    }
-    Ok(releases)
+    Ok(session.cluster.releases(Some(&session.namespace), &labels).await?)
 }
 
 fn name_of(path: &Path) -> String {

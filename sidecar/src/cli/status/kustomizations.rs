@@ -82,7 +82,14 @@ impl Report {
         ]
     }
 
-    fn add(&mut self, session: &Session, args: &Listing, kustomization: &Kustomization, applied: &Applied) {
+    fn add(
+        &mut self,
+        session: &Session,
+        args: &Listing,
+        scope: Option<&str>,
+        kustomization: &Kustomization,
+        applied: &Applied,
+    ) {
         let (key, none) = (kustomization.key(), BTreeMap::new());
         let applied = applied.0.get(&key).unwrap_or(&none);
         if kustomization.spec.suspend && !applied.is_empty() {
@@ -101,7 +108,7 @@ impl Report {
                 _ => {
                     !is_deleting
                         && args.selector.selects_all()
-                        && session.scope(args).is_none_or(|name| name == target.key.name)
+                        && scope.is_none_or(|name| name == target.key.name)
                 }
             })
             .collect();
@@ -126,12 +133,12 @@ impl Report {
 }
 
 /// Kustomizations are seldom in their releases' namespace, so all are read where that is allowed.
-pub async fn report(session: &Session, args: &Listing, applied: &Applied) -> Report {
+pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, applied: &Applied) -> Report {
     let mut report = Report::default();
-    let mut add = |kustomization: Kustomization| report.add(session, args, &kustomization, applied);
+    let mut add = |kustomization: Kustomization| report.add(session, args, scope, &kustomization, applied);
     let mut result = session.cluster.each_kustomization(None, &mut add).await;
-    if result.as_ref().is_err_and(|error| error.is_forbidden()) && session.scope(args).is_some() {
-        result = session.cluster.each_kustomization(session.scope(args), &mut add).await;
+    if result.as_ref().is_err_and(|error| error.is_forbidden()) && scope.is_some() {
+        result = session.cluster.each_kustomization(scope, &mut add).await;
     }
     if let Err(error) = result {
         output::note(&printable(&format!(

@@ -1,6 +1,7 @@
 //! `status`: who suspended what, what is protected, and what is being deleted.
 
 mod kustomizations;
+mod watch;
 
 use helmrelease::intent::Choice;
 use helmrelease::keys;
@@ -9,13 +10,15 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use self::kustomizations::Applied;
-use super::args::{Format, Listing};
+use super::args::{Format, Status};
 use super::output;
 use super::session::Session;
 use crate::release::Release;
 use crate::timing::{age, between};
 
-#[derive(Serialize)]
+const HEADER: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
+
+#[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Summary {
     namespace: String,
@@ -111,31 +114,34 @@ impl Summary {
     }
 }
 
-pub async fn run(session: &Session, args: &Listing) -> anyhow::Result<u8> {
+fn is_listed(release: &Release) -> bool {
+    release.choice() != Choice::Unset
+        || release.is_protected()
+        || release.blocked_by().or(release.needed_by()).is_some()
+        || release.suspend
+        || release.is_fenced()
+        || release.deleting
+        || release.unreadable.is_some()
+}
+
+pub async fn run(session: &Session, Status { listing: args, watch }: &Status) -> anyhow::Result<u8> {
     let (now, mut releases, mut applied) = (Timestamp::now(), Vec::new(), Applied::default());
+    let (scope, settings) = (session.scope(args).await, session.settings());
     let summarise = |release: Release| {
-        applied.add(&release, &session.settings());
-        let is_guarded = release.choice() != Choice::Unset
-            || release.is_protected()
-            || release.blocked_by().or(release.needed_by()).is_some();
-        if is_guarded
-            || release.suspend
-            || release.is_fenced()
-            || release.deleting
-            || release.unreadable.is_some()
-        {
-            releases.push(Summary::of(&release, &session.owner_annotations, now));
-        }
+        applied.add(&release, &settings);
+        releases.extend(is_listed(&release).then(|| Summary::of(&release, &session.owner_annotations, now)));
     };
-    session.cluster.each_release(session.scope(args), &args.selector.to_string(), summarise).await?;
-    let report = Report { releases, kustomizations: kustomizations::report(session, args, &applied).await };
-    let header = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
-    let mut tables = vec![output::table(header, report.releases.iter().map(|release| release.row(now)))];
+    session.cluster.each_release(scope, &args.selector.to_string(), summarise).await?;
+    let report =
+        Report { releases, kustomizations: kustomizations::report(session, args, scope, &applied).await };
+    if *watch {
+        return watch::run(session, args, scope, report).await.map(|()| 0);
+    }
+    let mut tables = vec![output::table(HEADER, report.releases.iter().map(|release| release.row(now)))];
     tables.extend(report.kustomizations.tables());
     tables.retain(|table| !table.is_empty());
     if tables.is_empty() && args.output == Format::Table {
-        let place =
-            session.scope(args).map_or("any namespace".to_owned(), |name| format!("namespace {name}"));
+        let place = scope.map_or("any namespace".to_owned(), |name| format!("namespace {name}"));
         output::note(&printable(&format!("No suspended, protected or deleting HelmReleases in {place}.")));
     }
     output::emit(args.output, &report, || tables.join("\n")).map(|()| 0)

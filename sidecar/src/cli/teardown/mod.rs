@@ -17,6 +17,7 @@ use crate::plan::Settings;
 use crate::release::Release;
 
 pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
+    session.require_namespace().await?;
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
     let found = session.cluster.releases(Some(&session.namespace), &labels).await?;
     let mut settings = session.settings();

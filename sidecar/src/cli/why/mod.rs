@@ -2,7 +2,7 @@
 
 pub mod obstacles;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use helmrelease::identity::Identity;
 use helmrelease::keys;
 use helmrelease::text::printable;
@@ -48,8 +48,11 @@ pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
 
 async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {
     let missing = format!("there is no HelmRelease {key}");
-    let records = session.records(&args.records).await;
-    let (records, _) = records.with_context(|| format!("{missing}, and outcome records cannot be read"))?;
+    let records = match session.records(&args.records).await {
+        Err(error) if error.is_forbidden() => Err(format!("you may not read outcome records: {error}")),
+        read => Ok(read.with_context(|| format!("{missing}, and outcome records cannot be read"))?.0),
+    };
+    let (unread, records) = (records.as_ref().err().cloned(), records.unwrap_or_default());
     let mut record = records.into_iter().rfind(|full| full.record.release == *key);
     let text = match &mut record {
         Some(full) => {
@@ -60,13 +63,18 @@ async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {
             let about = format!("involvedObject.kind={},involvedObject.name={}", keys::KIND, key.name);
             let was_there =
                 session.cluster.has_any(&Path::of("v1", Some(&key.namespace), "events"), &about).await;
-            ensure!(
-                was_there.unwrap_or(false),
-                "{missing}, and neither an outcome record nor a recent Event has heard of one"
-            );
-            format!(
-                "HelmRelease {key} is gone, and has no outcome record: it destroyed no data and left nothing, or no sidecar saw it go.\n"
-            )
+            let was_there = was_there.unwrap_or(false);
+            match unread {
+                Some(cause) if was_there => {
+                    output::warn(&cause);
+                    format!("HelmRelease {key} is gone.\n")
+                }
+                Some(cause) => bail!("{missing}, and {cause}"),
+                None if was_there => format!(
+                    "HelmRelease {key} is gone, and has no outcome record: it destroyed no data and left nothing, or no sidecar saw it go.\n"
+                ),
+                None => bail!("{missing}, and neither an outcome record nor a recent Event has heard of one"),
+            }
         }
     };
     output::emit(args.output, &Report { release: None, obstacles: Vec::new(), record }, || text).map(|()| 0)

@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::cli::output::brief;
 use crate::cluster::lease;
 use crate::manifest::Reference;
-use crate::marks::some_of;
+use crate::marks::{MOST_NAMED, some_of};
 use crate::plan::{Plan, Reason, Settings, Step};
 use crate::record::helm_command;
 use crate::release::Release;
@@ -127,8 +128,13 @@ pub fn of(release: &Release, config: &Settings, around: &Surroundings) -> Vec<Ob
 fn protection(release: &Release) -> Vec<Obstacle> {
     let approve = |release: &HelmRelease| commands::annotate(release, keys::DELETION_POLICY, "uninstall");
     let mut obstacles = Vec::new();
-    for blocker in
-        release.blocked_by().unwrap_or_default().trim_end_matches(" and more").split_terminator(", ")
+    for blocker in release
+        .blocked_by()
+        .unwrap_or_default()
+        .trim_end_matches(" and more")
+        .split_terminator(", ")
+        .take(MOST_NAMED)
+        .map(|it| clipped(it, 320))
     {
         let command = match blocker.split_once('/') {
             Some((namespace, name)) => approve(&HelmRelease {
@@ -167,14 +173,14 @@ fn suspension(release: &Release, config: &Settings, now: Timestamp) -> Obstacle 
         let command = format!("helmrelease-guard suspend -n {namespace} {name} --reason=claimed");
         return obstacle(Cause::Ownerless, detail, "If it is yours, claim it", command);
     };
-    let mut detail = format!("It is suspended by {owner}");
+    let mut detail = format!("It is suspended by {}", brief(owner));
     for (word, key) in [
         ("via", keys::SUSPENDED_VIA),
         ("since", keys::SUSPENDED_AT),
         ("until", keys::SUSPEND_UNTIL),
         ("for", keys::SUSPEND_REASON),
     ] {
-        detail.extend(release.annotation(key).map(|text| format!(", {word} {text}")));
+        detail.extend(release.annotation(key).map(|text| format!(", {word} {}", brief(text))));
     }
     if release.is_overdue(now) {
         detail += ". It is overdue";
