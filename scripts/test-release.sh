@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Tries the release as a user gets it, outside the checkout: from `cargo install`, from dist/,
-# and from a registry on loopback. It tests the last commit, and needs KWCTL, buildah and docker-registry.
+# and from a registry on loopback. It tests the last commit, and needs the programs below, as root.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-for program in "${KWCTL:?must name kwctl}" buildah docker-registry; do
+for program in "${KWCTL:?must name kwctl}" buildah podman runc docker-registry \
+  "${HELM_CONTROLLER:?}" "${SOURCE_CONTROLLER:?}" "${KUSTOMIZE_CONTROLLER:?}"; do
   command -v "$program" >/dev/null || {
     echo "make test-release needs $program" >&2
     exit 1
@@ -14,7 +15,7 @@ outside=$(mktemp -d)
 trap 'kill "${registry_pid:-}" 2>/dev/null || true; rm -rf "$outside"' EXIT
 
 scenarios() {
-  cargo test --locked --workspace --test scenarios -- --exact "$@" | tee "$outside/scenarios.log"
+  cargo test --locked --workspace --test scenarios -- --include-ignored --exact "$@" | tee "$outside/scenarios.log"
   grep -q "ok. $# passed" "$outside/scenarios.log"
 }
 
@@ -53,7 +54,8 @@ version=${version%.tgz}
   jq --exit-status '.status.message | contains("without an owner")'
 helm show chart --plain-http "oci://$address/test/charts/helmrelease-guard" --version "$version" | grep -x "version: $version"
 buildah rmi --all
-container=$(buildah from --tls-verify=false "$address/test/helmrelease-guard:$version")
-buildah inspect "$container" | jq --exit-status '.OCIv1.config.User == "65532:65532"'
-buildah run --isolation chroot "$container" /helmrelease-guard --version | grep -x "helmrelease-guard $version"
+podman pull --tls-verify=false "$address/test/helmrelease-guard:$version"
+RIG_REGISTRY=$address/test scenarios \
+  published::the_image_runs_as_the_chart_says \
+  published::flux_installs_upgrades_and_removes_the_guard
 echo "The release works."

@@ -16,6 +16,8 @@ use crate::wait::{wait_for, wait_until};
 /// A workload that has not started yet, so that a scenario can first set faults on its proxy.
 pub struct Launch<'a> {
     guard: &'a Guard<'a>,
+    /// The program, and what comes before the chart's arguments.
+    program: Vec<String>,
     arguments: Vec<String>,
     kubeconfig: PathBuf,
     direct_kubeconfig: PathBuf,
@@ -55,7 +57,8 @@ impl<'a> Guard<'a> {
         self.rig.check_rbac_of(&proxy);
         let kubeconfig = scratch_file("kubeconfig", proxy.kubeconfig().to_string())?;
         let direct_kubeconfig = scratch_file("kubeconfig", direct.to_string())?;
-        Ok(Launch { guard: self, arguments, kubeconfig, direct_kubeconfig, port, proxy })
+        let program = vec![tools::guard_binary()?.display().to_string()];
+        Ok(Launch { guard: self, program, arguments, kubeconfig, direct_kubeconfig, port, proxy })
     }
 }
 
@@ -65,9 +68,15 @@ impl Launch<'_> {
         Self { kubeconfig: self.direct_kubeconfig.clone(), ..self }
     }
 
+    /// Another build, or a container runtime and its image.
+    pub fn through(self, program: Vec<String>) -> Self {
+        Self { program, ..self }
+    }
+
     fn command(&self) -> Result<tokio::process::Command> {
-        let mut binary = command(tools::guard_binary()?);
-        binary.args(&self.arguments).env("KUBECONFIG", &self.kubeconfig);
+        let (program, before) = self.program.split_first().context("no program")?;
+        let mut binary = command(program);
+        binary.args(before).args(&self.arguments).env("KUBECONFIG", &self.kubeconfig);
         Ok(binary)
     }
 

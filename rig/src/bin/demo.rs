@@ -1,8 +1,9 @@
-//! `make demo`: the main job, on a local control plane.
+//! `make demo`: the whole story, on a local control plane.
 
 use anyhow::{Result, ensure};
-use helmrelease::keys::SUSPENDED_BY;
+use helmrelease::keys::HOLDS;
 use rig::cluster::Cluster;
+use rig::guard::preset;
 use rig::release::Release;
 use rig::{Rig, isolated, tools};
 use serde_json::json;
@@ -10,68 +11,51 @@ use serde_json::json;
 fn main() -> Result<()> {
     println!("Starting a control plane on loopback.\n{}", tools::cast()?);
     isolated(Cluster::start(), async |rig| {
-        println!("\n1. Without the guard: suspend a release, then delete it.");
-        let leaky = install(rig, "leaky").await?;
-        suspend(rig, &leaky, "").await?;
+        let stateless = json!({"spec": {"values": {"volume": false}}});
+        println!("\n1. The leak. With plain Flux, deleting a suspended release uninstalls nothing.");
+        let leaky = rig.install_with("leaky", stateless.clone()).await?;
+        show(rig, "kubectl", r#"patch helmrelease leaky --type=merge -p '{"spec":{"suspend":true}}'"#)
+            .await?;
         ensure!(!delete(rig, &leaky).await?.is_empty(), "expected a leak");
+        ensure!(show(rig, "helmrelease-guard", "audit").await? == 1, "expected a finding");
 
-        let guard = rig.guard(json!({})).await?;
-        println!("\n2. With the policy: a suspension with no owner is refused.");
-        let guarded = install(rig, "guarded").await?;
-        ensure!(suspend(rig, &guarded, "").await? != 0, "expected a refusal");
-
-        println!("\n3. With the policy: suspend with an owner, then delete.");
-        suspend(
-            rig,
-            &guarded,
-            &format!(r#""metadata":{{"annotations":{{"{SUSPENDED_BY}":"repair-tool"}}}},"#),
-        )
-        .await?;
-        ensure!(delete(rig, &guarded).await?.is_empty(), "expected an uninstall");
-
-        println!("\n4. With the sidecar too: an orphan is kept on purpose, and on record.");
+        println!("\n2. The same deletion, guarded.");
+        let guard = rig.guard(preset("recommended")?).await?;
         let _sidecar = guard.sidecar().await?;
-        let archive = install(rig, "archive").await?;
-        show(rig, &format!("helmrelease-guard -n {} orphan archive", rig.namespace)).await?;
-        ensure!(!delete(rig, &archive).await?.is_empty(), "expected the orphan to be kept");
-        guard.record(&archive).await?;
+        let web = rig.install_with("web", stateless).await?;
+        show(rig, "helmrelease-guard", "suspend web --reason repair").await?;
+        web.fenced().await?;
+        ensure!(delete(rig, &web).await?.is_empty(), "expected an uninstall");
 
-        println!("\n5. The audit finds the leak of step 1, and tells it from the orphan.");
-        ensure!(show(rig, "helmrelease-guard audit -A").await? == 1, "expected a finding");
+        println!("\n3. A bad merge removes a database from Git. Flux reports:");
+        let git = rig.git().await?;
+        let db = git.install(&rig.manifest("db", json!({}))).await?;
+        db.marked(HOLDS, true).await?;
+        let volume = db.volume().await?;
+        git.refused(&[]).await?.lines().for_each(|line| println!("     {line}"));
+        ensure!(volume.is_some() && db.volume().await? == volume, "expected the volume to survive");
+        println!("   => The volume is untouched.");
+
+        println!("\n4. What that deletion would destroy.");
+        ensure!(show(rig, "helmrelease-guard", "preview db").await? == 1, "expected data");
         Ok(())
     })
 }
 
-async fn install(rig: &Rig, name: &str) -> Result<Release> {
-    let release = rig.install(name).await?;
-    println!("   Flux installed {name}: {}", release.leftovers().await?.join(", "));
-    Ok(release)
-}
-
-async fn suspend(rig: &Rig, release: &Release, metadata: &str) -> Result<i32> {
-    let patch = format!(r#"{{{metadata}"spec":{{"suspend":true}}}}"#);
-    show(
-        rig,
-        &format!("kubectl -n {} patch helmrelease {} --type=merge -p '{patch}'", rig.namespace, release.name),
-    )
-    .await
-}
-
 async fn delete(rig: &Rig, release: &Release) -> Result<Vec<&'static str>> {
-    show(rig, &format!("kubectl -n {} delete helmrelease {}", rig.namespace, release.name)).await?;
+    show(rig, "kubectl", &format!("delete helmrelease {}", release.name)).await?;
     let left = release.leftovers_after_deletion().await?;
-    let labels = format!("helm.toolkit.fluxcd.io/name={}", release.name);
-    show(rig, &format!("kubectl -n {} get pvc,clusterroles -l {labels} -o name", rig.namespace)).await?;
     println!(
-        "   => The cluster still holds: {}",
+        "   => Still in the cluster: {}",
         if left.is_empty() { "nothing".to_owned() } else { left.join(", ") }
     );
     Ok(left)
 }
 
-async fn show(rig: &Rig, command: &str) -> Result<i32> {
+async fn show(rig: &Rig, program: &str, arguments: &str) -> Result<i32> {
+    let command = format!("{program} -n {} {arguments}", rig.namespace);
     println!("   $ {command}");
-    let output = rig.shell(command).await?;
+    let output = rig.shell(&command).await?;
     for line in output.stdout.lines().chain(output.stderr.lines()) {
         println!("     {line}");
     }

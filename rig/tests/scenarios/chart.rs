@@ -37,6 +37,55 @@ fn wrong_values_are_named() -> Result<()> {
 }
 
 #[test]
+fn the_chart_and_the_binary_accept_the_same_durations_and_selectors() -> Result<()> {
+    let durations = (
+        "fence-timeout",
+        "90s|30m1h|1.5h|1w|2H|1.5d|.5h|1 hour, 30 mins| 1h |PT1H30M|p1d|3650d|500ms",
+        "5|0s|0h0m|-5s|1mo|1y|1M|P1M|PT|3651d|1h,|1..5h|h|1h 5",
+    );
+    let long = format!(
+        "a:b|=a|a=b,|a in (b|a near (b)|a=b c|a>1|-a|a=b-|A.io/b|a/b/c|/a|a..b/c|a={}",
+        "b".repeat(64)
+    );
+    let selectors = ("selector", "a=b|a.io/b == c|a!=|! a|a, b|a in (b, c),!d|a notin ()| ", long.as_str());
+    for ((flag, good, bad), value) in [(durations, "fenceTimeout"), (selectors, "selector")] {
+        for (typed, is_good) in
+            good.split('|').map(|it| (it, true)).chain(bad.split('|').map(|it| (it, false)))
+        {
+            let rendered = try_render(json!({"sidecar": {value: typed}}))?;
+            let mut binary = rig::process::command(tools::guard_binary()?);
+            let said =
+                block_on(rig::process::output(binary.arg("run").arg(format!("--{flag}={typed}"))))?.stderr;
+            assert_eq!(
+                (rendered.code == 0, said.contains("found no cluster")),
+                (is_good, is_good),
+                "{typed:?}: {said}"
+            );
+            match is_good {
+                true => assert_has(
+                    spec_of(&yaml_documents(&rendered.stdout)?, "Deployment"),
+                    &format!("\"--{flag}={typed}\""),
+                ),
+                false => assert_has(rendered.stderr, &format!("sidecar.{value} is")),
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn it_says_plainly_when_kubewarden_is_missing() -> Result<()> {
+    isolated(Cluster::bare(), async |rig| {
+        let install = format!(
+            "helm install guard '{}' --set policy.module=module,sidecar.image=image",
+            tools::chart()?.display()
+        );
+        assert_has(rig.shell(&install).await?.stderr, "Kubewarden is not installed in this cluster");
+        run(rig, &format!("{install},policy.enabled=false")).await.map(drop)
+    })
+}
+
+#[test]
 fn the_policy_alone_needs_no_image_and_holds_no_namespace() -> Result<()> {
     let objects = render(
         json!({"sidecar": {"enabled": false, "image": null}, "namespaceRefusal": {"enabled": false}}),
@@ -110,6 +159,20 @@ fn rights_follow_the_features() -> Result<()> {
     Ok(())
 }
 
+/// The kubelet's and the Job controller's part in an uninstall. Returns the sweep's report.
+pub async fn play_the_sweep(guard: &Guard<'_>, sidecar: &rig::sidecar::Sidecar) -> Result<String> {
+    let (rig, job, deployment) = (guard.rig, guard.object("Job")?, path_of(guard.object("Deployment")?));
+    appears(rig, job).await?;
+    let stop_when_scaled_down = async {
+        wait_until("the scale-down", async || Ok(rig.api.read(&deployment).await?["spec"]["replicas"] == 0))
+            .await?;
+        sidecar.stop().await
+    };
+    let sweep = guard.prepare_sweep(&[]).await?;
+    let report = tokio::try_join!(sweep.run(), stop_when_scaled_down)?.0.ok()?;
+    complete_job(rig, job).await.map(|()| report)
+}
+
 async fn lifecycle(rig: &Rig, helm_folder: &str) -> Result<()> {
     let namespace = format!("{}-guard", rig.namespace);
     let scope = json!({"namespaceSelector": {"matchLabels": rig.labels()}});
@@ -135,25 +198,9 @@ async fn lifecycle(rig: &Rig, helm_folder: &str) -> Result<()> {
     let disk = rig.install("disk").await?;
     disk.suspend_as("ann").await?;
     disk.fenced().await?;
-    // The kubelet's and the Job controller's part.
-    let job = guard.object("Job")?;
-    let run_hook = async {
-        appears(rig, job).await?;
-        let stop_when_scaled_down = async {
-            let deployment = path_of(guard.object("Deployment")?);
-            wait_until("the scale-down", async || {
-                Ok(rig.api.read(&deployment).await?["spec"]["replicas"] == 0)
-            })
-            .await?;
-            sidecar.stop().await
-        };
-        let sweep = guard.prepare_sweep(&[]).await?;
-        let (report, ()) = tokio::try_join!(sweep.run(), stop_when_scaled_down)?;
-        assert_has(report.ok()?, "Fences seen: 1. Remaining: 0.");
-        complete_job(rig, job).await
-    };
     let uninstall = format!("{helm} uninstall {namespace}");
-    tokio::try_join!(run(rig, &uninstall), run_hook)?;
+    let (_, report) = tokio::try_join!(run(rig, &uninstall), play_the_sweep(&guard, &sidecar))?;
+    assert_has(report, "Fences seen: 1. Remaining: 0.");
     assert!(!disk.is_fenced().await? && disk.is_suspended().await?);
     for object in &guard.objects {
         disappears(rig, object).await?;

@@ -1,15 +1,18 @@
 //! Every scenario, in one binary so that they can share a control plane.
 
+mod adoption;
 mod alerts;
 mod chart;
 mod cli;
 mod conditions;
+mod connection;
 mod crashes;
 mod credentials;
 mod decommission;
 mod differential;
 mod drain;
 mod fence;
+mod habits;
 mod harm;
 mod leftovers;
 mod manual;
@@ -24,6 +27,8 @@ mod preview;
 mod preview_git;
 mod protection;
 mod prunes;
+mod published;
+mod recipes;
 mod recovery;
 mod reinstall;
 mod restarts;
@@ -31,6 +36,7 @@ mod sweep;
 mod teardown;
 mod tenants;
 mod unrecorded;
+mod upgrade;
 mod why;
 mod writers;
 

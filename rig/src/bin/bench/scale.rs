@@ -13,7 +13,7 @@ use rig::policy_server::ADMISSION;
 use rig::process::{Daemon, command, free_port};
 use rig::proxy::Call;
 use rig::sidecar::Sidecar;
-use rig::wait::{wait_until, wait_up_to};
+use rig::wait::wait_up_to;
 use rig::{Rig, flux, isolated, records, tools};
 use serde_json::{Value, json};
 use tokio::time::sleep;
