@@ -1,5 +1,6 @@
-# `make dist` builds the static binary. The build context is its dist folder.
+# `make dist` builds the static binaries. The build context is its dist folder.
 FROM scratch
-COPY helmrelease-guard /helmrelease-guard
+ARG TARGETARCH
+COPY helmrelease-guard-linux-$TARGETARCH /helmrelease-guard
 USER 65532:65532
 ENTRYPOINT ["/helmrelease-guard"]

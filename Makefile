@@ -9,7 +9,7 @@ SCENARIOS := cargo test --locked --workspace --test scenarios --
 WASM_CLIPPY = scripts/cargo-wasm.sh $(1) clippy $(2) -- -D warnings
 
 .NOTPARALLEL:
-.PHONY: demo test lint unit scenarios build module binary rig checks model differential soak fuzz bench dist publish test-release clean
+.PHONY: demo test lint unit scenarios build module binary rig checks model differential soak fuzz bench static dist publish test-release clean
 
 demo: rig
 	target/debug/demo
@@ -22,7 +22,8 @@ lint: checks
 	$(call WASM_CLIPPY,wasm32-wasip1,--package helmrelease-guard-policy --package rig-baselines)
 	$(call WASM_CLIPPY,wasm32-wasip1,--package rig-baselines --features sdk)
 	$(call WASM_CLIPPY,wasm32-unknown-unknown,--package helmrelease-guard-policy --test rule_table)
-	shellcheck scripts/*.sh .ci/run e2e.bats
+	shellcheck scripts/*.sh .ci/run e2e.bats rig/fixtures/bin/*
+	actionlint .github/workflows/*.yml
 	helm lint --strict charts/helmrelease-guard --set policy.module=module,sidecar.image=image
 
 unit: rig checks
@@ -30,10 +31,11 @@ unit: rig checks
 	scripts/test-wasm.sh
 	bats e2e.bats
 
-# Scenarios mostly wait, so more of them run at once than there are cores.
+# Scenarios mostly wait, so more of them run at once than there are cores. `test-release` runs the published ones.
 scenarios: rig checks
+	scripts/released.sh
 	$(SCENARIOS) --test-threads=6 $(ONLY)
-	$(SCENARIOS) --ignored --test-threads=1 $(ONLY)
+	$(SCENARIOS) --ignored --skip published:: --test-threads=1 $(ONLY)
 
 build: module binary
 
@@ -70,7 +72,10 @@ bench: rig binary
 	scripts/build-module.sh rig-baselines target/baseline-sdk.wasm --features sdk
 	RIG_BINARY=$(RELEASE_BINARY) target/debug/bench $(ONLY)
 
-dist: module
+static:
+	scripts/static.sh
+
+dist: module static
 	@scripts/setup.sh cluster
 	scripts/dist.sh
 

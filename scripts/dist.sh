@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
-# Fills dist/ with the annotated module, a static binary, the packaged chart and their checksums.
+# Fills dist/ with the annotated module, the static binaries, the packaged chart and their checksums.
+# It takes every binary in target/static/, so those of other architectures can be put there first.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# Static, so that the image needs nothing else.
-cargo rustc --locked --release --package helmrelease-guard --bin helmrelease-guard -- -C target-feature=+crt-static
 rm -rf dist
 mkdir dist
-cp annotated-policy.wasm target/release/helmrelease-guard dist/
+cp annotated-policy.wasm dist/
+install target/release/helmrelease-guard target/static/* dist/
 helm package charts/helmrelease-guard --destination dist
 cd dist
-sha256sum -- annotated-policy.wasm helmrelease-guard helmrelease-guard-*.tgz >SHA256SUMS
+sha256sum -- annotated-policy.wasm helmrelease-guard* >SHA256SUMS

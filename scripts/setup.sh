@@ -60,7 +60,7 @@ case ${1:-} in
     if ! cargo clippy --version >/dev/null || ! cargo fmt --version >/dev/null; then
       rustup component add clippy rustfmt || missing "clippy and rustfmt"
     fi
-    conda_env checks bats-core=1.13.0 jq=1.8.2 shellcheck=0.11.0 nodejs=22.22.3 prometheus=2.34.0
+    conda_env checks actionlint=1.7.12 bats-core=1.13.0 jq=1.8.2 shellcheck=0.11.0 nodejs=22.22.3 prometheus=2.34.0
     conda_env helm3 kubernetes-helm=3.19.0
     wasm_test_runner
     ;;
