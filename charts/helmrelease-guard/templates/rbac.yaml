@@ -40,7 +40,7 @@ rules:
   {{- end }}
   {{- include "guard.markedKinds" (list $marks (concat (list "get" "list" "watch") ($writes | ternary (list "patch") list))) | indent 2 }}
   {{- if without $marks "held" }}
-  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [list, watch{{ if and $writes $refuses }}, patch{{ end }}]}
+  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]}
   {{- end }}
   {{- if $refuses }}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}

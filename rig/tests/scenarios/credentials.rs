@@ -114,6 +114,33 @@ fn shared_credentials_stay_marked_for_whoever_remains() -> Result<()> {
     })
 }
 
+/// The revert is applied onto credentials that are still terminating.
+#[test]
+fn reverting_a_refused_prune_brings_its_credentials_back() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, [account, binding]) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
+        let objects = [account, binding, rig.manifest("db", impersonating("deployer"))];
+        stage.git.commit(&objects).await?;
+        installed(rig, &[&objects[2]]).await?[0].marked(HOLDS, true).await?;
+        try_join_all(objects[..2].iter().map(|object| in_use(rig, object, true))).await?;
+        stage.git.refused(&[]).await?;
+        stage.git.commit(&objects).await?;
+        for object in &objects[..2] {
+            wait_for("it to be back", async || rig.api.uid_of(object).await).await?;
+            in_use(rig, object, true).await?;
+        }
+
+        // One that is revoked by hand stays away until Flux's own next run.
+        stage.git.retry().await?;
+        stage.sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        rig.api.delete(&path_of(&objects[1])).await?.ok()?;
+        disappears(rig, &objects[1]).await?;
+        stage.sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        assert_eq!(rig.api.uid_of(&objects[1]).await?, None);
+        Ok(())
+    })
+}
+
 #[test]
 fn only_what_a_release_alone_needs_is_held_and_a_revocation_goes_through() -> Result<()> {
     scenario(async |rig| {

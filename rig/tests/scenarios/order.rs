@@ -144,6 +144,24 @@ fn children_go_in_order_and_may_depend_on_their_parent() -> Result<()> {
 }
 
 #[test]
+fn a_parents_upgrade_that_drops_both_ends_in_order() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, operator) = (Stage::set(rig).await?, light(rig, "operator", json!({})));
+        let app = light(rig, "app", depending_on(&operator));
+        let parent = light(rig, "parent", with_objects(json!([operator, app])));
+        let installed_parent = stage.git.install(&parent).await?;
+        let releases = installed(rig, &[&app, &operator]).await?;
+        let upgrade = async {
+            stage.git.commit(&[light(rig, "parent", json!({}))]).await?;
+            installed_parent.failed().await.map(drop)
+        };
+        prune_in_order(&stage, &releases, upgrade).await?;
+        try_join_all(releases.iter().map(Release::uninstalled)).await?;
+        installed_parent.ready().await.map(drop)
+    })
+}
+
+#[test]
 fn deleting_the_kustomization_ends_clean_too() -> Result<()> {
     scenario(async |rig| {
         let (stage, credentials) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use helmrelease::Condition;
 use helmrelease::identity::KubeConfigRef;
 use helmrelease::refusal::NOT_YET;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
@@ -100,6 +101,25 @@ impl Kustomization {
     /// Its inventory and its conditions are about to change.
     pub fn is_reconciling(&self) -> bool {
         self.ready().is_some_and(|ready| ready.status == "Unknown")
+    }
+
+    /// After a failed apply, it may lack objects that were applied.
+    pub fn has_current_inventory(&self) -> bool {
+        let got_past_the_apply = |it: &Condition| {
+            it.status == "True" || matches!(&*it.reason, "PruneFailed" | "HealthCheckFailed")
+        };
+        self.has_inventory()
+            && self.spec.kube_config.is_none()
+            && self.ready().is_some_and(got_past_the_apply)
+    }
+
+    /// It may have applied this object since then, and so believes it to be there.
+    pub fn has_applied_since(&self, target: &Target, since: Timestamp) -> bool {
+        let ran_at =
+            self.ready().and_then(|ready| ready.last_transition_time.as_ref()?.parse::<Timestamp>().ok());
+        let is_listed = || self.inventory().any(|it| it.kind == target.kind.name() && it.key() == target.key);
+        self.metadata.deletion_timestamp.is_none()
+            && (self.is_reconciling() || (ran_at >= Some(since) && is_listed()))
     }
 
     /// The HelmReleases and Namespaces of its inventory.

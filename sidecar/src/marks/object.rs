@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use crate::release::{Key, Release, origin};
+use crate::release::{Key, Release, applier, origin};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -40,6 +40,8 @@ pub struct Marked {
     pub deleted_at: Option<Timestamp>,
     /// The HelmRelease whose chart made it.
     pub origin: Option<Box<Key>>,
+    /// Once it is deleted: the Kustomization that applied it.
+    pub applier: Option<Box<Key>>,
     /// One of Kubernetes' own roles or bindings.
     pub is_built_in: bool,
 }
@@ -86,6 +88,10 @@ impl Kind {
         self.names()[0]
     }
 
+    pub fn name(self) -> &'static str {
+        self.names()[1]
+    }
+
     pub fn plural(self) -> &'static str {
         self.names()[2]
     }
@@ -115,7 +121,7 @@ impl Target {
 
 impl fmt::Display for Target {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} {}", self.kind.names()[1], self.key.to_string().trim_start_matches('/'))
+        write!(out, "{} {}", self.kind.name(), self.key.to_string().trim_start_matches('/'))
     }
 }
 
@@ -132,6 +138,7 @@ impl Marked {
             annotations: annotations.filter(|(key, _)| key.contains("helmrelease-guard.io/")).collect(),
             is_held: labels.contains_key(keys::HELD_LABEL),
             finalizers: metadata.finalizers.unwrap_or_default(),
+            applier: metadata.deletion_timestamp.as_ref().and_then(|_| applier(&labels)).map(Box::new),
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),
             origin: origin(&labels).map(Box::new),
             is_built_in: labels.contains_key("kubernetes.io/bootstrapping"),

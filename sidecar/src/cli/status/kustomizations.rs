@@ -113,7 +113,7 @@ impl Report {
             })
             .collect();
         // Up to Flux 2.8, the next reconcile wipes the refusal too, and only the release is left to show it.
-        if kustomization.spec.prune && kustomization.has_inventory() && !kustomization.is_reconciling() {
+        if kustomization.spec.prune && kustomization.has_current_inventory() {
             let prunable = applied.iter().filter(|(_, standing)| standing.is_prunable);
             targets.extend(
                 prunable.map(|(key, _)| Target::release(key.clone())).filter(|it| !listed.contains(it)),

@@ -41,6 +41,9 @@ impl Marker<'_> {
                 tracing::info!(object, marks, "dry run: would mark");
             } else if self.engine.cluster.mark(target, &current, &wanted).await? {
                 tracing::info!(object, marks, "marked");
+                if wanted.in_use == Some(false) {
+                    self.restore(target, &current).await?;
+                }
             }
         }
         Ok(until.map(|until| between(Timestamp::now(), until)))
