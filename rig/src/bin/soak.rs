@@ -47,7 +47,10 @@ fn main() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
         let mut rng = Rng::with_seed(seed as u64);
         let guard = rig
-            .guard(json!({"protection": {"enabled": true}, "sidecar": {"recovery": {"enabled": true}}}))
+            .guard(json!({
+                "protection": {"enabled": true}, "ordering": {"enabled": true}, "credentialHold": {"enabled": true},
+                "namespaceHold": {"enabled": true}, "sidecar": {"recovery": {"enabled": true}},
+            }))
             .await?;
         let install = async |index: usize| {
             rig.install_with(

@@ -189,7 +189,10 @@ fn flux_installs_upgrades_and_removes_the_guard() -> Result<()> {
         run(rig, &next).await?;
         let manifest = merged(manifest, &json!({"spec": {"chart": {"spec": {"version": "99.0.0"}}}}));
         platform.commit(&with(&manifest)).await?;
-        own.until("to be upgraded", |it| it["status"]["history"][0]["chartVersion"] == "99.0.0").await?;
+        own.until("to be upgraded", |it| {
+            text(&it["status"]["history"][0]["chartVersion"]).starts_with("99.0.0")
+        })
+        .await?;
         own.ready().await?;
 
         // Suspended, so that it is behind its own fence.
