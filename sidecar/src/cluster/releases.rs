@@ -86,6 +86,11 @@ impl Cluster {
         self.patch(&path(&release.key()), &edit.patch(release)).await
     }
 
+    /// Whatever its version, since an object that is being deleted gains no finalizer.
+    pub async fn remove_last_finalizer(&self, release: &Release) -> ApiResult<()> {
+        self.patch(&path(&release.key()), &json!({"metadata": {"uid": release.uid, "finalizers": []}})).await
+    }
+
     /// Deletes the very version that was read. False if it has changed or gone since.
     pub async fn delete_unchanged(&self, release: &Release) -> ApiResult<bool> {
         let options =

@@ -46,6 +46,12 @@ impl Engine {
         if let Some(edit) = Edit::of(&plan.step, release, &self.owner_annotations) {
             let written = match plan.step {
                 Step::Fence => self.fence(release, &edit).await,
+                // Flux's last status write would win the race for the version, and nothing can undo an uninstall.
+                Step::Conclude(ref ending)
+                    if ending.outcome == Outcome::Uninstalled && release.finalizers == [keys::FENCE] =>
+                {
+                    self.cluster.remove_last_finalizer(release).await
+                }
                 _ => self.cluster.edit(release, &edit).await,
             };
             // Losing a race to Flux's last write is ordinary, and no error to count.

@@ -1,18 +1,20 @@
 //! What the guard adds to an ordinary write, and to a deletion.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use futures::FutureExt;
-use rig::api::merged;
+use anyhow::{Context, Result};
+use futures::{StreamExt, TryStreamExt};
+use helmrelease::keys;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchEvent, WatchParams};
+use rig::api::{merged, text};
 use rig::cluster::Cluster;
-use rig::release::Release;
+use rig::release::{Release, condition, has_finalizer};
 use rig::wait::PATIENCE;
 use rig::{Rig, isolated};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::{compare, everything_on, timed, values};
+use crate::{compare, everything_on, median, timed, values};
 
 /// Two control planes, so that the one without the chart has none of its conditions to evaluate.
 pub fn writes() -> Result<()> {
@@ -47,47 +49,88 @@ async fn compare_writes(other: &Rig, charted: &Rig, installed: &str) -> Result<(
     Ok(())
 }
 
+const DELETIONS: usize = 41;
+const PHASES: [&str; 4] = ["unsuspended and deleting", "uninstalled", "Flux's finalizer gone", "gone"];
+
 /// Against an unsuspended release with no guard. The policy alone is measured too, to show each part's share.
 pub fn deletion() -> Result<()> {
-    isolated(Cluster::start(), async |plain| {
+    isolated(Cluster::start(), async |first| {
         for with_sidecar in [false, true] {
-            let guarded = Rig::new(plain.cluster.clone()).await?;
+            let (plain, guarded) =
+                (Rig::new(first.cluster.clone()).await?, Rig::new(first.cluster.clone()).await?);
             let guard = guarded.guard(json!({})).await?;
             let launch = guard.prepare_sidecar().await?.direct();
             let _sidecar = if with_sidecar { Some(launch.spawn().await?) } else { None };
-            let label = if with_sidecar { "policy and sidecar" } else { "policy alone" };
-            compare(&format!("DELETE to gone, suspended, {label}"), 61, async |with_guard, round| {
-                let rig = if with_guard { &guarded } else { plain };
-                let release = rig.install(&format!("r{round}-{with_sidecar}")).await?;
-                if with_guard {
-                    release.suspend_as("bench").await?;
-                    release.handled().await?;
+            let prepare = async |round: usize| {
+                let name = format!("r{round}");
+                let pair = [plain.install(&name).await?, guarded.install(&name).await?];
+                pair[1].suspend_as("bench").await?;
+                pair[1].handled().await?;
+                if with_sidecar {
+                    pair[1].fenced().await?;
                 }
-                if with_guard && with_sidecar {
-                    release.fenced().await?;
-                }
-                time_deletion(&release).await
+                anyhow::Ok(pair)
+            };
+            let pairs: Vec<[Release; 2]> =
+                futures::stream::iter(0..DELETIONS).map(prepare).buffered(12).try_collect().await?;
+            // After an install, helm-controller polls its cache for up to a second before it takes more work.
+            sleep(Duration::from_secs(3)).await;
+            let (label, mut profiles) =
+                (if with_sidecar { "policy and sidecar" } else { "policy alone" }, [Vec::new(), Vec::new()]);
+            compare(&format!("DELETE to gone, suspended, {label}"), DELETIONS, async |with_guard, round| {
+                let profile =
+                    timeout(PATIENCE, profile_deletion(&pairs[round][usize::from(with_guard)])).await??;
+                profiles[usize::from(with_guard)].push(profile);
+                Ok(profile[PHASES.len() - 1])
             })
             .await?;
+            for (index, phase) in PHASES.iter().enumerate() {
+                let [plain, guarded] =
+                    profiles.each_ref().map(|all| median(all.iter().map(|it| it[index]).collect()));
+                println!("  {phase} after {guarded:.0?} against {plain:.0?}");
+            }
         }
         Ok(())
     })
 }
 
-async fn time_deletion(release: &Release) -> Result<Duration> {
-    // After an install, helm-controller polls its cache for up to a second before it takes more work.
-    sleep(Duration::from_millis(1100)).await;
-    let time = timed(
-        timeout(PATIENCE, async {
-            release.delete().await?;
-            while release.get().await?.is_some() {
-                sleep(Duration::from_millis(5)).await;
+/// When a watch first shows each of the phases, from the DELETE.
+async fn profile_deletion(release: &Release) -> Result<[Duration; PHASES.len()]> {
+    // The last deletion's Events and record are out of the way by then.
+    sleep(Duration::from_millis(200)).await;
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(keys::GROUP, "v2", keys::KIND));
+    let api = kube::Api::<DynamicObject>::namespaced_with(
+        release.api.client.clone(),
+        &release.namespace,
+        &resource,
+    );
+    let only = WatchParams::default().fields(&format!("metadata.name={}", release.name));
+    let mut events =
+        api.watch(&only, text(&release.read().await?["metadata"]["resourceVersion"])).await?.boxed();
+    // The watch has taken the connection, and opening another is no part of a deletion.
+    for _ in 0..3 {
+        release.read().await?;
+    }
+    let (started, mut times) = (Instant::now(), [None; PHASES.len()]);
+    release.delete().await?;
+    while times.contains(&None) {
+        let reached = match events.try_next().await?.context("the watch ended")? {
+            WatchEvent::Modified(object) => {
+                let object = json!(object);
+                let is_uninstalled = condition(&object, "Released")["reason"] == "UninstallSucceeded";
+                [
+                    object["spec"]["suspend"] != true,
+                    is_uninstalled,
+                    !has_finalizer(&object, keys::FLUX_FINALIZER),
+                    false,
+                ]
             }
-            Ok(())
-        })
-        .map(|result| result?),
-    )
-    .await?;
+            event => [matches!(event, WatchEvent::Deleted(_)); PHASES.len()],
+        };
+        for (time, _) in times.iter_mut().zip(reached).filter(|(_, is_reached)| *is_reached) {
+            time.get_or_insert(started.elapsed());
+        }
+    }
     release.uninstalled().await?;
-    Ok(time)
+    Ok(times.map(Option::unwrap_or_default))
 }
