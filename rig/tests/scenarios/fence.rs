@@ -85,11 +85,13 @@ fn the_fence_follows_the_suspension_and_the_label_within_its_shard() -> Result<(
         assert!(!other_shard.is_fenced().await?);
 
         // At rest it only renews its Lease.
-        sidecar.proxy.sees_more(2, Call::is_lease).await?;
         let work = || sidecar.proxy.calls(|call| !call.is_lease() && !call.is_watch()).len();
-        let before = work();
-        sidecar.proxy.sees_more(8, Call::is_lease).await?;
-        assert_eq!((work(), sidecar.probe("/healthz").await?), (before, 200));
+        wait_until("it to come to rest", async || {
+            let before = work();
+            sidecar.proxy.sees_more(8, Call::is_lease).await.map(|()| work() == before)
+        })
+        .await?;
+        assert_eq!(sidecar.probe("/healthz").await?, 200);
         Ok(())
     })
 }

@@ -10,9 +10,10 @@ fn entry<'a>(report: &'a Value, name: &str) -> &'a Value {
     items(&report["fences"]).iter().find(|fence| fence["name"] == name).unwrap_or(&Value::Null)
 }
 
+/// Alone, since its last listing has only seconds, and the shared cluster grows large.
 #[test]
 fn it_accounts_for_every_fence() -> Result<()> {
-    scenario(async |rig| {
+    isolated(Cluster::start(), async |rig| {
         let guard = rig.guard(no_policy(json!({}))).await?;
         let releases =
             fenced_releases(rig, &["live"], &["resumed", "orphan", "unliftable", "waiting"]).await?;
@@ -35,9 +36,10 @@ fn it_accounts_for_every_fence() -> Result<()> {
     })
 }
 
+/// Alone, since its last listing has only seconds, and the shared cluster grows large.
 #[test]
 fn releases_that_hang_starve_no_others_and_fail_the_sweep() -> Result<()> {
-    scenario(async |rig| {
+    isolated(Cluster::start(), async |rig| {
         let guard = rig.guard(no_policy(json!({}))).await?;
         let names: Vec<String> =
             (0..40).map(|index| format!("hangs-{index}")).chain(["last".to_owned()]).collect();

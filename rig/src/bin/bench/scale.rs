@@ -105,7 +105,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         Ok((summaries().await? >= size).then_some(()))
     }));
     println!(
-        "{size}, everything on: read in {:.0?}, with {} revisions fetched",
+        "{size}, everything on: read in {:.0?}, with {} requests for Secrets",
         first.await?,
         launch.proxy.calls(reads).len()
     );
@@ -130,7 +130,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
     sidecar.leads().await?;
     at_rest(&guard, &sidecar).await?;
     println!(
-        "{size}, everything on: {} revisions fetched after a restart",
+        "{size}, everything on: {} requests for Secrets after a restart, where a list and a watch make 2",
         launch.proxy.calls(reads).len() - before
     );
     Ok(())
