@@ -35,8 +35,9 @@ pub async fn run(session: &Session, args: &Orphan) -> anyhow::Result<u8> {
 
 async fn orphan(session: &Session, args: &Orphan, name: &str, user: &str) -> anyhow::Result<u8> {
     let key = session.key(name);
-    let resumes = undone_by_git(session, &key, &SUSPEND).await;
-    let unmarks = undone_by_git(session, &key, &["metadata", "annotations", keys::DELETION_POLICY]).await;
+    let managers = session.cluster.field_managers(&key).await.unwrap_or_default();
+    let resumes = undone_by_git(&managers, &SUSPEND);
+    let unmarks = undone_by_git(&managers, &["metadata", "annotations", keys::DELETION_POLICY]);
     let with_reason = |write: Write| {
         args.reason.iter().fold(write, |write, reason| write.set(keys::SUSPEND_REASON, reason))
     };

@@ -15,9 +15,8 @@ pub async fn each(
     let mut names = chosen.names.clone();
     if names.is_empty() {
         session.require_namespace().await?;
-        let labels = chosen.selector.as_ref().map(ToString::to_string).unwrap_or_default();
         let keep = |release: Release| names.extend(applies(&release).then(|| release.name.clone()));
-        session.cluster.each_release(Some(&session.namespace), &labels, keep).await?;
+        session.cluster.each_release(Some(&session.namespace), &chosen.labels(), keep).await?;
     }
     if names.is_empty() {
         output::note(&format!("No HelmReleases to change in namespace {}.", session.namespace));

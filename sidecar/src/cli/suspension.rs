@@ -48,7 +48,7 @@ pub async fn resume(session: &Session, args: &Resume) -> anyhow::Result<u8> {
 async fn suspend_one(session: &Session, args: &Suspend, name: &str, user: &str) -> anyhow::Result<u8> {
     let owner = args.owner.as_deref().unwrap_or(user);
     let until = args.duration.map(|duration| format!("{:.0}", after(Timestamp::now(), duration)));
-    let undone = undone_by_git(session, &session.key(name), &SUSPEND).await;
+    let managers = session.cluster.field_managers(&session.key(name)).await.unwrap_or_default();
     let release = write(session, &session.key(name), |release| {
         ensure!(
             !release.deleting,
@@ -82,7 +82,11 @@ async fn suspend_one(session: &Session, args: &Suspend, name: &str, user: &str) 
         )
         .await;
     }
-    warn_if_undone(&release, undone.filter(|_| !release.suspend), "the suspension");
+    warn_if_undone(
+        &release,
+        undone_by_git(&managers, &SUSPEND).filter(|_| !release.suspend),
+        "the suspension",
+    );
     done(&format!("HelmRelease {} is suspended by {}{until}", release.id(), output::brief(owner)))
 }
 
@@ -146,9 +150,8 @@ async fn announce(session: &Session, release: &Release, reason: &str, note: &str
     }
 }
 
-/// The applier that sets this field, and so will set it back. Ask before writing: a write takes the field over.
-pub async fn undone_by_git(session: &Session, key: &Key, field: &[&str]) -> Option<String> {
-    let managers = session.cluster.field_managers(key).await.ok()?;
+/// The applier that sets this field, and so will set it back. Read `managers` before writing: a write takes the field over.
+pub fn undone_by_git(managers: &[ManagedFieldsEntry], field: &[&str]) -> Option<String> {
     // A parent chart on Helm 3 updates, and does not apply.
     let is_applier = |entry: &ManagedFieldsEntry| {
         entry.operation.as_deref() == Some("Apply") || entry.manager.as_deref() == Some("helm-controller")
@@ -157,7 +160,7 @@ pub async fn undone_by_git(session: &Session, key: &Key, field: &[&str]) -> Opti
         let owned = entry.fields_v1.as_ref().map(|fields| &fields.0);
         field.iter().fold(owned, |inner, key| inner?.get(format!("f:{key}"))).is_some()
     };
-    managers.into_iter().find(|entry| is_applier(entry) && owns(entry))?.manager
+    managers.iter().find(|entry| is_applier(entry) && owns(entry))?.manager.clone()
 }
 
 pub fn warn_if_undone(release: &Release, applier: Option<String>, what: &str) {

@@ -57,9 +57,7 @@ pub fn due_for_parent(parent: &Release, view: &View<'_>) -> Vec<String> {
         view.summary(parent).filter(|_| is_uninstalling).into_iter().flat_map(|it| &it.namespaces);
     let targets =
         children.map(|child| Target::release(child.key())).chain(namespaces.map(|it| Target::namespace(it)));
-    let mut due: Vec<String> = targets.filter_map(|target| deletable_version(&target, view)).collect();
-    due.sort();
-    due
+    targets.filter_map(|target| deletable_version(&target, view)).collect()
 }
 
 fn upgrade_was_refused(parent: &Release, child: &Release) -> bool {
@@ -76,8 +74,7 @@ fn deletable_version(target: &Target, view: &View<'_>) -> Option<String> {
         }
         None => {
             let release = view.index.releases().get(&target.key)?;
-            let refusal = release
-                .deletion_refusal(&view.settings.owner_annotations, view.settings.require_deletion_policy);
+            let refusal = view.settings.deletion_refusal(release);
             (!release.deleting && refusal.is_none()).then_some(&release.resource_version)
         }
     };

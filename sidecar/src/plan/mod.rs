@@ -20,6 +20,7 @@ use std::time::Duration;
 
 use helmrelease::intent::{Intent, RequireDeletionPolicy};
 use helmrelease::keys;
+use helmrelease::refusal::Refusal;
 use jiff::Timestamp;
 
 pub use edit::Edit;
@@ -87,6 +88,10 @@ impl Settings {
     fn is_the_guard(&self, release: &Release) -> bool {
         !release.is_remote()
             && self.own_release == Some(Key::new(release.target_namespace(), &release.storage().name))
+    }
+
+    pub(crate) fn deletion_refusal(&self, release: &Release) -> Option<Refusal> {
+        release.deletion_refusal(&self.owner_annotations, self.require_deletion_policy)
     }
 
     pub(crate) fn intent(&self, release: &Release) -> Intent {

@@ -79,13 +79,7 @@ impl Walk<'_> {
     fn refusal(&self, release: &Release, by: &Deleter) -> Option<String> {
         let (refusal, change) = match by {
             Deleter::Cascade => return None,
-            Deleter::Request => (
-                release.deletion_refusal(
-                    &self.settings.owner_annotations,
-                    self.settings.require_deletion_policy,
-                )?,
-                "",
-            ),
+            Deleter::Request => (self.settings.deletion_refusal(release)?, ""),
             Deleter::Edit { new, change } => (release.reinstall_refusal(new, change)?, change.as_str()),
         };
         Some(match refusal {

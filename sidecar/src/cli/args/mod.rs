@@ -5,7 +5,7 @@ mod service;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use helmrelease::keys;
 
 pub use self::service::{Data, Planner, Run, Shard, Sweep, Unmark};
@@ -165,17 +165,10 @@ pub enum PreviewFormat {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("subject").required(true).args(["names", "selector", "all", "kustomization"]))]
+#[command(mut_group("Chosen", |group| group.arg("kustomization")))]
 pub struct Preview {
-    /// HelmReleases in the namespace, as NAME or hr/NAME
-    #[arg(value_parser = release_name)]
-    pub names: Vec<String>,
-    /// The namespace's releases with these labels
-    #[arg(short = 'l', long)]
-    pub selector: Option<Selector>,
-    /// All of the namespace's releases
-    #[arg(long)]
-    pub all: bool,
+    #[command(flatten)]
+    pub chosen: Chosen,
     /// The deletion of this Kustomization, or with -f a change of what it applies
     #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
     pub kustomization: Option<Key>,
@@ -295,6 +288,12 @@ pub struct Teardown {
     pub data: Data,
     #[command(flatten)]
     pub records: Records,
+}
+
+impl Chosen {
+    pub fn labels(&self) -> String {
+        self.selector.as_ref().map(ToString::to_string).unwrap_or_default()
+    }
 }
 
 impl Global {

@@ -34,7 +34,7 @@ pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> 
             walk.change_kustomization(key, manifests).await?;
             walk.finish(|| progress.inc(1)).await
         }
-        None => of_releases(session, &args.data, &chosen(session, args).await?, false).await?,
+        None => of_releases(session, &args.data, &chosen(session, &args.chosen).await?, false).await?,
     };
     let emit = |format: Format| output::emit(format, &preview, || text::plain(&preview));
     match args.output {
@@ -98,13 +98,12 @@ pub fn require_no_dependents(preview: &Preview) -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn chosen(session: &Session, args: &args::Preview) -> anyhow::Result<Vec<Release>> {
+async fn chosen(session: &Session, args: &args::Chosen) -> anyhow::Result<Vec<Release>> {
     session.require_namespace().await?;
     if !args.names.is_empty() {
         return session.find_all(&args.names).await;
     }
-    let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
-    Ok(session.cluster.releases(Some(&session.namespace), &labels).await?)
+    Ok(session.cluster.releases(Some(&session.namespace), &args.labels()).await?)
 }
 
 fn name_of(path: &Path) -> String {

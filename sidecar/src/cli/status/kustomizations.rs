@@ -53,9 +53,7 @@ impl Applied {
         let standing = Standing {
             is_prunable: !release.deleting
                 && exemption_in(&[&release.labels, &release.annotations]).is_none(),
-            would_be_refused: release
-                .deletion_refusal(&settings.owner_annotations, settings.require_deletion_policy)
-                .is_some(),
+            would_be_refused: settings.deletion_refusal(release).is_some(),
         };
         self.0.entry(applier).or_default().insert(release.key(), standing);
     }
