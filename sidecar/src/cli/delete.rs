@@ -79,11 +79,8 @@ async fn warn_of_its_return(session: &Session, release: &Release, preview: &Prev
         source = is_there.then(|| format!("HelmRelease {key}"));
     }
     if let Some(source) = source {
-        let warning = format!(
-            "warning: {source} applies {}, and will bring it back unless it is removed there",
-            release.id()
-        );
-        output::note(&printable(&warning));
+        let id = release.id();
+        output::warn(&format!("{source} applies {id}, and will bring it back unless it is removed there"));
     }
 }
 
@@ -159,10 +156,7 @@ async fn withdraw(session: &Session, approved: Vec<Release>) {
         match restored {
             Ok(release) if !release.deleting => {}
             Ok(_) => going.push(key),
-            Err(error) => output::note(&printable(&format!(
-                "warning: {} may still say uninstall: {error:#}",
-                before.id()
-            ))),
+            Err(error) => output::warn(&format!("{} may still say uninstall: {error:#}", before.id())),
         }
     }
 }
