@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use futures::StreamExt;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 use crate::api::Api;
 use crate::process::lock;
@@ -50,7 +50,8 @@ struct Shared {
     calls: Mutex<Vec<Call>>,
     denied: Mutex<Vec<String>>,
     rule: Mutex<Rule>,
-    cut: watch::Sender<()>,
+    /// How the paths of the watches to cut end.
+    cut: broadcast::Sender<&'static str>,
 }
 
 impl Gate {
@@ -94,7 +95,7 @@ impl Proxy {
             calls: Mutex::default(),
             denied: Mutex::default(),
             rule: Mutex::new(Box::new(|_| Fault::None)),
-            cut: watch::Sender::default(),
+            cut: broadcast::Sender::new(16),
         }));
         let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
         tokio::spawn(
@@ -130,7 +131,11 @@ impl Proxy {
     }
 
     pub fn cut_watches(&self) {
-        self.0.cut.send_replace(());
+        self.cut_watches_of("");
+    }
+
+    pub fn cut_watches_of(&self, resource: &'static str) {
+        let _ = self.0.cut.send(resource);
     }
 
     pub fn calls(&self, matches: impl Fn(&Call) -> bool) -> Vec<Call> {
@@ -143,6 +148,11 @@ impl Proxy {
 
     pub async fn sees_more(&self, more: usize, matches: impl Fn(&Call) -> bool) -> Result<()> {
         self.sees(self.calls(&matches).len() + more, matches).await
+    }
+
+    /// Waits out whole periods between the sidecar's renewals of its Lease, in which it could have acted.
+    pub async fn sees_renewals(&self, periods: usize) -> Result<()> {
+        self.sees_more(periods + 1, |call| call.is_lease() && call.method == "PUT").await
     }
 
     /// An API server that is starting refuses everything until it has loaded RBAC, which is no missing right.
@@ -197,7 +207,8 @@ impl Proxy {
             gate.opened().await;
         }
         if call.is_watch() && head.status.is_success() {
-            let events = Body::new(body).into_data_stream().take_until(async move { cut.changed().await });
+            let is_cut = async move { while cut.recv().await.is_ok_and(|end| !call.path.ends_with(end)) {} };
+            let events = Body::new(body).into_data_stream().take_until(is_cut);
             return Ok(Response::from_parts(head, Body::from_stream(events)));
         }
         let body = body.collect_bytes().await?;

@@ -5,7 +5,7 @@ use rig::api::Api;
 use crate::prunes::*;
 use crate::support::*;
 
-fn as_deployer(rig: &Rig, name: &str) -> Value {
+pub fn as_deployer(rig: &Rig, name: &str) -> Value {
     rig.manifest(name, all([impersonating("deployer"), stateless()]))
 }
 
@@ -114,28 +114,60 @@ fn shared_credentials_stay_marked_for_whoever_remains() -> Result<()> {
     })
 }
 
-/// The revert is applied onto credentials that are still terminating.
+/// Alone, since any other sidecar would take the mark off.
+#[test]
+fn the_sweep_unmarks_a_binding_that_changes_under_it() -> Result<()> {
+    isolated(Cluster::start(), async |rig| {
+        let guard = rig.guard(everything_on()?).await?;
+        let [_, binding] = account(&rig.namespace, "deployer");
+        rig.api.apply(&merged(binding.clone(), &json!({"metadata": {"finalizers": [IN_USE]}}))).await?;
+        let (sweep, unmarks) = (guard.prepare_sweep(&[]).await?, |call: &Call| {
+            call.is_write() && call.path.contains("/rolebindings/")
+        });
+        let gate = sweep.proxy.delay(unmarks);
+        let delete = async {
+            sweep.proxy.sees(1, unmarks).await?;
+            rig.api.delete(&path_of(&binding)).await?.ok()?;
+            gate.open();
+            anyhow::Ok(())
+        };
+        assert_has(tokio::try_join!(sweep.run(), delete)?.0.ok()?, "Unmarked: RoleBinding");
+        disappears(rig, &binding).await
+    })
+}
+
+/// The revert is applied onto credentials that are still terminating. Alone, so that this sidecar frees them.
 #[test]
 fn reverting_a_refused_prune_brings_its_credentials_back() -> Result<()> {
-    scenario(async |rig| {
+    isolated(Cluster::start(), async |rig| {
         let (stage, [account, binding]) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
         let objects = [account, binding, rig.manifest("db", impersonating("deployer"))];
         stage.git.commit(&objects).await?;
         installed(rig, &[&objects[2]]).await?[0].marked(HOLDS, true).await?;
         try_join_all(objects[..2].iter().map(|object| in_use(rig, object, true))).await?;
         stage.git.refused(&[]).await?;
+        let asks_flux = |call: &Call| call.is_write() && call.path.contains("/kustomizations/");
+        stage.sidecar.proxy.refuse(503, asks_flux);
         stage.git.commit(&objects).await?;
+        try_join_all(objects[..2].iter().map(|object| disappears(rig, object))).await?;
+        stage.sidecar.proxy.sees(2, |call| asks_flux(call) && call.code == 503).await?;
+        stage.sidecar.proxy.heal();
         for object in &objects[..2] {
             wait_for("it to be back", async || rig.api.uid_of(object).await).await?;
             in_use(rig, object, true).await?;
         }
 
         // One that is revoked by hand stays away until Flux's own next run.
+        wait_until("both requests", async || {
+            Ok(stage.sidecar.logged("asked Flux to apply it again").len() == 2)
+        })
+        .await?;
         stage.git.retry().await?;
-        stage.sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        // Times are whole seconds, and within one Flux counts as the later.
+        stage.sidecar.proxy.sees_renewals(1).await?;
         rig.api.delete(&path_of(&objects[1])).await?.ok()?;
         disappears(rig, &objects[1]).await?;
-        stage.sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        stage.sidecar.proxy.sees_renewals(1).await?;
         assert_eq!(rig.api.uid_of(&objects[1]).await?, None);
         Ok(())
     })

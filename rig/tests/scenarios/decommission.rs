@@ -15,7 +15,7 @@ async fn outcomes(guard: &Guard<'_>, arguments: &str) -> Result<Vec<Value>> {
 async fn has_read(sidecar: &Sidecar, release: &Release, revision: u8) -> Result<()> {
     let secret = format!("/secrets/sh.helm.release.v1.{}.v{revision}", release.helm_name);
     sidecar.proxy.sees(1, |call| call.path.ends_with(&secret)).await?;
-    sidecar.proxy.sees_more(2, Call::is_lease).await
+    sidecar.proxy.sees_renewals(1).await
 }
 
 #[test]

@@ -88,7 +88,7 @@ fn the_fence_follows_the_suspension_and_the_label_within_its_shard() -> Result<(
         let work = || sidecar.proxy.calls(|call| !call.is_lease() && !call.is_watch()).len();
         wait_until("it to come to rest", async || {
             let before = work();
-            sidecar.proxy.sees_more(8, Call::is_lease).await.map(|()| work() == before)
+            sidecar.proxy.sees_renewals(3).await.map(|()| work() == before)
         })
         .await?;
         assert_eq!(sidecar.probe("/healthz").await?, 200);

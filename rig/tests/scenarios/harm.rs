@@ -51,7 +51,7 @@ fn a_namesake_that_never_installed_leaves_an_orphan_alone() -> Result<()> {
                 again.suspend_as("ann").await?;
             }
             // Time for the sidecar to look, and to fence it if it would.
-            sidecar.proxy.sees_more(2, Call::is_lease).await?;
+            sidecar.proxy.sees_renewals(1).await?;
             git.commit(&[]).await?;
             assert_kept(&again, &volume).await?;
             assert_has(&guard.record(&again).await?["cleanup"], "helm history");

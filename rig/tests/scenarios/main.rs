@@ -14,6 +14,7 @@ mod drain;
 mod fence;
 mod habits;
 mod harm;
+mod lag;
 mod leftovers;
 mod manual;
 mod marks;

@@ -85,12 +85,12 @@ fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Re
         blocked_by(rig, &namespace, &both).await?;
         gone.delete().await?;
         guard.record(&gone).await?;
-        sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        sidecar.proxy.sees_renewals(1).await?;
         sidecar.daemon.signal("TERM").await?;
         sidecar.exits().await?;
 
         let sidecar = guard.sidecar().await?;
-        sidecar.proxy.sees_more(4, Call::is_lease).await?;
+        sidecar.proxy.sees_renewals(1).await?;
         // It may clean up after other scenarios.
         let is_here =
             |call: &Call| call.path.split('/').any(|part| part == rig.namespace || part == guard.namespace);

@@ -93,15 +93,12 @@ fn an_operator_keeps_its_account_while_its_prune_is_refused() -> Result<()> {
         let app = light(rig, "app", depending_on(&operator));
         stage.git.commit(&[&credentials[..], &[operator.clone(), app.clone()]].concat()).await?;
         let releases = installed(rig, &[&app, &operator]).await?;
-        // One that nobody is pruning shows when the grace is over.
         let (witness, _) = service_account(rig, "witness").await?;
         let bystander = rig.seed("bystander", impersonating("witness")).await?;
         try_join_all(credentials.iter().chain([&witness]).map(|object| in_use(rig, object, true))).await?;
         let prune = async {
             stage.git.refused(&[]).await?;
-            rig.api.delete(&path_of(&witness)).await?.ok()?;
-            disappears(rig, &witness).await?;
-            try_join_all(credentials.iter().map(|object| in_use(rig, object, true))).await?;
+            stage.outlasts_the_grace(&credentials, &witness).await?;
             bystander.orphan().await
         };
         prune_in_order(&stage, &releases, prune).await?;

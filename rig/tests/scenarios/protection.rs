@@ -267,7 +267,7 @@ fn monitor_mode_refuses_nothing_and_default_values_mark_nothing() -> Result<()> 
             if marks {
                 blocked_by(rig, &namespace, &format!("{}/db", rig.namespace)).await?;
             } else {
-                sidecar.proxy.sees_more(3, Call::is_lease).await?;
+                sidecar.proxy.sees_renewals(1).await?;
                 assert!(sidecar.proxy.calls(|call| call.method == "PATCH").is_empty());
             }
             for path in [&db.path, &path_of(&namespace)] {

@@ -81,6 +81,18 @@ impl<'a> Stage<'a> {
         Ok(Self { rig, guard, sidecar, git: rig.git().await? })
     }
 
+    /// These deleted credentials are still held once `witness`, which nobody is pruning, has been revoked.
+    pub async fn outlasts_the_grace(&self, credentials: &[Value], witness: &Value) -> Result<()> {
+        self.rig.api.delete(&path_of(witness)).await?.ok()?;
+        disappears(self.rig, witness).await?;
+        self.sidecar.proxy.sees_renewals(1).await?;
+        for object in credentials {
+            let held = self.rig.api.get(&path_of(object)).await?.unwrap_or_default();
+            assert!(has_finalizer(&held, IN_USE), "{} was let go", path_of(object));
+        }
+        Ok(())
+    }
+
     /// Everything is uninstalled and gone, with no alarm and no mark left, and Flux is content.
     pub async fn ends_clean(&self, releases: &[Release], objects: &[Value]) -> Result<()> {
         for release in releases {

@@ -180,7 +180,7 @@ fn an_uninstall_that_is_running_is_neither_stuck_nor_repaired_however_old_the_in
         let guard = with_recovery(rig).await?;
         let sidecar = guard.sidecar().await?;
         disk.fenced().await?;
-        sidecar.proxy.sees_more(4, Call::is_lease).await?;
+        sidecar.proxy.sees_renewals(1).await?;
         assert_eq!(sidecar.steps(&disk), ["fence"]);
         disk.change(impatient()).await?;
         wait_until("the repair", async || Ok(sidecar.steps(&disk).contains(&"repair".to_owned()))).await

@@ -104,7 +104,7 @@ fn releases_that_are_not_ready_share_a_listing_and_no_fence_waits_for_it() -> Re
         rig.seed("paused", suspension(json!({SUSPENDED_BY: "ann"}))).await?.fenced().await?;
         assert_eq!(launch.proxy.calls(lists_revisions).len(), 1);
         gate.open();
-        sidecar.proxy.sees_more(2, Call::is_lease).await?;
+        sidecar.proxy.sees_renewals(1).await?;
         assert!(launch.proxy.calls(lists_revisions).len() <= 2);
         Ok(())
     })

@@ -149,7 +149,7 @@ fn a_stopped_flux_abandons_nothing() -> Result<()> {
             .until("to be probed", |child| child["metadata"]["annotations"][REQUESTED_AT].is_string())
             .await?;
         // It now waits for Flux's echo, and looks at nothing. Its Lease shows that it is alive.
-        sidecar.proxy.sees_more(10, Call::is_lease).await?;
+        sidecar.proxy.sees_renewals(4).await?;
         assert!(has_finalizer(&child.read().await?, FLUX_FINALIZER) && guard.records().await?.is_empty());
         child.label(flux::LABEL, served_by).await?;
         child.kept().await

@@ -8,13 +8,13 @@ use helmrelease::keys;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::{ApiResult, Cluster, Path, by, found};
+use super::{ApiError, ApiResult, Cluster, Path, by, found};
 use crate::index::Index;
 use crate::marks::credentials::Binding;
-use crate::marks::{Kind, Known, Marked, Marking, Marks, Target, View};
+use crate::marks::{Kind, Known, Marked, Marking, Target, View};
 use crate::plan::{Config, Settings};
 use crate::release::Release;
 use crate::timing::DRAIN_PAUSE;
@@ -52,10 +52,17 @@ fn collection(kind: Kind, namespace: &str) -> Path {
 }
 
 impl Cluster {
-    /// Writes to the very version that was read. False when that has the marks already, or is gone.
-    pub async fn mark(&self, target: &Target, current: &Marked, wanted: &Marks) -> ApiResult<bool> {
-        let Some(patch) = wanted.patch(current) else { return Ok(false) };
-        Ok(found(self.patch(&path(target), &patch).await)?.is_some())
+    /// Changes the metadata of the very version that was read. False when the object is gone.
+    pub async fn mark(&self, target: &Target, current: &Marked, mut changes: Value) -> ApiResult<bool> {
+        changes["resourceVersion"] = json!(current.resource_version);
+        match found(self.patch(&path(target), &json!({"metadata": changes})).await) {
+            // RBAC takes an outdated version of a role or binding for an edit, and refuses it as an escalation.
+            Err(error) if error.is_forbidden() => match self.get_metadata(&path(target)).await? {
+                Some(now) if now.resource_version.as_ref() == Some(&current.resource_version) => Err(error),
+                _ => Err(ApiError { code: Some(409), ..error }),
+            },
+            result => Ok(result?.is_some()),
+        }
     }
 
     /// Asks Flux to reconcile a Kustomization or a release now, and with `reset` to forget its failures.
@@ -136,15 +143,14 @@ impl Cluster {
         let view = View { index, known, marking, settings: &settings, now: Timestamp::now() };
         let keep = |metadata: ObjectMeta| {
             let (target, current) = Marked::of(kind, metadata);
-            let none = view.without(&target, &current);
-            let is_due =
-                none.patch(&current).is_some() && (marking.shard.selects_all() || !done.contains(&target));
-            marked.extend(is_due.then_some((target, current, none)));
+            let is_due = marking.shard.selects_all() || !done.contains(&target);
+            let changes = view.without(&target, &current).changes(&current).filter(|_| is_due);
+            marked.extend(changes.map(|changes| (target, current, changes)));
         };
         let labels = if kind == Kind::Release { marking.shard.to_string() } else { String::new() };
         found(self.list_metadata(&collection(kind, ""), &labels, keep).await)?;
-        let write = async |(target, current, none): &(Target, Marked, Marks)| {
-            self.mark(target, current, none).await.map(|_| target.clone())
+        let write = async |(target, current, changes): &(Target, Marked, Value)| {
+            self.mark(target, current, changes.clone()).await.map(|_| target.clone())
         };
         let results: Vec<ApiResult<Target>> =
             futures::stream::iter(&marked).map(write).buffered(AT_ONCE).collect().await;

@@ -54,6 +54,7 @@ enum Next {
 pub struct Reconciler<'a> {
     engine: &'a Engine,
     config: &'a Settings,
+    marking: &'a Marking,
     metrics: &'a Metrics,
     keep_records: usize,
     marker: Marker<'a>,
@@ -74,6 +75,7 @@ impl<'a> Reconciler<'a> {
         Self {
             engine,
             config,
+            marking,
             metrics,
             keep_records,
             marker: Marker::new(engine, config, marking, metrics),
@@ -143,7 +145,7 @@ impl<'a> Reconciler<'a> {
                 }
                 _ = count.tick() => {
                     let cache = cache.borrow();
-                    let ours = cache.index.releases().values().map(Rc::as_ref).filter(|release| self.is_ours(release));
+                    let ours = cache.index.releases().values().map(Rc::as_ref).filter(|release| self.marking.is_ours(release));
                     self.metrics.count(ours, &self.config.owner_annotations);
                     self.metrics.set_oldest_hold(self.marker.oldest_hold());
                 }
@@ -159,13 +161,15 @@ impl<'a> Reconciler<'a> {
             .iter()
             .filter(|it| it.deleting)
             .chain(changes.departed.iter().map(|it| &it.release));
-        for release in going.filter(|release| self.marker.records_uninstalls() && self.is_ours(release)) {
+        for release in
+            going.filter(|release| self.marking.records_uninstalls && self.marking.is_ours(release))
+        {
             self.engine.expect(&release.uid, self.marker.summary(&release.uid));
         }
         for key in changes.look_at {
             queue.add(Job::Look(key), now);
         }
-        for gone in changes.departed.into_iter().filter(|gone| self.is_ours(&gone.release)) {
+        for gone in changes.departed.into_iter().filter(|gone| self.marking.is_ours(&gone.release)) {
             queue.add(Job::Judge(gone.release.uid.clone()), now);
             self.departed.borrow_mut().insert(gone.release.uid.clone(), (gone, now));
         }
@@ -183,7 +187,7 @@ impl<'a> Reconciler<'a> {
 
     async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Next> {
         let release = cache.borrow().index.releases().get(key).cloned();
-        let Some(release) = release.filter(|release| self.is_ours(release)) else {
+        let Some(release) = release.filter(|release| self.marking.is_ours(release)) else {
             return Ok(Next::Look(None));
         };
         match self.observer(cache).plan_if_urgent(&release).await {
@@ -207,7 +211,7 @@ impl<'a> Reconciler<'a> {
         let revisions = self.engine.cluster.newest_revisions(Some(&namespace), "", || listed += 1).await;
         for release in releases
             .iter()
-            .filter(|it| self.is_ours(it) && !it.deleting && it.storage().namespace == namespace)
+            .filter(|it| self.marking.is_ours(it) && !it.deleting && it.storage().namespace == namespace)
         {
             let newest: Lookup<Option<Revision>> = revisions
                 .as_ref()
@@ -322,10 +326,6 @@ impl<'a> Reconciler<'a> {
                 self.engine.recorded.notified().await;
             }
         }
-    }
-
-    fn is_ours(&self, release: &Release) -> bool {
-        self.engine.selector.matches(&release.labels)
     }
 
     fn observer<'b>(&'b self, cache: &'b RefCell<Cache>) -> Observer<'b> {

@@ -46,6 +46,8 @@ pub enum Hold<'a> {
     /// It has been deleted, and stays until then at most.
     Until(Timestamp),
     Over,
+    /// None of these, who use it, is going.
+    Revoked(Vec<&'a Release>),
     /// It goes, though these are not uninstalled yet.
     TimedOut(Vec<&'a Release>),
 }
@@ -169,24 +171,24 @@ pub fn users<'a>(target: &Target, current: &Marked, view: &View<'a>) -> Vec<&'a 
 }
 
 pub fn hold<'a>(target: &Target, current: &Marked, view: &View<'a>) -> Hold<'a> {
-    let mut users = users(target, current, view);
+    let users = users(target, current, view);
     let Some(deleted_at) = current.deleted_at else {
         return Hold::Live(view.marking.shared(users.into_iter()));
     };
     let timeout = after(deleted_at, view.marking.credential_timeout);
     let grace = after(deleted_at, GRACE).min(timeout);
-    if !users.is_empty() && view.now < grace {
-        return Hold::Until(grace);
-    }
-    users.retain(|release| is_going(release, view));
-    match users.is_empty() {
-        true => Hold::Over,
-        false if view.now < timeout => Hold::Until(timeout),
-        false => Hold::TimedOut(users),
+    let going: Vec<&Release> = users.iter().copied().filter(|release| is_going(release, view)).collect();
+    match (users.is_empty(), going.is_empty()) {
+        (true, _) => Hold::Over,
+        _ if view.now < grace => Hold::Until(grace),
+        (_, true) if view.now < timeout => Hold::Revoked(users),
+        (_, true) => Hold::Over,
+        _ if view.now < timeout => Hold::Until(timeout),
+        _ => Hold::TimedOut(going),
     }
 }
 
 /// It or an ancestor is being deleted, or would be but for a refusal.
-fn is_going(release: &Release, view: &View<'_>) -> bool {
+pub fn is_going(release: &Release, view: &View<'_>) -> bool {
     view.index.lineage(release).any(|release| release.deleting || super::prunes::is_pending(release, view))
 }

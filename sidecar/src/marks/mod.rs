@@ -9,6 +9,7 @@ mod object;
 pub mod order;
 pub mod protection;
 pub mod prunes;
+pub mod shared;
 pub mod summary;
 
 use std::collections::HashMap;

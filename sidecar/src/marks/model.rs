@@ -128,8 +128,9 @@ impl World {
             Target::new(Kind::ServiceAccount, Key::new("apps", "deployer")),
             Marked { deleted_at: Some(deleted_at), ..Marked::default() },
         );
-        let is_over = matches!(credentials::hold(&account.0, &account.1, &view), Hold::Over)
-            || shape.without == "credentials";
+        let is_over =
+            matches!(credentials::hold(&account.0, &account.1, &view), Hold::Over | Hold::Revoked(_))
+                || shape.without == "credentials";
         if self.account == Life::Deleting && is_over {
             write(&|world| world.account = Life::Gone);
         }

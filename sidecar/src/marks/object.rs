@@ -151,6 +151,10 @@ impl Marked {
         Self { resource_version, annotations, ..Self::default() }
     }
 
+    pub fn has_shared_mark(&self) -> bool {
+        self.is_held || self.is_in_use()
+    }
+
     pub fn is_in_use(&self) -> bool {
         self.finalizers.iter().any(|name| name == keys::IN_USE)
     }
@@ -162,8 +166,8 @@ impl Marks {
         self
     }
 
-    /// A merge patch for the very version that was read, or `None` when that has these marks already.
-    pub fn patch(&self, current: &Marked) -> Option<Value> {
+    /// A merge patch of its metadata, or `None` when it has these marks already.
+    pub fn changes(&self, current: &Marked) -> Option<Value> {
         let mut metadata = json!({});
         for (key, value) in &self.annotations {
             if current.annotations.get(key) != value.as_ref() {
@@ -180,9 +184,6 @@ impl Marks {
             let others = current.finalizers.iter().map(String::as_str).filter(|name| *name != keys::IN_USE);
             metadata["finalizers"] = others.chain(in_use.then_some(keys::IN_USE)).collect();
         }
-        (metadata != json!({})).then(|| {
-            metadata["resourceVersion"] = json!(current.resource_version);
-            json!({"metadata": metadata})
-        })
+        (metadata != json!({})).then_some(metadata)
     }
 }

@@ -277,7 +277,8 @@ pub(crate) fn origin(labels: &BTreeMap<String, String>) -> Option<Key> {
 /// The Kustomization that an object's labels name.
 pub(crate) fn applier(labels: &BTreeMap<String, String>) -> Option<Key> {
     let (namespace, name) = ("kustomize.toolkit.fluxcd.io/namespace", "kustomize.toolkit.fluxcd.io/name");
-    Some(Key::new(labels.get(namespace)?, labels.get(name)?))
+    let label = |key: &str| labels.get(key).filter(|value| !value.is_empty());
+    Some(Key::new(label(namespace)?, label(name)?))
 }
 
 impl Deref for Release {

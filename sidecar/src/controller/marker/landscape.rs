@@ -10,6 +10,7 @@ use crate::cluster::kustomizations::Kustomization;
 use crate::cluster::summaries::bucket;
 use crate::index::{Index, Link};
 use crate::marks::credentials::Binding;
+use crate::marks::shared::Causes;
 use crate::marks::summary::Summary;
 use crate::marks::{Kind, Known, Marked, Marking, Target};
 use crate::release::{Key, Release};
@@ -29,6 +30,9 @@ pub struct Landscape {
     pub owners: HashMap<Target, BTreeSet<Key>>,
     /// The credentials that have been deleted, and are held.
     pub lingering: HashSet<Target>,
+    pub causes: Causes,
+    /// Every kind has been listed once.
+    pub has_started: bool,
 }
 
 impl Landscape {
@@ -165,8 +169,15 @@ impl Landscape {
         };
         if is_gone || !matters {
             self.owners.remove(&target);
+            self.causes.forget(&target);
             self.known.marked.remove(&target);
         } else {
+            let had_one = self.known.marked.get(&target).is_some_and(Marked::has_shared_mark);
+            match marked.has_shared_mark() {
+                true if !self.has_started => self.causes.note(&target),
+                false if had_one => self.causes.forget(&target),
+                _ => {}
+            }
             self.known.marked.insert(target.clone(), marked);
         }
         target

@@ -1,6 +1,7 @@
 //! Keeps the marks on every kind in step. It has a queue of its own, so no fence or deletion waits for it.
 
 mod contents;
+mod credentials;
 mod landscape;
 mod requests;
 mod watch;
@@ -24,7 +25,7 @@ use crate::engine::Engine;
 use crate::engine::cache::Cache;
 use crate::index::Link;
 use crate::marks::summary::Summary;
-use crate::marks::{Feature, Marking, Target, View, credentials, order};
+use crate::marks::{self, Feature, Marking, Target, View, order};
 use crate::plan::Settings;
 use crate::release::{Key, Release};
 
@@ -61,6 +62,8 @@ pub struct Marker<'a> {
     metrics: &'a Metrics,
     landscape: RefCell<Landscape>,
     requested: RefCell<requests::Requested>,
+    /// Credentials that were let go, and that Flux may have to apply again: who applied each, and when it was deleted.
+    freed: RefCell<HashMap<Target, (Key, Timestamp)>>,
 }
 
 impl<'a> Marker<'a> {
@@ -77,6 +80,7 @@ impl<'a> Marker<'a> {
             metrics,
             landscape: RefCell::default(),
             requested: RefCell::default(),
+            freed: RefCell::default(),
         }
     }
 
@@ -91,10 +95,6 @@ impl<'a> Marker<'a> {
             }
         };
         tokio::join!(self.work(cache, news), save);
-    }
-
-    pub fn records_uninstalls(&self) -> bool {
-        self.marking.records_uninstalls
     }
 
     pub fn summary(&self, uid: &str) -> Option<Rc<Summary>> {
@@ -119,6 +119,7 @@ impl<'a> Marker<'a> {
         loop {
             // A mark must never come off because its cause has not been listed yet.
             let sees_all = unseen.is_empty() && news.is_empty() && cache.borrow().is_whole;
+            self.landscape.borrow_mut().has_started |= sees_all;
             tokio::select! {
                 Some(news) = news.recv() => match news {
                     // What has just changed goes before the backlog of a first listing.
@@ -191,7 +192,7 @@ impl<'a> Marker<'a> {
             around.extend(Link::all_of(release).into_iter().filter_map(namespace));
         }
         if marking.has(Feature::Credentials) {
-            around.extend(credentials::of(release, &self.view(cache, &landscape)));
+            around.extend(marks::credentials::of(release, &self.view(cache, &landscape)));
         }
 
         let current = cache.index.releases().get(&release.key());

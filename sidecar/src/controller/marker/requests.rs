@@ -7,7 +7,6 @@ use super::Marker;
 use crate::cluster::{ApiResult, kustomizations, releases};
 use crate::engine::cache::Cache;
 use crate::marks::prunes::{due_for_kustomization, due_for_parent};
-use crate::marks::{Marked, Target};
 use crate::release::Key;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -44,18 +43,6 @@ impl Marker<'_> {
             self.requested.borrow_mut().insert(owner, objects);
         }
         result
-    }
-
-    /// A revert that Flux applied onto a held credential changed nothing, so Flux must apply it again now that it
-    /// has gone. One that was revoked by hand stays away until Flux's own next run, as it would with no guard.
-    pub(super) async fn restore(&self, target: &Target, freed: &Marked) -> ApiResult<()> {
-        let Some((key, deleted_at)) = freed.applier.as_ref().zip(freed.deleted_at) else { return Ok(()) };
-        let cluster = &self.engine.cluster;
-        if cluster.kustomization(key).await?.is_some_and(|it| it.has_applied_since(target, deleted_at)) {
-            cluster.request_reconcile(&kustomizations::path(key), false).await?;
-            tracing::info!(object = target.to_string(), "asked Flux to apply it again");
-        }
-        Ok(())
     }
 
     /// The owners that have not yet been asked for what they could now delete.

@@ -6,24 +6,22 @@ use std::time::Duration;
 
 use helmrelease::keys;
 use jiff::Timestamp;
-use kube::runtime::events::EventType;
 
 use super::Marker;
+use crate::cluster::ApiResult;
 use crate::cluster::objects::Finder;
-use crate::cluster::{ApiResult, marks};
 use crate::engine::cache::Cache;
 use crate::manifest::Reference;
-use crate::marks::credentials::{self, Hold};
+use crate::marks::shared::LONGEST_LAG;
 use crate::marks::summary::Datum;
 use crate::marks::{Feature, Kind, Marked, Marks, Target, held, order, protection};
-use crate::release::Release;
-use crate::timing::{after, age, between};
+use crate::timing::{after, between};
 
 /// How often kept data that no watch shows is looked for.
 const LOOK_FOR_KEPT_DATA: Duration = Duration::from_secs(60);
 
 /// What an object has and should have, and when that may change by time alone.
-type Wanted = Option<(Marked, Marks, Option<Timestamp>)>;
+pub type Wanted = Option<(Marked, Marks, Option<Timestamp>)>;
 
 impl Marker<'_> {
     /// Says when to look again, if ever.
@@ -33,20 +31,48 @@ impl Marker<'_> {
             Kind::Namespace => self.for_namespace(target, cache).await,
             _ => self.for_credential(target, cache).await?,
         };
-        let Some((current, wanted, until)) = wanted else { return Ok(None) };
-        if let Some(mut patch) = wanted.patch(&current) {
-            patch["metadata"].as_object_mut().map(|metadata| metadata.remove("resourceVersion"));
-            let (object, marks) = (target.to_string(), patch["metadata"].to_string());
-            if self.engine.dry_run {
-                tracing::info!(object, marks, "dry run: would mark");
-            } else if self.engine.cluster.mark(target, &current, &wanted).await? {
-                tracing::info!(object, marks, "marked");
-                if wanted.in_use == Some(false) {
-                    self.restore(target, &current).await?;
-                }
+        if let Some((current, wanted, _)) = &wanted {
+            self.write(target, current, wanted).await?;
+        }
+        self.restore(target).await?;
+        Ok(wanted.and_then(|(.., until)| until).map(|until| between(Timestamp::now(), until)))
+    }
+
+    async fn write(&self, target: &Target, current: &Marked, wanted: &Marks) -> ApiResult<()> {
+        let Some(changes) = wanted.changes(current) else { return Ok(()) };
+        let (object, marks) = (target.to_string(), changes.to_string());
+        if self.engine.dry_run {
+            tracing::info!(object, marks, "dry run: would mark");
+        } else if self.engine.cluster.mark(target, current, changes).await? {
+            tracing::info!(object, marks, "marked");
+            if let Some((applier, deleted_at)) = current.applier.as_deref().zip(current.deleted_at)
+                && wanted.in_use == Some(false)
+            {
+                self.freed.borrow_mut().insert(target.clone(), (applier.clone(), deleted_at));
             }
         }
-        Ok(until.map(|until| between(Timestamp::now(), until)))
+        Ok(())
+    }
+
+    /// Until when a shared mark stays for another shard's sake, though no release is known to need it.
+    pub(super) fn left_alone_until(
+        &self,
+        target: &Target,
+        current: &Marked,
+        is_needed: bool,
+    ) -> Option<Timestamp> {
+        let causes = &mut self.landscape.borrow_mut().causes;
+        match (is_needed, current.has_shared_mark()) {
+            _ if self.marking.shard.selects_all() => {}
+            (true, _) => causes.note(target),
+            (false, false) => {}
+            (false, true) => {
+                let is_revoked = current.is_in_use() && current.deleted_at.is_some();
+                let limit = if is_revoked { self.marking.credential_timeout } else { Duration::MAX };
+                return causes.stays_until(target, LONGEST_LAG.min(limit), Timestamp::now());
+            }
+        }
+        None
     }
 
     /// With a feature off, a mark that was left would go on refusing, so it is removed.
@@ -78,67 +104,19 @@ impl Marker<'_> {
         let cache = cache.borrow();
         let mut releases = self.landscape.borrow_mut().related(name, &cache.index);
         releases.retain(|release| self.marking.is_ours(release));
-        let (landscape, none) = (self.landscape.borrow(), BTreeSet::new());
-        let (current, claims) =
-            (landscape.known.marked.get(target)?, landscape.claims.get(name).unwrap_or(&none));
-        let (view, exists) = (self.view(&cache, &landscape), |datum: &Datum| datum.exists(claims, &gone));
-        let held = self.marking.has(Feature::Held).then(|| held::on_namespace(name, &view)).flatten();
-        Some((
-            current.clone(),
-            Marks { held, ..protection::on_namespace(name, current, &releases, exists, &view) },
-            until,
-        ))
-    }
-
-    async fn for_credential(&self, target: &Target, cache: &RefCell<Cache>) -> ApiResult<Wanted> {
-        let Some(current) = self.credential(target, cache).await? else { return Ok(None) };
-        let (in_use, until, cut_off) = {
-            let (cache, landscape) = (cache.borrow(), self.landscape.borrow());
-            match credentials::hold(target, &current, &self.view(&cache, &landscape)) {
-                Hold::Live(in_use) => (in_use, None, Vec::new()),
-                Hold::Until(until) => (None, Some(until), Vec::new()),
-                Hold::Over => (Some(false), None, Vec::new()),
-                Hold::TimedOut(releases) => (Some(false), None, releases.into_iter().cloned().collect()),
-            }
+        let (current, mut wanted) = {
+            let (landscape, none) = (self.landscape.borrow(), BTreeSet::new());
+            let (current, claims) =
+                (landscape.known.marked.get(target)?, landscape.claims.get(name).unwrap_or(&none));
+            let (view, exists) = (self.view(&cache, &landscape), |datum: &Datum| datum.exists(claims, &gone));
+            let held = self.marking.has(Feature::Held).then(|| held::on_namespace(name, &view)).flatten();
+            (
+                current.clone(),
+                Marks { held, ..protection::on_namespace(name, current, &releases, exists, &view) },
+            )
         };
-        for release in cut_off.iter().filter(|_| current.is_in_use() && !self.engine.dry_run) {
-            self.note_timeout(release, target).await;
-        }
-        Ok(Some((current, Marks { in_use, ..Marks::default() }, until)))
-    }
-
-    /// A kubeconfig that was there before its release has not been kept, and is read now.
-    async fn credential(&self, target: &Target, cache: &RefCell<Cache>) -> ApiResult<Option<Marked>> {
-        {
-            let (cache, landscape) = (cache.borrow(), self.landscape.borrow());
-            let known = landscape.known.marked.get(target).cloned();
-            let users = || credentials::users(target, &Marked::default(), &self.view(&cache, &landscape));
-            if known.is_some()
-                || !target.kind.is_kubeconfig()
-                || !users().iter().any(|it| self.marking.is_ours(it))
-            {
-                return Ok(known);
-            }
-        }
-        let metadata = self.engine.cluster.get_metadata(&marks::path(target)).await?;
-        Ok(metadata.map(|metadata| Marked::of(target.kind, metadata).1))
-    }
-
-    /// On the release, so that `why` and its outcome record can say it. A revocation never waits for this.
-    async fn note_timeout(&self, release: &Release, credential: &Target) {
-        let note = format!(
-            "{credential} was let go after {}, before the uninstall ended",
-            age(self.marking.credential_timeout)
-        );
-        tracing::warn!(release = release.id(), event = "CredentialTimedOut", note, "needs attention");
-        if release.deleting && release.annotation(keys::TIMED_OUT).is_none() {
-            let patch = serde_json::json!({"metadata": {"uid": release.uid, "annotations": {keys::TIMED_OUT: credential.to_string()}}});
-            if let Err(error) =
-                self.engine.cluster.patch(&marks::path(&Target::release(release.key())), &patch).await
-            {
-                self.metrics.note_failure(&release.id(), &error);
-            }
-        }
-        self.engine.events.about(release, EventType::Warning, "CredentialTimedOut", &note).await;
+        let stays_until = self.left_alone_until(target, &current, wanted.held != Some(false));
+        wanted.held = wanted.held.filter(|_| stays_until.is_none());
+        Some((current, wanted, until.into_iter().chain(stays_until).min()))
     }
 }
