@@ -53,7 +53,9 @@ fn delete_leaves_a_successors_release_and_no_standing_approval() -> Result<()> {
         let old = rig.install("db").await?;
         let volume = volume_of(&old).await?;
         let new = rig.install_with("new", json!({"spec": {"releaseName": "db"}})).await?;
-        assert_one_error(rig.cli("delete db --yes").await?, "add --orphan");
+        assert_one_error(rig.cli("delete db --yes").await?, "with --orphan");
+        old.label("going", "yes").await?;
+        assert_has(rig.cli("teardown -l going=yes --yes").await?.stderr, "so nothing was deleted");
         rig.cli("delete db --yes --orphan").await?.ok()?;
         assert_kept(&old, &volume).await?;
 
@@ -61,6 +63,52 @@ fn delete_leaves_a_successors_release_and_no_standing_approval() -> Result<()> {
         new.change(annotated(&json!({}), json!({DELETION_POLICY: "confirm", BLOCKED_BY: "a/b"}))).await?;
         assert_one_error(rig.cli("delete new --yes").await?, "was not deleted");
         assert_eq!((new.annotation(DELETION_POLICY).await?, new.volume().await?), (json!("confirm"), volume));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_yes_covers_only_what_was_shown() -> Result<()> {
+    scenario(async |rig| {
+        let db = rig.install_with("db", stateless()).await?;
+        let [screen, go] = ["screen", "go"].map(|name| rig::process::scratch_file(name, ""));
+        let (screen, go) = (screen?, go?);
+        let script = format!(
+            "(until [ -s '{}' ]; do sleep 0.1; done; echo yes) | script -qefc 'helmrelease-guard -n {} delete db' '{}'",
+            go.display(),
+            rig.namespace,
+            screen.display()
+        );
+        let meanwhile = async {
+            wait_until("the question", async || Ok(std::fs::read_to_string(&screen)?.contains("Go ahead?")))
+                .await?;
+            db.change(json!({"spec": {"values": {"volume": true}}})).await?;
+            db.ready().await?;
+            anyhow::Ok(std::fs::write(&go, "yes")?)
+        };
+        assert_has(tokio::try_join!(rig.shell(&script), meanwhile)?.0.stdout, "the preview has changed");
+        volume_of(&db).await?;
+
+        run(rig, &script).await?;
+        db.gone().await
+    })
+}
+
+#[test]
+fn an_interrupted_delete_leaves_no_standing_approval() -> Result<()> {
+    scenario(async |rig| {
+        // With no sidecar, it waits for this mark.
+        let db = rig
+            .install_with("db", annotated(&json!({}), json!({DELETION_POLICY: "confirm", BLOCKED_BY: "a/b"})))
+            .await?;
+        let script = format!(
+            r#"helmrelease-guard -n {0} delete db --yes &
+            until kubectl -n {0} get helmrelease db -o json | grep -q '/deletion-policy": "uninstall"'; do sleep 0.1; done
+            kill -INT $! && wait $!"#,
+            rig.namespace
+        );
+        assert_one_error(rig.shell(&script).await?, "interrupted");
+        assert_eq!(db.annotation(DELETION_POLICY).await?, "confirm");
         Ok(())
     })
 }

@@ -42,6 +42,11 @@ fn objects_that_outlived_their_release_are_found_and_kept_ones_set_apart() -> Re
         }
         rig.cli("audit --objects").await?.ok()?;
         assert!(rig.cli("audit -o json").await?.json()?.get("objects").is_none());
+
+        let garbage = json!({"data": {"release": "anVuaw=="}});
+        rig.api.patch(&path_of(&leak.records().await?[0]), garbage).await?.ok()?;
+        let output = rig.cli("audit --objects -o json").await?;
+        assert_eq!((listed(&output.json()?["objects"]), output.code), (Vec::new(), 2));
         Ok(())
     })
 }
@@ -73,6 +78,14 @@ fn releases_that_their_owner_has_let_go_are_stranded() -> Result<()> {
             .collect();
         assert_eq!((found, output.code), (json!({"child": true, "left": true, "spared": false}), 1));
         assert_eq!(listed(&report["foreignReleases"]), [format!("HelmRelease {}/remote", rig.namespace)]);
+
+        // A failed apply may have made it, and left the inventory as it was.
+        let labels = rig.api.read(&path_of(&light("listed"))).await?["metadata"]["labels"].take();
+        git.refused(&[light("listed"), object("v1", "ConfigMap", &rig.namespace, "Not Valid")]).await?;
+        rig.create("new", all([json!({"metadata": {"labels": labels}}), served_by(flux::STOPPED)])).await?;
+        let report = rig.cli("audit --stranded -o json").await?.json()?;
+        let new = items(&report["stranded"]).iter().find(|it| it["name"] == "new").context("not shown")?;
+        assert_eq!(new["cleanup"], Value::Null);
         Ok(())
     })
 }

@@ -1,12 +1,14 @@
 //! `delete`: preview, ask, confirm, delete, wait, and say what stayed.
 
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use helmrelease::intent::Intent;
 use helmrelease::keys;
 use helmrelease::text::printable;
 use helmrelease::write::Write;
+use tokio::signal::ctrl_c;
 use tokio::time::{Instant, sleep};
 
 use super::args::Delete;
@@ -29,38 +31,65 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     for release in &releases {
         warn_of_its_return(session, release, &preview).await;
     }
-    for Forecast { release, successor, .. } in uninstalls(&preview) {
-        if let Some(successor) = successor {
-            bail!(
-                "HelmRelease {successor} uses the Helm release of {release}, so nothing was deleted. To leave it to that one, add --orphan"
-            );
-        }
-    }
+    preview::require_no_successor(&preview)?;
     if args.dry_run {
         return Ok(0);
     }
     preview::require_no_dependents(&preview)?;
-    if !args.yes && !output::confirm("Go ahead?")? {
-        return Ok(FINDINGS);
+    if !args.yes {
+        if !output::confirm("Go ahead?")? {
+            return Ok(FINDINGS);
+        }
+        require_unchanged(session, args, &releases, &preview).await?;
     }
 
-    let deadline = Instant::now() + args.timeout;
+    let (deadline, mut interrupt) = (Instant::now() + args.timeout, pin!(ctrl_c()));
     let mut approved = Vec::new();
-    if let Err(error) = confirm_and_delete(session, args, &releases, &preview, &mut approved).await {
+    let deleted = tokio::select! {
+        biased;
+        Ok(()) = &mut interrupt => Err(anyhow!("interrupted, so what was not yet deleted stays")),
+        deleted = confirm_and_delete(session, args, &releases, &preview, &mut approved) => deleted,
+    };
+    if let Err(error) = deleted {
         withdraw(session, approved).await;
         return Err(error);
     }
-    let mut stuck = String::new();
-    for forecast in &preview.releases {
-        stuck += &wait_for(session, forecast, &releases, deadline).await?;
+    tokio::select! {
+        Ok(()) = interrupt => bail!("interrupted, but the deletion goes on"),
+        code = report(session, &releases, &preview, deadline) => code,
     }
-    let (left, is_as_previewed) = what_stayed(session, &preview, deadline).await;
-    output::print(&format!("\n{stuck}{left}"))?;
-    Ok(if stuck.is_empty() && is_as_previewed { 0 } else { FINDINGS })
 }
 
-fn uninstalls(preview: &Preview) -> impl DoubleEndedIterator<Item = &Forecast> {
-    preview.releases.iter().filter(|forecast| forecast.action == Action::Uninstall)
+/// A question may stand for hours, and its answer covers only what was shown.
+async fn require_unchanged(
+    session: &Session,
+    args: &Delete,
+    shown_releases: &[Release],
+    shown: &Preview,
+) -> anyhow::Result<()> {
+    let releases = session.find_all(&args.names).await?;
+    let now = preview::of_releases(session, &args.data, &releases, args.orphan).await?;
+    let are_the_same = releases.iter().zip(shown_releases).all(|(now, shown)| now.uid == shown.uid);
+    ensure!(
+        are_the_same && now.has_the_stakes_of(shown),
+        "the preview has changed since it was shown, so nothing was deleted"
+    );
+    Ok(())
+}
+
+async fn report(
+    session: &Session,
+    releases: &[Release],
+    preview: &Preview,
+    deadline: Instant,
+) -> anyhow::Result<u8> {
+    let mut stuck = String::new();
+    for forecast in &preview.releases {
+        stuck += &wait_for(session, forecast, releases, deadline).await?;
+    }
+    let (left, is_as_previewed) = what_stayed(session, preview, deadline).await;
+    output::print(&format!("\n{stuck}{left}"))?;
+    Ok(if stuck.is_empty() && is_as_previewed { 0 } else { FINDINGS })
 }
 
 async fn warn_of_its_return(session: &Session, release: &Release, preview: &Preview) {
@@ -94,7 +123,7 @@ async fn confirm_and_delete(
 ) -> anyhow::Result<()> {
     let (settings, user) = (session.settings(), session.user().await?);
     // A child comes after its parent in the preview.
-    for forecast in uninstalls(preview).rev() {
+    for forecast in preview.uninstalls().rev() {
         let is_needed = |release: &Release| release.suspend || settings.intent(release) != Intent::Uninstall;
         let before = write(session, &forecast.release, |release| {
             ensure!(

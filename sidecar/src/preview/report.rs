@@ -101,6 +101,25 @@ impl Preview {
         self.releases.iter_mut().map(|forecast| &mut forecast.lists).chain([&mut self.objects])
     }
 
+    pub fn uninstalls(&self) -> impl DoubleEndedIterator<Item = &Forecast> {
+        self.releases.iter().filter(|forecast| forecast.action == Action::Uninstall)
+    }
+
+    /// The same releases go, in the same way, and with the same data.
+    pub fn has_the_stakes_of(&self, other: &Self) -> bool {
+        self.fates().eq(other.fates())
+            && self.destroyed().eq(other.destroyed())
+            && self.count(|lists| lists.unknown.len()) == other.count(|lists| lists.unknown.len())
+    }
+
+    fn fates(&self) -> impl Iterator<Item = (&Key, Action, &Option<Key>)> {
+        self.releases.iter().map(|forecast| (&forecast.release, forecast.action, &forecast.successor))
+    }
+
+    fn destroyed(&self) -> impl Iterator<Item = &Reference> {
+        self.lists().flat_map(|lists| &lists.destroys).map(|entry| &entry.object)
+    }
+
     pub fn count(&self, of: impl Fn(&Lists) -> usize) -> usize {
         self.lists().map(of).sum()
     }

@@ -63,7 +63,7 @@ pub async fn find(
     cluster.each_release(scope, "", |release| _ = releases.insert(release.key())).await?;
     labelled.retain(|it| !releases.contains(&it.origin));
     let charts: Vec<Labelled> = labelled.extract_if(.., |it| it.is_generated_chart()).collect();
-    let installed = installed_by(session, &labelled).await?;
+    let installed = installed_by(session, &labelled, unread).await?;
     let mut namespaces = HashSet::new();
     if !labelled.is_empty() && scope.is_none() {
         cluster
@@ -138,7 +138,11 @@ impl Installed {
 }
 
 /// Revisions may be stored in any namespace, so each live one of a matching name is asked whose it is.
-async fn installed_by(session: &Session, labelled: &[Labelled]) -> ApiResult<Installed> {
+async fn installed_by(
+    session: &Session,
+    labelled: &[Labelled],
+    unread: &mut Vec<String>,
+) -> ApiResult<Installed> {
     let mut installed = Installed::default();
     if labelled.is_empty() {
         return Ok(installed);
@@ -147,8 +151,16 @@ async fn installed_by(session: &Session, labelled: &[Labelled]) -> ApiResult<Ins
         labelled.iter().flat_map(|it| it.helm_release.iter().chain([&it.origin.name])).collect();
     let revisions = session.cluster.newest_revisions(None, "", || ()).await?;
     for revision in revisions.into_values().filter(|it| it.is_live() && names.contains(&it.storage.name)) {
-        if let Ok(Some((contents, _))) = session.cluster.contents(&revision).await {
-            installed.origins.extend(contents.origin);
+        match session.cluster.contents(&revision).await {
+            Ok(read) => installed.origins.extend(read.and_then(|(contents, _)| contents.origin)),
+            // It may be anyone's, so no object of its name is offered for deletion.
+            Err(error) => {
+                unread.push(format!("whose Helm release {} is: {error}", revision.storage));
+                let name = &revision.storage.name;
+                let namesakes =
+                    labelled.iter().filter(|it| it.helm_release.as_ref().unwrap_or(&it.origin.name) == name);
+                installed.origins.extend(namesakes.map(|it| it.origin.clone()));
+            }
         }
         installed.names.insert(revision.storage);
     }

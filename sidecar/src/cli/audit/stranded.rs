@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Leftover, section};
 use crate::cli::session::Session;
 use crate::cluster::ApiResult;
-use crate::cluster::kustomizations::exemption;
+use crate::cluster::kustomizations::{Kustomization, exemption};
 use crate::cluster::releases::{self, API_VERSION, namespace_path};
 use crate::manifest::Reference;
 use crate::release::{Key, Release};
@@ -30,6 +30,8 @@ enum Owner {
 
 enum Standing {
     Lists(HashSet<Key>),
+    /// Its last run has not got past the apply, so it may have applied more.
+    ListsAtLeast(HashSet<Key>),
     /// It has applied nothing yet, or does not say what.
     Silent,
     Gone,
@@ -72,6 +74,11 @@ pub async fn find(
                 "no longer lists it, and Flux will not try to prune it again",
                 Some(command),
             ),
+            Some(Standing::ListsAtLeast(listed)) if !listed.contains(&release) => (
+                &mut report.stranded,
+                "does not list it, but is failing or at work, and may have just applied it",
+                None,
+            ),
             Some(Standing::Gone) => (&mut report.stranded, "is gone", Some(command)),
             Some(Standing::Elsewhere) => {
                 (&mut report.foreign_releases, "and its namespace are not in this cluster", None)
@@ -95,24 +102,30 @@ pub async fn find(
 
 async fn standing(session: &Session, owner: &Owner) -> ApiResult<Standing> {
     let cluster = &session.cluster;
-    let listing = |objects: Vec<Reference>| {
-        Standing::Lists(objects.iter().filter(|it| it.is_release()).map(Reference::key).collect())
+    let releases_of = |objects: Vec<Reference>| -> HashSet<Key> {
+        objects.iter().filter(|it| it.is_release()).map(Reference::key).collect()
     };
     let (key, found) = match owner {
         Owner::Kustomization(key) => {
-            let found = cluster.kustomization(key).await?;
-            (
-                key,
-                found.map(|it| {
-                    if it.has_inventory() { listing(it.inventory().collect()) } else { Standing::Silent }
-                }),
-            )
+            let standing = |it: Kustomization| match releases_of(it.inventory().collect()) {
+                listed if it.has_current_inventory() => Standing::Lists(listed),
+                listed if it.has_inventory() => Standing::ListsAtLeast(listed),
+                _ => Standing::Silent,
+            };
+            (key, cluster.kustomization(key).await?.map(standing))
         }
         Owner::Parent(key) => match cluster.release(key).await? {
             Some(parent) if parent.has_history() => {
                 let reading = cluster.read_contents(&parent, &[]).await?;
                 let objects = reading.contents.items.into_iter().map(|item| item.object).collect();
-                (key, Some(if reading.unknown.is_some() { Standing::Silent } else { listing(objects) }))
+                (
+                    key,
+                    Some(if reading.unknown.is_some() {
+                        Standing::Silent
+                    } else {
+                        Standing::Lists(releases_of(objects))
+                    }),
+                )
             }
             parent => (key, parent.map(|_| Standing::Silent)),
         },

@@ -17,7 +17,7 @@ use super::{ERROR, FINDINGS, output};
 use crate::manifest::{self, MOST_BYTES, ManifestError, Object};
 use crate::plan::Settings;
 use crate::preview::Walk;
-use crate::preview::report::Preview;
+use crate::preview::report::{Forecast, Preview};
 use crate::release::Release;
 
 const DOING: &str = "Reading releases";
@@ -82,6 +82,17 @@ pub async fn of_releases(
         walk.index.insert(Rc::new(release));
     }
     Ok(walk.finish(|| progress.inc(1)).await)
+}
+
+pub fn require_no_successor(preview: &Preview) -> anyhow::Result<()> {
+    for Forecast { release, successor, .. } in preview.uninstalls() {
+        if let Some(successor) = successor {
+            bail!(
+                "HelmRelease {successor} uses the Helm release of {release}, so nothing was deleted. To leave it to that one, delete {release} with --orphan"
+            );
+        }
+    }
+    Ok(())
 }
 
 /// Fails before anything is deleted, where the guard would refuse halfway.

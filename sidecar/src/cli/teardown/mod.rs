@@ -31,6 +31,7 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     if !found.is_empty() {
         let preview = preview::of_releases(session, &args.data, &found, false).await?;
         output::print(&format!("\n{}", preview::text::plain(&preview)))?;
+        preview::require_no_successor(&preview)?;
         preview::require_no_dependents(&preview)?;
     }
     if args.dry_run || (found.is_empty() && !args.delete_namespace) {
