@@ -65,8 +65,8 @@ impl Git<'_> {
             }
             Backend::StandIn(applier) => {
                 let revision = format!("main@{}", serial());
-                applier.set_source(&revision, objects);
-                self.rig.api.patch(&path_of(&self.kustomization), request()).await?.ok()?;
+                let patch = applier.add_revision(&revision, objects);
+                self.rig.api.patch(&path_of(&self.kustomization), patch).await?.ok()?;
                 revision
             }
         };

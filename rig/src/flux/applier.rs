@@ -1,6 +1,7 @@
 //! A stand-in for kustomize-controller, for one Kustomization. It applies, and then prunes in Flux's
 //! order without waiting, going on after a refusal.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -38,8 +39,11 @@ const FIRST: [&str; 12] = [
 ];
 const LAST: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
-/// A revision and its objects.
-type Source = Arc<Mutex<(String, Vec<Value>)>>;
+/// On the Kustomization, so that one read gives both what to apply and why. Each commit is then applied once.
+const REVISION: &str = "rig/revision";
+
+/// The objects of each revision.
+type Source = Arc<Mutex<HashMap<String, Vec<Value>>>>;
 
 /// It stops when it is dropped.
 pub struct Applier {
@@ -54,9 +58,10 @@ impl Applier {
         Self { source, _task: task }
     }
 
-    /// It takes effect at the next reconcile.
-    pub fn set_source(&self, revision: &str, objects: &[Value]) {
-        *lock(&self.source) = (revision.to_owned(), objects.to_vec());
+    /// Returns the patch of the Kustomization that makes it take effect.
+    pub fn add_revision(&self, revision: &str, objects: &[Value]) -> Value {
+        lock(&self.source).insert(revision.to_owned(), objects.to_vec());
+        json!({"metadata": {"annotations": {REVISION: revision}}})
     }
 }
 
@@ -69,23 +74,30 @@ async fn work(api: Api, kustomization: Value, source: Source) {
     let mut versions = watcher(all, only).default_backoff().applied_objects().boxed();
     let (mut handled, mut retry_at) = (Value::Null, Instant::now() + NEVER);
     loop {
-        if let Ok(version) = timeout_at(retry_at, versions.next()).await {
-            let Some(Ok(version)) = version else { continue };
-            let metadata = json!(version.metadata);
-            let trigger =
-                json!([metadata["uid"], metadata["generation"], metadata["annotations"][keys::REQUESTED_AT]]);
-            if std::mem::replace(&mut handled, trigger) == handled {
-                continue;
+        let is_due = timeout_at(retry_at, versions.next()).await.is_err();
+        let retry_in = match api.get(&path_of(&kustomization)).await {
+            Ok(Some(current)) => {
+                let (metadata, annotations) = (&current["metadata"], &current["metadata"]["annotations"]);
+                let trigger = json!([
+                    metadata["uid"],
+                    metadata["generation"],
+                    annotations[keys::REQUESTED_AT],
+                    annotations[REVISION]
+                ]);
+                if std::mem::replace(&mut handled, trigger) == handled && !is_due {
+                    continue;
+                }
+                reconcile(&api, current, &source).await
             }
-        }
-        let retry_in = reconcile(&api, &path_of(&kustomization), &source).await;
+            other => other.map(|_| NEVER),
+        };
         retry_at = Instant::now() + retry_in.unwrap_or(Duration::from_secs(1));
     }
 }
 
 /// Returns when to try again.
-async fn reconcile(api: &Api, path: &str, source: &Source) -> Result<Duration> {
-    let Some(mut kustomization) = api.get(path).await? else { return Ok(NEVER) };
+async fn reconcile(api: &Api, mut kustomization: Value, source: &Source) -> Result<Duration> {
+    let path = &path_of(&kustomization);
     let (metadata, spec) = (kustomization["metadata"].clone(), kustomization["spec"].clone());
     let owner = json!({format!("{GROUP}/name"): metadata["name"], format!("{GROUP}/namespace"): metadata["namespace"]});
     let old = items(&kustomization["status"]["inventory"]["entries"]).to_vec();
@@ -100,10 +112,9 @@ async fn reconcile(api: &Api, path: &str, source: &Source) -> Result<Duration> {
         return finalizers(Value::Null).await.map(|_| NEVER);
     }
     finalizers(json!([keys::FLUX_FINALIZER])).await?;
-    let (revision, objects) = lock(source).clone();
-    if spec["suspend"] == true || revision.is_empty() {
-        return Ok(NEVER);
-    }
+    let revision = text(&metadata["annotations"][REVISION]);
+    let objects = lock(source).get(revision).cloned();
+    let Some(objects) = objects.filter(|_| spec["suspend"] != true) else { return Ok(NEVER) };
 
     let mut inventory: Vec<Value> = objects.iter().map(inventory_entry).collect();
     let failure = match apply(api, objects, &owner).await {
