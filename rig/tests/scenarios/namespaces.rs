@@ -90,6 +90,7 @@ fn with_the_hold_every_kind_of_release_is_uninstalled() -> Result<()> {
         let guard = with_hold(rig, json!({})).await?;
         let sidecar = guard.sidecar().await?;
         releases[6].fenced().await?;
+        held(rig, &rig.namespace, true).await?;
 
         delete_with_flux_late(rig, &releases.iter().collect::<Vec<_>>()).await?;
         for release in &releases {
@@ -110,6 +111,7 @@ fn the_hold_lasts_while_only_the_fence_remains() -> Result<()> {
         let sidecar = guard.sidecar().await?;
         let disk = rig.install_with("disk", all([with_webhook(), always_fenced()])).await?;
         disk.fenced().await?;
+        held(rig, &rig.namespace, true).await?;
         disk.patch_status(json!({"history": null})).await?;
         sidecar.proxy.refuse(500, |call| call.path.ends_with("/status"));
         disk.delete().await?;
@@ -134,6 +136,7 @@ fn a_namespace_that_a_parent_release_owns() -> Result<()> {
         let child = rig
             .install_with("child", all([with_webhook(), json!({"metadata": {"namespace": name}})]))
             .await?;
+        held(rig, &name, true).await?;
         parent.delete().await?;
         parent.uninstalled().await?;
         disappears(rig, &owned).await?;
@@ -151,6 +154,7 @@ fn a_namespace_with_a_dead_tenant() -> Result<()> {
             tenant.install(rig, "child", json!({})),
             rig.install_with("local", with_webhook())
         )?;
+        held(rig, &rig.namespace, true).await?;
         tenant.plane.apiserver.kill().await?;
         delete_namespace(rig, &rig.namespace).await?;
         disappears(rig, &namespace(&rig.namespace)).await?;

@@ -42,7 +42,8 @@ fn it_finds_prunes_changes_of_identity_and_removed_namespaces() -> Result<()> {
         );
         git.commit(&[namespace.clone(), db.clone(), web.clone(), spared.clone()]).await?;
         let release = rig.find(&db).await?.installed().await?;
-        tokio::try_join!(rig.find(&web).await?.installed(), release.marked(HOLDS, true))?;
+        crate::prunes::installed(rig, &[&web, &spared]).await?;
+        release.marked(HOLDS, true).await?;
 
         let renamed = merged(db.clone(), &json!({"spec": {"releaseName": "other"}}));
         let successor = merged(db.clone(), &json!({"metadata": {"name": "new"}}));
