@@ -64,10 +64,15 @@ impl<'a> Drain<'a> {
         };
         let mut names: Vec<String> = self.engine.unconfirmed_fences();
         let (event, note) = match left {
-            Err(error) => (
-                "FencesUnknown",
-                format!("could not list HelmReleases, so fences may be left behind: {error}"),
-            ),
+            Err(error) => {
+                let last_seen = self.entries().into_iter().filter(Entry::is_fenced);
+                names.extend(last_seen.map(|entry| entry.key.to_string()));
+                let mut note = format!("could not list HelmReleases, so fences may be left behind: {error}");
+                if !names.is_empty() {
+                    note += &format!("; last seen: {}", names.join(", "));
+                }
+                ("FencesUnknown", note)
+            }
             Ok(left) => {
                 names.extend(left.iter().map(|entry| entry.key.to_string()));
                 if names.is_empty() {

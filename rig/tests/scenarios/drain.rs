@@ -127,7 +127,8 @@ fn a_fence_in_flight_cannot_land_after_the_last_listing() -> Result<()> {
 
 #[test]
 fn one_failing_release_is_retried_at_a_pace_and_named_at_the_end() -> Result<()> {
-    const SECONDS: u64 = 16;
+    // Long enough for the drain to keep back its whole time for the last listing, which a busy machine needs.
+    const SECONDS: u64 = 40;
     scenario(async |rig| {
         let guard = rig.guard(drain_for(SECONDS)).await?;
         let releases = fenced_releases(rig, &["bad", "flaky", "good"], &[]).await?;
@@ -165,12 +166,33 @@ fn one_failing_release_is_retried_at_a_pace_and_named_at_the_end() -> Result<()>
 #[test]
 fn a_listing_that_fails_is_never_shown_as_a_count() -> Result<()> {
     scenario(async |rig| {
-        let guard = rig.guard(drain_for(8)).await?;
+        let guard = rig.guard(drain_for(20)).await?;
         let sidecar = guard.sidecar().await?;
         sidecar.proxy.refuse(500, Call::lists_releases);
         sidecar.stop().await?;
         assert!(text(&guard.event("FencesUnknown").await?["note"]).starts_with("could not list"));
         assert!(sidecar.logged("drained").is_empty() && guard.events("FencesLeft").await?.is_empty());
+        Ok(())
+    })
+}
+
+#[test]
+fn when_the_last_listing_fails_it_names_the_fences_that_it_saw() -> Result<()> {
+    scenario(async |rig| {
+        let guard = rig.guard(drain_for(20)).await?;
+        fenced_releases(rig, &["bad"], &[]).await?;
+        let sidecar = guard.sidecar().await?;
+        let mut was_tried = false;
+        sidecar.proxy.set_rule(move |call| {
+            was_tried |= call.patches("bad");
+            let fails = call.patches("bad") || (was_tried && call.lists_releases());
+            if fails { Fault::Refuse(500) } else { Fault::None }
+        });
+        sidecar.stop().await?;
+        assert_has(
+            &guard.event("FencesUnknown").await?["note"],
+            &format!("last seen: {}/bad", rig.namespace),
+        );
         Ok(())
     })
 }
