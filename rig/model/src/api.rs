@@ -100,7 +100,7 @@ impl Protocol {
         // With no fence the policy acts alone, and cannot see other releases. Nor does it stop a deliberate resume.
         let could_have_seen = old.is_fenced() && !asks_to_resume;
         next.notes.unjustified |=
-            is_lifted && (is_unconfirmed || (could_have_seen && world.is_someone_elses()));
+            world.installed && is_lifted && (is_unconfirmed || (could_have_seen && world.is_someone_elses()));
         Some(next)
     }
 
@@ -131,10 +131,10 @@ impl Protocol {
         (new.deleting, new.deleted_at) = (true, Some(world.now));
         new.generation += 1;
         let mut next = self.store(world, new);
-        // Only the policy can refuse a later resume.
-        next.notes.must_be_kept = old.is_orphan() && self.setup != Setup::SidecarOnly;
-        next.notes.unjustified |=
-            is_checked && world.notes.promised && !old.suspend && self.setup != Setup::SidecarOnly;
+        // Only the policy can refuse a later resume. What a rename has already uninstalled was judged then.
+        let can_be_kept = world.installed && self.setup != Setup::SidecarOnly;
+        next.notes.must_be_kept = can_be_kept && old.is_orphan();
+        next.notes.unjustified |= can_be_kept && is_checked && world.notes.promised && !old.suspend;
         // Flux uninstalls what is not suspended. Refusing to delete the Namespace or the CRD is not in the model.
         next.notes.protected &= is_checked || old.suspend;
         next.notes.excused |= !old.is_fenced() && self.needs_fence(old);
