@@ -58,31 +58,27 @@ impl<'a> Drain<'a> {
     pub async fn on_shutdown(&self, deadline: Instant) {
         tracing::info!("draining");
         let closing = CLOSING.min(deadline.saturating_duration_since(Instant::now()) / 4);
-        let left = match self.work_until(deadline - closing).await {
-            true => Ok(Vec::new()),
-            false => self.list(deadline - closing / 2).await,
+        let listed = match self.work_until(deadline - closing).await {
+            true => Ok(()),
+            false => self.list(deadline - closing / 2).await.map(drop),
         };
         let mut names: Vec<String> = self.engine.unconfirmed_fences();
-        let (event, note) = match left {
+        names.extend(self.fenced().iter().map(|entry| entry.key.to_string()));
+        let (event, note) = match listed {
             Err(error) => {
-                let last_seen = self.entries().into_iter().filter(Entry::is_fenced);
-                names.extend(last_seen.map(|entry| entry.key.to_string()));
                 let mut note = format!("could not list HelmReleases, so fences may be left behind: {error}");
                 if !names.is_empty() {
                     note += &format!("; last seen: {}", names.join(", "));
                 }
                 ("FencesUnknown", note)
             }
-            Ok(left) => {
-                names.extend(left.iter().map(|entry| entry.key.to_string()));
-                if names.is_empty() {
-                    return tracing::info!(fences = self.ledger.borrow().len(), "drained");
-                }
-                (
-                    "FencesLeft",
-                    format!("fences left behind for the next leader or a sweep: {}", names.join(", ")),
-                )
+            Ok(()) if names.is_empty() => {
+                return tracing::info!(fences = self.ledger.borrow().len(), "drained");
             }
+            Ok(()) => (
+                "FencesLeft",
+                format!("fences left behind for the next leader or a sweep: {}", names.join(", ")),
+            ),
         };
         tracing::warn!(event, note, "the drain did not finish");
         let _ = timeout_at(deadline, self.engine.events.warn(event, &note)).await;
@@ -105,7 +101,7 @@ impl<'a> Drain<'a> {
     /// Records and unfences whatever is still fenced, without waiting for it.
     pub async fn let_go(&self, deadline: Instant) {
         while Instant::now() < deadline {
-            let fenced: Vec<Entry> = self.entries().into_iter().filter(Entry::is_fenced).collect();
+            let fenced = self.fenced();
             if fenced.is_empty() {
                 return;
             }
@@ -139,7 +135,13 @@ impl<'a> Drain<'a> {
         for entry in ledger.values_mut().filter(|entry| entry.is_fenced() && !standing.contains(&entry.uid)) {
             entry.state = Standing::Vanished;
         }
-        Ok(ledger.values().filter(|entry| entry.is_fenced()).cloned().collect())
+        drop(ledger);
+        Ok(self.fenced())
+    }
+
+    /// The fences that stood when they were last seen.
+    fn fenced(&self) -> Vec<Entry> {
+        self.ledger.borrow().values().filter(|entry| entry.is_fenced()).cloned().collect()
     }
 
     pub fn entries(&self) -> Vec<Entry> {
