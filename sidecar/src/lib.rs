@@ -4,10 +4,12 @@
 
 mod aftermath;
 pub mod cli;
+pub mod clock;
 mod cluster;
 mod contents;
 mod controller;
 mod drain;
+pub mod duration;
 mod engine;
 pub mod helm;
 mod index;

@@ -4,13 +4,13 @@
 use std::time::Duration;
 
 use helmrelease::keys;
+use helmrelease_guard::clock::after;
 use helmrelease_guard::helm::{Contents, Revision};
 use helmrelease_guard::plan::{
     self, Authorship, Config, Edit, Ending, Facts, Findings, Objects, Outcome, Sighting, State, Step,
 };
 use helmrelease_guard::progress::Source;
 use helmrelease_guard::release::{Key, Release};
-use helmrelease_guard::timing::after;
 use jiff::Timestamp;
 
 use crate::api::update_status;

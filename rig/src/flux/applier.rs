@@ -144,7 +144,7 @@ async fn reconcile(api: &Api, mut kustomization: Value, source: &Source) -> Resu
         "lastHandledReconcileAt": metadata["annotations"][keys::REQUESTED_AT],
     }});
     api.patch(&format!("{path}/status"), status).await?.ok()?;
-    let retry_in = helmrelease_guard::timing::parse_duration(text(&spec["retryInterval"])).ok();
+    let retry_in = helmrelease_guard::duration::parse_duration(text(&spec["retryInterval"])).ok();
     Ok(failure.and(retry_in).unwrap_or(NEVER))
 }
 

@@ -123,7 +123,8 @@ fn the_audit_scanner_finds_a_rule_without_a_wildcard() -> Result<()> {
 
 #[test]
 fn shutdown_times_follow_the_binarys() -> Result<()> {
-    let default = timing::parse_duration(timing::DEFAULT_DRAIN_TIMEOUT).unwrap().as_secs();
+    let default =
+        helmrelease_guard::duration::parse_duration(timing::DEFAULT_DRAIN_TIMEOUT).unwrap().as_secs();
     let margin = timing::EXIT_MARGIN.as_secs();
     for (values, drain, grace) in [
         (json!({}), default, default + margin),

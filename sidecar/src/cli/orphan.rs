@@ -13,10 +13,10 @@ use super::session::Session;
 use super::suspension::{SUSPEND, done, undone_by_git, warn_if_undone, write};
 use super::{FINDINGS, output, several, why};
 use crate::cluster::ApiResult;
+use crate::duration::age;
 use crate::engine::Engine;
 use crate::plan::{Edit, Step};
 use crate::release::Release;
-use crate::timing::age;
 
 const POLL: Duration = Duration::from_millis(200);
 /// A running sidecar removes its fence well within this.

@@ -8,8 +8,9 @@ use super::args::{Format, Outcomes};
 use super::output;
 use super::session::Session;
 use crate::aftermath::FullRecord;
+use crate::clock::between;
+use crate::duration::age;
 use crate::record::helm_command;
-use crate::timing::{age, between};
 
 #[derive(Serialize)]
 struct Report {

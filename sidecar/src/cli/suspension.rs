@@ -12,10 +12,10 @@ use kube::runtime::events::EventType;
 use super::args::{Resume, Suspend};
 use super::session::Session;
 use super::{output, several};
+use crate::clock::after;
 use crate::cluster::events::Events;
 use crate::plan::Edit;
 use crate::release::{Key, Release};
-use crate::timing::after;
 
 /// Flux writes status all the time, so a conflict is ordinary.
 const TRIES: u32 = 5;

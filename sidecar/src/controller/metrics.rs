@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
+use crate::clock::between;
 use crate::cluster::ApiError;
 use crate::engine::Engine;
 use crate::plan::Outcome;
 use crate::release::Release;
-use crate::timing::between;
 
 pub struct Metrics {
     registry: Registry,

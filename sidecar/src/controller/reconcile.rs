@@ -17,6 +17,7 @@ use super::marker::{Marker, News};
 use super::metrics::Metrics;
 use super::queue::Queue;
 use super::watch::{self, Departure, Tracker};
+use crate::clock::between;
 use crate::cluster::{ApiError, ApiResult};
 use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
@@ -24,7 +25,6 @@ use crate::helm::Revision;
 use crate::marks::Marking;
 use crate::plan::{self, Findings, Lookup, Outcome, Plan, Reason, Settings, Step};
 use crate::release::{Key, Release};
-use crate::timing::between;
 
 const WORKERS: usize = 8;
 const INSPECTORS: usize = 2;

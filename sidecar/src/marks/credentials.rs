@@ -9,9 +9,9 @@ use k8s_openapi::api::rbac::v1::{RoleRef, Subject};
 use serde::Deserialize;
 
 use super::{Kind, Marked, Target, View};
+use crate::clock::after;
 use crate::index::Link;
 use crate::release::{Key, Release};
-use crate::timing::after;
 
 /// How long a deleted credential waits for its release's DELETE, which a parent chart sends later.
 /// The deletion time is rounded down, and a revocation may take ten seconds in all.

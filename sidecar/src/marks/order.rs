@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use jiff::Timestamp;
 
 use super::{Known, MOST_NAMED, Marking, View, some_of};
+use crate::clock::after;
 use crate::index::Index;
 use crate::plan::Settings;
 use crate::release::{Key, Release};
-use crate::timing::after;
 
 /// The two moments of a deletion.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

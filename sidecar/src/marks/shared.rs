@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::Target;
-use crate::timing::after;
+use crate::clock::after;
 
 /// Longer than a dead watch goes unnoticed.
 pub const LONGEST_LAG: Duration = Duration::from_secs(600);

@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use super::findings::{Answer, Findings, Ownership};
 use super::outcome::{ending, has_proof};
 use super::{MOST_REARMS, POLL, Plan, Reason, Settings, Step, suspended, tenant};
+use crate::clock::after;
+use crate::duration::age;
 use crate::progress::Progress;
 use crate::release::Release;
-use crate::timing::{after, age};
 
 pub fn next(release: &Release, facts: &Findings, config: &Settings, now: Timestamp) -> Answer<Plan> {
     if release.is_fenced() && release.is_orphan() {

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 
 use super::findings::{Answer, Findings, Ownership};
 use super::{Config, Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
+use crate::clock::after;
 use crate::helm::{Details, Revision};
 use crate::progress::{Progress, Repair};
 use crate::release::Release;
-use crate::timing::after;
 
 pub fn next(release: &Release, facts: &Findings, config: &Config, now: Timestamp) -> Answer<Plan> {
     let fenced = release.is_fenced();

@@ -30,10 +30,10 @@ pub use findings::{Answer, Findings, Need};
 pub use outcome::{Ending, Outcome, Remedy, ending};
 pub use reason::Reason;
 
+use crate::clock::after;
 use crate::helm::{Contents, Revision};
 use crate::progress::Progress;
 use crate::release::{Key, Release};
-use crate::timing::after;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use super::findings::{Answer, Findings, Ownership};
 use super::outcome::{Ending, ending};
 use super::{POLL, Plan, Reason, Settings, Step};
+use crate::clock::after;
 use crate::release::{Key, Release};
-use crate::timing::after;
 
 /// The first that applies. docs/sidecar.md has them as a table.
 enum State {

@@ -7,9 +7,9 @@ use helmrelease::keys;
 use jiff::Timestamp;
 
 use super::{Config, Decided, Ending, Facts, POLL, Plan, Reason, Sighting, State, Step};
+use crate::clock::after;
 use crate::progress::{Evidence, Progress, Source};
 use crate::release::Release;
-use crate::timing::after;
 
 /// For a deleting release that still has Flux's finalizer.
 pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -> Decided<Plan> {

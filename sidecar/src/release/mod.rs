@@ -13,7 +13,7 @@ use helmrelease::{Condition, HelmRelease, keys, parse_until};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::timing::parse_duration;
+use crate::duration::parse_duration;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Release {

@@ -10,13 +10,14 @@ use serde::Serialize;
 use tokio::time::{Instant, timeout_at};
 
 use self::takeover::Takeover;
+use crate::clock::between;
 use crate::cluster::lease::Election;
 use crate::cluster::{Path, by};
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
 use crate::marks::Marking;
 use crate::plan::{Outcome, Settings};
-use crate::timing::{SWEEP_CLOSING, between};
+use crate::timing::SWEEP_CLOSING;
 
 pub struct Options {
     pub deployment: Option<String>,

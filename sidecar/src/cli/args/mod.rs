@@ -9,9 +9,9 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use helmrelease::keys;
 
 pub use self::service::{Data, Planner, Run, Shard, Sweep, Unmark};
+use crate::duration::parse_duration;
 use crate::release::Key;
 use crate::selector::Selector;
-use crate::timing::parse_duration;
 
 #[derive(Parser)]
 #[command(name = "helmrelease-guard", version, about)]

@@ -9,10 +9,11 @@ use helmrelease::keys;
 
 use super::{Format, object_name, words};
 use crate::contents::WELL_KNOWN_DATA_KINDS;
+use crate::duration::parse_duration;
 use crate::marks::{Feature, Marking};
 use crate::plan::{Config, Settings};
 use crate::selector::Selector;
-use crate::timing::{DEFAULT_DRAIN_TIMEOUT, parse_duration};
+use crate::timing::DEFAULT_DRAIN_TIMEOUT;
 
 #[derive(Args)]
 pub struct Planner {

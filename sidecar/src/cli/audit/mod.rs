@@ -15,13 +15,14 @@ use serde::Serialize;
 use super::args::Audit;
 use super::session::Session;
 use super::{ERROR, FINDINGS, output};
+use crate::clock::between;
 use crate::cluster::ApiResult;
+use crate::duration::age;
 use crate::helm::{Contents, Details, Revision};
 use crate::manifest::Reference;
 use crate::plan::Outcome;
 use crate::record::{Record, helm_command, uninstall_command};
 use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
-use crate::timing::{age, between};
 
 const AT_ONCE: usize = 8;
 /// Beyond its timeout, so that an uninstall that is still running is not called stuck.

@@ -13,8 +13,9 @@ use self::kustomizations::Applied;
 use super::args::{Format, Status};
 use super::output;
 use super::session::Session;
+use crate::clock::between;
+use crate::duration::age;
 use crate::release::Release;
-use crate::timing::{age, between};
 
 const HEADER: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
 

@@ -13,10 +13,10 @@ use crate::cli::args::Teardown;
 use crate::cli::session::Session;
 use crate::cli::{orphan, output, why};
 use crate::cluster::{ApiError, ApiResult};
+use crate::duration::age;
 use crate::engine::Engine;
 use crate::plan::{Edit, Ending, Plan, Reason, Settings, Step};
 use crate::release::Release;
-use crate::timing::age;
 
 pub const POLL: Duration = Duration::from_millis(500);
 

@@ -8,13 +8,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::cli::output::brief;
+use crate::clock::between;
 use crate::cluster::lease;
+use crate::duration::age;
 use crate::manifest::Reference;
 use crate::marks::{MOST_NAMED, some_of};
 use crate::plan::{Plan, Reason, Settings, Step};
 use crate::record::helm_command;
 use crate::release::Release;
-use crate::timing::{age, between};
 
 pub struct Surroundings {
     pub plan: Plan,

@@ -12,13 +12,14 @@ use kube::runtime::events::EventType;
 
 use super::Marker;
 use super::write::Wanted;
+use crate::clock::after;
 use crate::cluster::{ApiResult, kustomizations, marks};
+use crate::duration::age;
 use crate::engine::cache::Cache;
 use crate::index::Index;
 use crate::marks::credentials::{self, Hold};
 use crate::marks::{Known, Marked, Marks, Target, View};
 use crate::release::{Key, Release};
-use crate::timing::{after, age};
 
 const READS_AT_ONCE: usize = 16;
 /// For when the watches are known to be behind.

@@ -8,6 +8,7 @@ use helmrelease::keys;
 use jiff::Timestamp;
 
 use super::Marker;
+use crate::clock::{after, between};
 use crate::cluster::ApiResult;
 use crate::cluster::objects::Finder;
 use crate::engine::cache::Cache;
@@ -15,7 +16,6 @@ use crate::manifest::Reference;
 use crate::marks::shared::LONGEST_LAG;
 use crate::marks::summary::Datum;
 use crate::marks::{Feature, Kind, Marked, Marks, Target, held, order, protection};
-use crate::timing::{after, between};
 
 /// How often kept data that no watch shows is looked for.
 const LOOK_FOR_KEPT_DATA: Duration = Duration::from_secs(60);
