@@ -28,6 +28,8 @@ annotations! {
     HOLDS = "helmrelease-guard.io/holds";
     /// The sidecar's mark, on a parent release or a Namespace: some of what forbids deleting it.
     BLOCKED_BY = "helmrelease-guard.io/blocked-by";
+    /// Beside `blocked-by`, on a release whose Helm release another HelmRelease has taken over: that one.
+    SUCCESSOR = "internal.helmrelease-guard.io/successor";
     /// The sidecar's mark: some of the releases that must be uninstalled first.
     NEEDED_BY = "helmrelease-guard.io/needed-by";
     IGNORE_DEPENDENTS = "helmrelease-guard.io/ignore-dependents";
@@ -55,6 +57,8 @@ pub const OUTCOME_LABEL: &str = "helmrelease-guard.io/outcome";
 /// On the record of an uninstall, which a selector for [`OUTCOME_LABEL`] must not list.
 pub const UNINSTALL_LABEL: &str = "helmrelease-guard.io/uninstall";
 pub const PROGRESS: &str = "internal.helmrelease-guard.io/progress";
+/// Beside an `uninstall` that `delete` wrote: the one deletion that it is for.
+pub const APPROVED_FOR: &str = "internal.helmrelease-guard.io/approved-for";
 /// On a release: the first credential that the hold let go at its timeout.
 pub const TIMED_OUT: &str = "internal.helmrelease-guard.io/credential-timed-out";
 /// On a Namespace, with a suffix for each shard: what `blocked-by` is made from.
