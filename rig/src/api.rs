@@ -66,6 +66,7 @@ pub fn collection(api_version: &str, kind: &str, namespace: &str) -> String {
     let root = if api_version == "v1" { "api" } else { "apis" };
     let plural = match kind.to_lowercase() {
         kind if kind.ends_with('y') => format!("{}ies", &kind[..kind.len() - 1]),
+        kind if kind.ends_with("ss") => format!("{kind}es"),
         kind => format!("{kind}s"),
     };
     match namespace {

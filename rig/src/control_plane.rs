@@ -5,14 +5,16 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
+use tokio::task::JoinSet;
 
 pub use crate::api::kubeconfig;
 use crate::api::{Api, JSON, merged, object, path_of, text};
 use crate::process::{Daemon, Output, command, free_port, output, scratch, scratch_file};
-use crate::tools;
+use crate::{tools, volumes};
 
 /// No Job controller: no Pod can run, so scenarios finish Jobs themselves.
-const CONTROLLERS: &str = "namespace,garbagecollector,pvc-protection,pv-protection,statefulset";
+const CONTROLLERS: &str =
+    "namespace,garbagecollector,persistentvolume-binder,pvc-protection,pv-protection,statefulset";
 
 /// A self-signed certificate for 127.0.0.1.
 pub struct Certificate {
@@ -39,6 +41,7 @@ pub struct ControlPlane {
     pub etcd: Daemon,
     pub apiserver: Daemon,
     _controller_manager: Option<Daemon>,
+    _volumes: Option<JoinSet<()>>,
     cluster: Value,
 }
 
@@ -85,6 +88,7 @@ impl ControlPlane {
             apiserver: Daemon::spawn("kube-apiserver", apiserver)?,
             etcd,
             _controller_manager: None,
+            _volumes: None,
             cluster,
         };
         plane.ready().await?;
@@ -96,6 +100,9 @@ impl ControlPlane {
             let mut manager = command(tools::kubernetes("kube-controller-manager")?);
             manager.args(["--secure-port=0", "--leader-elect=false", "--use-service-account-credentials"]);
             manager.args([flag("kubeconfig", &own), format!("--controllers={CONTROLLERS}")]);
+            // At its default rate, the binder would make scenarios queue for their volumes.
+            manager.args(["--enable-hostpath-provisioner", "--kube-api-qps=200", "--kube-api-burst=400"]);
+            plane._volumes = Some(volumes::provide(&plane.api).await?);
             plane._controller_manager = Some(Daemon::spawn("kube-controller-manager", manager)?);
         }
         Ok(plane)

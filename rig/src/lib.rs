@@ -16,6 +16,7 @@ pub mod release;
 mod scenario;
 pub mod sidecar;
 pub mod tools;
+pub mod volumes;
 pub mod wait;
 
 pub use scenario::{Rig, block_on, isolated, scenario};

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use crate::tools;
 use crate::wait::{PATIENCE, wait_for};
 
 /// A shell that leads every child's process group. Its input closes when this process ends, even
-/// by SIGKILL, and it then ends the group and removes the scratch folder.
+/// by SIGKILL, and it then ends the group and removes the scratch folder and the volumes.
 struct Reaper {
     shell: Child,
     scratch: PathBuf,
@@ -31,8 +32,8 @@ static REAPER: LazyLock<Reaper> = LazyLock::new(|| {
     std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700)
         .create(&scratch)
         .expect("a scratch folder");
-    let script =
-        r#"trap '' HUP; read -r _; kill -s HUP 0; [ -n "$RIG_KEEP" ] || rm -rf "$0"; kill -s KILL 0"#;
+    let script = r#"trap '' HUP; read -r _; kill -s HUP 0; xargs -0 rm -rf < "$0/elsewhere"
+        [ -n "$RIG_KEEP" ] || rm -rf "$0"; kill -s KILL 0"#;
     let mut shell = std::process::Command::new("sh");
     shell.args(["-c", script]).arg(&scratch).process_group(0);
     let shell = shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("sh");
@@ -57,6 +58,12 @@ pub fn scratch_file(name: &str, contents: impl AsRef<[u8]>) -> Result<PathBuf> {
     let path = scratch(name);
     std::fs::write(&path, contents)?;
     Ok(path)
+}
+
+/// For a folder that cannot be in the scratch folder.
+pub(crate) fn remove_at_the_end(folder: &Path) -> Result<()> {
+    let mut list = File::options().create(true).append(true).open(REAPER.scratch.join("elsewhere"))?;
+    Ok(list.write_all(format!("{}\0", folder.display()).as_bytes())?)
 }
 
 /// Below the ephemeral range, so that no client takes it while a server restarts.

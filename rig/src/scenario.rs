@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use tokio::sync::OnceCell;
 
-use crate::api::{Api, collection, merged, object, path_of};
+use crate::api::{Api, collection, merged, object, path_of, text};
 use crate::cluster::Cluster;
 use crate::flux::{self, Pause, Point};
-use crate::policy_server::PolicyServer;
+use crate::policy_server::{ADMISSION, PolicyServer};
 use crate::process::{Output, lock, serial, tail};
 use crate::proxy::Proxy;
 use crate::release::Release;
@@ -102,7 +102,7 @@ impl Rig {
 
     /// Admission rules are removed when the scenario ends: they would slow the others down.
     pub async fn apply_until_the_end(&self, object: &Value) -> Result<()> {
-        if object["apiVersion"] == crate::policy_server::ADMISSION {
+        if object["apiVersion"] == ADMISSION {
             lock(&self.to_delete).push(path_of(object));
         }
         self.api.apply(object).await.map(drop)
@@ -218,8 +218,9 @@ impl Rig {
 
     /// Ends a rig that a scenario made beside its own.
     pub async fn finish(&self) -> Result<()> {
+        let checked = self.check();
         self.clean_up().await;
-        self.check()
+        checked
     }
 
     /// What must hold in every scenario.
@@ -258,6 +259,20 @@ impl Rig {
         let paths = std::mem::take(&mut *lock(&self.to_delete));
         for path in paths {
             let _ = self.api.delete(&path).await;
+        }
+        // Commands find installs through their bindings, and would read every earlier scenario's.
+        for (api_version, kind) in [
+            ("rbac.authorization.k8s.io/v1", "ClusterRoleBinding"),
+            (ADMISSION, "ValidatingAdmissionPolicyBinding"),
+            (ADMISSION, "ValidatingAdmissionPolicy"),
+        ] {
+            let all = collection(api_version, kind, "");
+            for found in self.api.list(&all).await.unwrap_or_default() {
+                let name = text(&found["metadata"]["name"]);
+                if name.starts_with(&format!("{}-", self.namespace)) {
+                    let _ = self.api.delete(&format!("{all}/{name}")).await;
+                }
+            }
         }
         for release in self
             .releases()

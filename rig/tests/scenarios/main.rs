@@ -1,5 +1,6 @@
 //! Every scenario, in one binary so that they can share a control plane.
 
+mod admission;
 mod adoption;
 mod alerts;
 mod chart;
@@ -9,8 +10,10 @@ mod connection;
 mod crashes;
 mod credentials;
 mod decommission;
+mod defaults;
 mod differential;
 mod drain;
+mod faults;
 mod fence;
 mod habits;
 mod harm;
@@ -38,7 +41,10 @@ mod teardown;
 mod tenants;
 mod unrecorded;
 mod upgrade;
+mod verdict;
+mod volumes;
 mod why;
+mod worse;
 mod writers;
 
 mod support;

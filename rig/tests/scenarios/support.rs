@@ -8,6 +8,7 @@ pub use rig::cluster::Cluster;
 pub use rig::flux::{self, Point};
 pub use rig::proxy::{Call, Fault, Gate};
 pub use rig::release::{Release, condition, has_finalizer, suspension};
+pub use rig::volumes::Disk;
 pub use rig::wait::{wait_for, wait_until};
 pub use rig::{Rig, isolated, records, scenario};
 pub use serde_json::{Value, json};

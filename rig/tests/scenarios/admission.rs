@@ -1,0 +1,1 @@
+//! Admission refuses exactly what the verdict obstructs.

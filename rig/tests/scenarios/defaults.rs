@@ -1,0 +1,1 @@
+//! On default values, no accident destroys data.

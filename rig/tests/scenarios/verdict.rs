@@ -1,0 +1,1 @@
+//! Marks, refusals and commands give the same answer.

@@ -1,0 +1,1 @@
+//! The guard never makes an outcome worse than plain Flux's.
