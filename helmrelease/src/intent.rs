@@ -38,6 +38,8 @@ pub enum Intent {
 #[non_exhaustive]
 pub enum Doubt {
     NoOwner,
+    /// Only another tool's annotation names an owner. Whoever pressed its pause button was not asked about deleting.
+    ForeignOwner,
     NoPolicy,
     Unconfirmed,
     /// It has `holds`, and no deletion policy.
@@ -142,11 +144,11 @@ impl HelmRelease {
             Choice::Unset if self.annotation(keys::HOLDS).is_some() => Doubt::HoldsData,
             Choice::Unset if !self.suspend => return Intent::Uninstall,
             Choice::Unset => match (required, self.owner(owner_annotations)) {
-                (RequireDeletionPolicy::Never, _) | (RequireDeletionPolicy::Unowned, Some(_)) => {
-                    return Intent::Uninstall;
-                }
+                (RequireDeletionPolicy::Never, _) => return Intent::Uninstall,
                 (_, None) => Doubt::NoOwner,
                 (RequireDeletionPolicy::Always, Some(_)) => Doubt::NoPolicy,
+                _ if self.annotation(keys::SUSPENDED_BY).is_none() => Doubt::ForeignOwner,
+                (RequireDeletionPolicy::Unowned, Some(_)) => return Intent::Uninstall,
             },
         })
     }
@@ -173,6 +175,7 @@ impl fmt::Display for Doubt {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(match self {
             Self::NoOwner => "is suspended and nobody owns the suspension",
+            Self::ForeignOwner => "was suspended through another tool and has no deletion policy",
             Self::NoPolicy => "is suspended and has no deletion policy",
             Self::Unconfirmed => "has the deletion policy confirm",
             Self::HoldsData => "holds data and has no deletion policy",

@@ -64,7 +64,7 @@ pub fn decide(
 fn is_in_doubt(old: &HelmRelease, new: &HelmRelease, naming: &Naming<'_>, settings: &Settings) -> bool {
     let was_in_doubt = match settings.intent(old) {
         // Its objects go with its namespace anyway, and only cluster-scoped ones could be kept.
-        Intent::InDoubt(Doubt::NoOwner) => {
+        Intent::InDoubt(Doubt::NoOwner | Doubt::ForeignOwner) => {
             settings.require_deletion_policy == RequireDeletionPolicy::Always || naming.installs_elsewhere()
         }
         Intent::InDoubt(Doubt::OrphanNotSuspended) => false,

@@ -26,7 +26,7 @@ request.operation == 'DELETE' ? ({{ include "match.intent" . }})
   ? false
   {{- else }}
   ? {{ include "cel.suspended" "oldObject" }}
-  {{- if eq .requireDeletionPolicy "unowned" }} && !{{ include "cel.owned" (list "oldObject" .) }}{{ end }}
+  {{- if eq .requireDeletionPolicy "unowned" }} && !{{ include "cel.has" (list "oldObject" "suspended-by") }}{{ end }}
   {{- end }}
   : {{ $policy }} != 'uninstall'
     && !{{ include "cel.orphan" "oldObject" }})
