@@ -40,6 +40,26 @@ pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt, user: &User) -> Str
     )
 }
 
+/// `deed` is what cannot be done to it. Any uninstall would hit the successor, so only the orphan is offered.
+pub fn succeeded(release: &HelmRelease, deed: &str, user: &User) -> String {
+    let advice = match user.is_applier() && !release.deleting {
+        true => format!(
+            "To let it go and keep what is installed, revert this in Git with {}\nLet Flux apply that, then remove it.",
+            commands::ORPHAN_IN_GIT
+        ),
+        false => format!(
+            "To let it go and keep what is installed, run this, then delete it:\n  {}",
+            commands::break_glass(release, user.as_owner())
+        ),
+    };
+    format!(
+        "HelmRelease {} cannot be {deed}: {} has taken over its Helm release. Flux uninstalls by name, \
+         so that one would lose what it installed.\n{advice}",
+        release.id(),
+        commands::mark(release, keys::SUCCESSOR).unwrap_or_default()
+    )
+}
+
 /// `deed` is what cannot be done to it.
 pub fn blocked(release: &HelmRelease, deed: &str, user: &User) -> String {
     let blockers = commands::mark(release, keys::BLOCKED_BY).unwrap_or_default();
@@ -177,7 +197,10 @@ fn with_break_glass(release: &HelmRelease, what: &str, user: &User) -> String {
     )
 }
 
-pub fn stays(release: &HelmRelease) -> String {
+pub fn stays(release: &HelmRelease, user: &User) -> String {
+    if release.successor().is_some() {
+        return succeeded(release, "resumed", user);
+    }
     format!(
         "HelmRelease {} is being deleted {}, and resuming it or removing the mark would uninstall it.\nIf that is what you want:\n  {}",
         release.id(),

@@ -65,6 +65,10 @@ pub const CHOICES_IN_GIT: &str = "If this is a mistake, put it back in Git. To g
     helmrelease-guard.io/deletion-policy: uninstall\nTo keep what it installed, spec.suspend: true and these annotations:\n  \
     helmrelease-guard.io/deletion-policy: orphan\n  helmrelease-guard.io/suspended-by: git";
 
+/// The orphan alone, for such a release.
+pub const ORPHAN_IN_GIT: &str = "spec.suspend: true and these annotations:\n  \
+    helmrelease-guard.io/deletion-policy: orphan\n  helmrelease-guard.io/suspended-by: git";
+
 /// Says why a deletion is refused.
 pub fn unclear_deletion(release: &HelmRelease, doubt: Doubt) -> String {
     let id = release.id();

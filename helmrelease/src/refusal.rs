@@ -7,6 +7,8 @@ use crate::release::HelmRelease;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Refusal {
+    /// Another HelmRelease has taken over its Helm release, which Flux would uninstall by name.
+    Succeeded,
     InDoubt(Doubt),
     /// Its uninstall would be refused halfway, at a child release or a Namespace.
     Blocked,
@@ -27,9 +29,15 @@ impl HelmRelease {
     ) -> Option<Refusal> {
         match self.intent(owner_annotations, required) {
             _ if self.deleting => None,
+            _ if self.successor().is_some() && !self.is_orphan() => Some(Refusal::Succeeded),
             Intent::InDoubt(doubt) => Some(Refusal::InDoubt(doubt)),
             _ => self.blocked_by().map(|_| Refusal::Blocked).or(self.needed_by().map(|_| Refusal::Needed)),
         }
+    }
+
+    /// The HelmRelease that has taken over its Helm release. It counts only beside `blocked-by`.
+    pub fn successor(&self) -> Option<&str> {
+        self.annotation(keys::BLOCKED_BY).and(self.annotation(keys::SUCCESSOR))
     }
 
     /// The dependents that its deletion waits for.
@@ -52,6 +60,7 @@ impl HelmRelease {
         // A claim that this very write makes guards a deletion, and not the edit that came with it.
         let is_guarded = self.is_kept() || (new.is_kept() && !new.choice_is_stamped());
         match self.annotation(keys::BLOCKED_BY) {
+            Some(_) if self.successor().is_some() => Some(Refusal::Succeeded),
             Some(_) => Some(Refusal::Blocked),
             None => (is_guarded && !is_approved).then_some(Refusal::Unapproved),
         }

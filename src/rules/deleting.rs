@@ -33,11 +33,11 @@ pub fn decide(
     // A repair tool's resume, or a stale manifest, must not uninstall what was to be kept.
     let keeps_waiting = new.suspend && choice == before;
     if old.suspend && before.guards_data() && choice != Choice::Uninstall && !keeps_waiting {
-        return deny(Rule::Stay, messages::stays(old));
+        return deny(Rule::Stay, messages::stays(old, user));
     }
     let is_unconfirmed = old.is_protected() && !old.is_uninstall_pending();
     if old.suspend && !new.suspend && is_unconfirmed && choice != Choice::Uninstall {
-        return deny(Rule::Stay, messages::stays(old));
+        return deny(Rule::Stay, messages::stays(old, user));
     }
     // Only the sidecar can see whether another HelmRelease needs this Helm release.
     if old.is_fenced() && old.suspend && new.suspend {
@@ -71,6 +71,7 @@ fn is_in_doubt(old: &HelmRelease, new: &HelmRelease, naming: &Naming<'_>, settin
         intent => intent != Intent::Uninstall,
     };
     match new.choice() {
+        _ if old.successor().is_some() => true,
         Choice::Uninstall => false,
         Choice::Unset => was_in_doubt,
         _ => true,

@@ -11,6 +11,7 @@ use crate::request::{Namings, User};
 pub fn refusal(old: &HelmRelease, new: &HelmRelease, namings: &Namings<'_>, user: &User) -> Option<Verdict> {
     let change = namings.old.reinstall_as(&namings.new, old.suspend && !new.suspend)?;
     let message = match old.reinstall_refusal(new, &change)? {
+        Refusal::Succeeded => messages::succeeded(old, "reinstalled", user),
         Refusal::Blocked => messages::blocked(old, "reinstalled", user),
         _ => messages::reinstall(old, &change, user),
     };
