@@ -1,12 +1,13 @@
 //! What users read. A denial says what happened, why it matters and what to type. A warning
 //! states the rule and not the deed, because monitor mode keeps warnings and drops changes.
 
-use helmrelease::intent::{Choice, Doubt};
+use helmrelease::intent::{Choice, Doubt, RequireDeletionPolicy};
 use helmrelease::refusal::NOT_YET;
 use helmrelease::text::{printable, shell_word};
 use helmrelease::{HelmRelease, commands, keys};
 
 use crate::request::User;
+use crate::settings::Settings;
 
 pub const LIFTED: &str = "a HelmRelease that is being deleted cannot stay suspended: it is uninstalled unless helmrelease-guard.io/deletion-policy is orphan";
 
@@ -124,7 +125,7 @@ pub fn unreadable(cause: &str) -> String {
     format!("helmrelease-guard cannot read this HelmRelease request: {cause}. Correct it and send it again.")
 }
 
-pub fn no_owner(release: &HelmRelease, exists: bool, user: &User) -> String {
+pub fn no_owner(release: &HelmRelease, exists: bool, user: &User, settings: &Settings) -> String {
     let (advice, command) = match exists {
         true => (
             "Name one as you suspend it",
@@ -141,8 +142,11 @@ pub fn no_owner(release: &HelmRelease, exists: bool, user: &User) -> String {
         ),
         false => String::new(),
     };
+    let is_blind =
+        !settings.await_sidecar && settings.require_deletion_policy != RequireDeletionPolicy::Always;
+    let stake = if is_blind { " Deleting it while it has one uninstalls it, data included." } else { "" };
     format!(
-        "HelmRelease {} cannot be suspended without an owner, or nobody would know whose suspension it is.\n{advice}:\n  {command}{shortcut}",
+        "HelmRelease {} cannot be suspended without an owner, or nobody would know whose suspension it is.{stake}\n{advice}:\n  {command}{shortcut}",
         release.id()
     )
 }
@@ -181,7 +185,13 @@ pub fn unreadable_break_glass(release: &HelmRelease, user: &User) -> String {
 
 pub fn awaits_sidecar(release: &HelmRelease, user: &User) -> String {
     let what = "is being deleted while suspended, so Flux's finalizer stays until the sidecar has seen whether to uninstall it. Flux retries by itself";
-    with_break_glass(release, what, user)
+    let message = with_break_glass(release, what, user);
+    // A fenced release waits for the sidecar whatever it says.
+    if release.is_fenced() || release.successor().is_some() {
+        return message;
+    }
+    let approval = commands::annotate(release, keys::DELETION_POLICY, "uninstall");
+    format!("{message}\nTo uninstall it, data included:\n  {approval}")
 }
 
 pub fn awaits_uninstall(release: &HelmRelease, user: &User) -> String {

@@ -15,6 +15,8 @@ pub struct Settings {
     pub owner_annotations: Vec<String>,
     pub auto_claim: Vec<AutoClaim>,
     pub require_deletion_policy: RequireDeletionPolicy,
+    /// A sidecar that can see data decides on every suspended deletion, fenced or not.
+    pub await_sidecar: bool,
 }
 
 /// Writers that cannot name an owner, and so become the owner themselves.
@@ -32,6 +34,7 @@ impl Default for Settings {
             owner_annotations: keys::DEFAULT_OWNER_ANNOTATIONS.map(String::from).into(),
             auto_claim: Vec::new(),
             require_deletion_policy: RequireDeletionPolicy::Unowned,
+            await_sidecar: false,
         }
     }
 }
@@ -49,7 +52,7 @@ impl Settings {
         only_keys(
             json,
             "settings",
-            &["requireOwner", "ownerAnnotations", "autoClaim", "requireDeletionPolicy"],
+            &["requireOwner", "ownerAnnotations", "autoClaim", "requireDeletionPolicy", "awaitSidecar"],
         )?;
         if let Some(value) = json.get("requireOwner") {
             settings.require_owner = value.parse().ok_or("settings.requireOwner must be true or false")?;
@@ -69,6 +72,9 @@ impl Settings {
                 .parse::<String>()
                 .and_then(|word| RequireDeletionPolicy::parse(&word))
                 .ok_or("settings.requireDeletionPolicy must be never, unowned or always")?;
+        }
+        if let Some(value) = json.get("awaitSidecar") {
+            settings.await_sidecar = value.parse().ok_or("settings.awaitSidecar must be true or false")?;
         }
         Ok(settings)
     }

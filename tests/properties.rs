@@ -71,6 +71,7 @@ prop_compose! {
         version in select(vec!["v2", "v2beta1", "v3"]),
         user in select(vec!["ann", "hook", "flux", "git", ""]),
         require_owner in any::<bool>(),
+        await_sidecar in any::<bool>(),
         required in select(vec!["never", "unowned", "always"]),
         old in object(),
         new in object(),
@@ -78,6 +79,7 @@ prop_compose! {
         json!({
             "settings": {
                 "requireOwner": require_owner,
+                "awaitSidecar": await_sidecar,
                 "requireDeletionPolicy": required,
                 "autoClaim": [{"users": ["hook"], "deletionPolicy": "orphan"}, {"users": ["flux"]}, {"users": ["git"], "deletionPolicy": "confirm"}],
             },

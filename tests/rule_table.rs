@@ -364,6 +364,29 @@ fn the_sidecar_looks_first() {
 }
 
 #[wasm_bindgen_test(unsupported = test)]
+fn with_await_sidecar_it_looks_first_without_a_fence_too() {
+    let waiting = "deleting suspended owned";
+    for (old, new, expected) in [
+        (waiting, "suspended owned -flux", Denied(Rule::Hold)),
+        ("deleting suspended holds", "suspended holds -flux", Denied(Rule::Hold)),
+        (waiting, "suspended owned other", Allowed),
+        (waiting, "owned", warned("owned pending")),
+        (waiting, "suspended owned uninstall", warned("owned uninstall pending")),
+        (waiting, "suspended orphan -flux", Allowed),
+        ("deleting suspended uninstall", "suspended uninstall -flux", warned("uninstall pending")),
+        ("deleting suspended pending", "suspended pending -flux", warned("pending")),
+        ("deleting", "suspended", warned("pending")),
+        ("deleting", "-flux", Allowed),
+    ] {
+        assert_eq!(
+            judge(r#"{"awaitSidecar": true}"#, "ann", update(old, new)),
+            expected,
+            "[{old}] -> [{new}]"
+        );
+    }
+}
+
+#[wasm_bindgen_test(unsupported = test)]
 fn doubt_is_not_lifted() {
     check_updates([
         ("deleting suspended confirm", "suspended confirm -flux", Allowed),
@@ -407,6 +430,7 @@ fn a_wrong_setting_is_named() {
         ("[]", "settings must be an object"),
         (r#"{"requireowner": true}"#, "settings.requireowner is unknown: the keys are requireOwner, "),
         (r#"{"requireOwner": "yes"}"#, "settings.requireOwner must be true or false"),
+        (r#"{"awaitSidecar": 1}"#, "settings.awaitSidecar must be true or false"),
         (r#"{"ownerAnnotations": "a"}"#, "settings.ownerAnnotations must be a list"),
         (r#"{"ownerAnnotations": ["a", "b c"]}"#, "settings.ownerAnnotations[1] must be"),
         (r#"{"ownerAnnotations": ["helmrelease-guard.io/suspended-at"]}"#, "settings.ownerAnnotations[0]"),

@@ -39,8 +39,9 @@ pub fn decide(
     if old.suspend && !new.suspend && is_unconfirmed && choice != Choice::Uninstall {
         return deny(Rule::Stay, messages::stays(old, user));
     }
-    // Only the sidecar can see whether another HelmRelease needs this Helm release.
-    if old.is_fenced() && old.suspend && new.suspend {
+    // Only the sidecar can see whether another HelmRelease needs this Helm release, and what data it holds.
+    let is_undecided = settings.await_sidecar && !old.is_uninstall_pending() && choice != Choice::Uninstall;
+    if (old.is_fenced() || is_undecided) && old.suspend && new.suspend {
         return match drops_flux_finalizer(old, new) {
             true => deny(Rule::Hold, messages::awaits_sidecar(old, user)),
             false => Verdict::Allow,

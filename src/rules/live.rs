@@ -45,7 +45,7 @@ pub fn decide(
                 new.annotate(keys::SUSPENDED_BY, &user.name);
                 warning = Some(messages::claimed(user));
             } else if settings.require_owner {
-                return deny(Rule::Own, messages::no_owner(&new, old.is_some(), user));
+                return deny(Rule::Own, messages::no_owner(&new, old.is_some(), user, settings));
             }
         }
         stamp(&mut new, user, now);

@@ -5,6 +5,9 @@
 {{- end }}
 {{- $policy := .Values.policy }}
 {{- $settings := include "guard.settings" $policy | fromJson }}
+{{- if include "guard.writtenMarks" . | splitList "," | has "protection" }}
+{{- $_ := set $settings "awaitSidecar" true }}
+{{- end }}
 {{- $guard := dict "suffix" "" "failurePolicy" "Fail" "operations" (list "CREATE" "UPDATE" "DELETE") "match" "match.guard" "audit" $policy.backgroundAudit }}
 {{- $bookkeeping := dict "suffix" "-bookkeeping" "failurePolicy" "Ignore" "operations" (list "CREATE" "UPDATE") "match" "match.bookkeeping" "audit" false }}
 {{- range list $guard $bookkeeping }}
