@@ -14,6 +14,7 @@ pub mod proxy;
 pub mod records;
 pub mod release;
 mod scenario;
+mod sentinel;
 pub mod sidecar;
 pub mod tools;
 pub mod volumes;

@@ -69,6 +69,10 @@ impl Call {
         self.query.contains("watch=true")
     }
 
+    fn is_about_a_sentinel(&self) -> bool {
+        self.path.contains(crate::sentinel::SUFFIX)
+    }
+
     pub fn is_lease(&self) -> bool {
         self.path.contains("/leases")
     }
@@ -139,7 +143,11 @@ impl Proxy {
     }
 
     pub fn calls(&self, matches: impl Fn(&Call) -> bool) -> Vec<Call> {
-        lock(&self.0.calls).iter().filter(|call| matches(call)).cloned().collect()
+        lock(&self.0.calls)
+            .iter()
+            .filter(|call| !call.is_about_a_sentinel() && matches(call))
+            .cloned()
+            .collect()
     }
 
     pub async fn sees(&self, count: usize, matches: impl Fn(&Call) -> bool) -> Result<()> {
@@ -179,7 +187,7 @@ impl Proxy {
             body: serde_json::from_slice(&body).unwrap_or_default(),
             code: 0,
         };
-        let fault = lock(&self.0.rule)(&call);
+        let fault = if call.is_about_a_sentinel() { Fault::None } else { lock(&self.0.rule)(&call) };
         let mut cut = self.0.cut.subscribe();
         let index = {
             let mut calls = lock(&self.0.calls);

@@ -48,13 +48,19 @@ pub fn history(name: &str, namespace: &str, version: &Value, config_digest: &str
 
 /// The record that Flux leaves for a chart of one ConfigMap, which has no namespace of its own.
 pub fn seeded(storage: &str, target: &str, name: &str) -> Result<Value> {
+    seeded_with(storage, target, name, &[])
+}
+
+/// The same, with further objects in its manifest.
+pub fn seeded_with(storage: &str, target: &str, name: &str, further: &[Value]) -> Result<Value> {
     let labels = json!({keys::ORIGIN_NAME_LABEL: name, keys::ORIGIN_NAMESPACE_LABEL: storage});
-    let manifest = yaml_serde::to_string(&merged(
-        object("v1", "ConfigMap", "", name),
-        &json!({"metadata": {"labels": labels}}),
-    ))?;
+    let mut manifest = String::new();
+    for object in [&object("v1", "ConfigMap", "", name)].into_iter().chain(further) {
+        let labelled = merged(object.clone(), &json!({"metadata": {"labels": labels}}));
+        manifest += &format!("---\n{}", yaml_serde::to_string(&labelled)?);
+    }
     let record = json!({
-        "name": name, "namespace": target, "version": 1, "manifest": format!("---\n{manifest}"),
+        "name": name, "namespace": target, "version": 1, "manifest": manifest,
         "info": {"status": "deployed", "first_deployed": LONG_AGO, "last_deployed": LONG_AGO},
         "chart": {"metadata": {"apiVersion": "v2", "name": "app", "version": "1.0.0"}},
         "config": {"password": crate::PRIVATE},

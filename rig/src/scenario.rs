@@ -181,14 +181,21 @@ impl Rig {
 
     /// An installed release of one ConfigMap, made without Helm, that no Flux serves yet.
     pub async fn seed(&self, name: &str, patch: Value) -> Result<Release> {
+        self.seed_of(name, patch, &[]).await
+    }
+
+    /// The same, with further objects in its manifest. They are not created.
+    pub async fn seed_of(&self, name: &str, patch: Value, further: &[Value]) -> Result<Release> {
         let defaults = json!({
             "metadata": {"labels": {flux::LABEL: flux::STOPPED}, "finalizers": [keys::FLUX_FINALIZER]},
             "spec": {"uninstall": {"disableWait": true}, "values": {"volume": false, "clusterRole": false, "webhook": false}},
         });
         let release = self.create(name, merged(defaults, &patch)).await?;
-        release.pretend_installed().await?;
-        self.api.create(&records::seeded(&release.namespace, &release.namespace, name)?).await?.ok()?;
+        // In Flux's order: a status that names a missing revision means unknown contents.
+        let revision = records::seeded_with(&release.namespace, &release.namespace, name, further)?;
+        self.api.create(&revision).await?.ok()?;
         self.api.create(&records::seeded_object(&release.namespace, name)).await?.ok()?;
+        release.pretend_installed().await?;
         Ok(release)
     }
 

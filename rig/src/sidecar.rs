@@ -29,6 +29,7 @@ pub struct Sidecar {
     pub daemon: Daemon,
     pub proxy: Proxy,
     pub port: u16,
+    pub(crate) protects: bool,
     http: Api,
     admin: Api,
     deployment: String,
@@ -86,7 +87,9 @@ impl Launch<'_> {
         daemon.listening(self.port).await?;
         let http = Api::on_loopback(self.port).await?;
         let (admin, deployment) = (self.guard.rig.api.clone(), path_of(self.guard.object("Deployment")?));
-        Ok(Sidecar { daemon, proxy: self.proxy.clone(), port: self.port, http, admin, deployment })
+        let protects =
+            self.arguments.iter().any(|it| it.starts_with("--marks=") && it.contains("protection"));
+        Ok(Sidecar { daemon, protects, proxy: self.proxy.clone(), port: self.port, http, admin, deployment })
     }
 
     pub async fn run(&self) -> Result<Output> {
