@@ -1,12 +1,14 @@
 //! A Git repository, and the Kustomization that applies and prunes it.
 
-use anyhow::{Result, ensure};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
 use helmrelease::keys;
 use serde_json::{Value, json};
 
 use crate::api::{merged, object, path_of, text};
 use crate::flux::{self, Applier, RealGit};
-use crate::process::serial;
+use crate::process::{lock, serial};
 use crate::release::{Release, condition};
 use crate::scenario::Rig;
 use crate::wait::wait_for;
@@ -15,6 +17,7 @@ pub struct Git<'a> {
     rig: &'a Rig,
     pub kustomization: Value,
     backend: Backend<'a>,
+    commits: Mutex<Vec<Vec<Value>>>,
 }
 
 enum Backend<'a> {
@@ -29,6 +32,19 @@ impl Rig {
 
     /// `patch` is merged into the Kustomization. A failed reconcile is tried again only on request.
     pub async fn git_with(&self, patch: Value) -> Result<Git<'_>> {
+        let git = self.unapplied_git(patch).await?;
+        self.api.apply(&git.kustomization).await?;
+        Ok(git)
+    }
+
+    /// A repository that holds `objects`, and whose Kustomization is for another repository to hold.
+    pub async fn child_git(&self, patch: Value, objects: &[Value]) -> Result<Git<'_>> {
+        let git = self.unapplied_git(patch).await?;
+        git.publish(objects).await?;
+        Ok(git)
+    }
+
+    async fn unapplied_git(&self, patch: Value) -> Result<Git<'_>> {
         let (namespace, name) = (self.add_namespace("-git").await?, format!("git{}", serial()));
         let served_by = if self.cluster.real_git.is_some() { flux::REAL } else { flux::STAND_IN };
         let defaults = json!({
@@ -42,15 +58,21 @@ impl Rig {
             Some(real) => Backend::Real(real),
             None => Backend::StandIn(Applier::start(&self.api, &kustomization)),
         };
-        self.api.apply(&kustomization).await?;
-        Ok(Git { rig: self, kustomization, backend })
+        Ok(Git { rig: self, kustomization, backend, commits: Mutex::default() })
     }
 }
 
 impl Git<'_> {
     /// Makes these objects all that the repository holds. Returns the Ready condition once Flux has tried it.
     pub async fn push(&self, objects: &[Value]) -> Result<Value> {
-        let revision = match &self.backend {
+        let revision = self.publish(objects).await?;
+        self.reconciled(|it| it["status"]["lastAttemptedRevision"] == revision).await
+    }
+
+    /// The same without waiting for Flux. Returns the revision.
+    pub async fn publish(&self, objects: &[Value]) -> Result<String> {
+        lock(&self.commits).push(objects.to_vec());
+        Ok(match &self.backend {
             Backend::Real(real) => {
                 let [namespace, name] =
                     ["namespace", "name"].map(|field| text(&self.kustomization["metadata"][field]));
@@ -65,12 +87,16 @@ impl Git<'_> {
             }
             Backend::StandIn(applier) => {
                 let revision = format!("main@{}", serial());
-                let patch = applier.add_revision(&revision, objects);
-                self.rig.api.patch(&path_of(&self.kustomization), patch).await?.ok()?;
+                applier.add_revision(&revision, objects);
                 revision
             }
-        };
-        self.reconciled(|it| it["status"]["lastAttemptedRevision"] == revision).await
+        })
+    }
+
+    /// Commits what the repository held before its last commit, and fails unless Flux applies it.
+    pub async fn revert(&self) -> Result<()> {
+        let before = lock(&self.commits).iter().rev().nth(1).cloned();
+        self.commit(&before.context("there is nothing to revert to")?).await
     }
 
     /// Fails unless Flux applies and prunes all of it.

@@ -213,7 +213,7 @@ impl Release {
         let global = format!("{namespace}.{}", self.helm_name);
         let mut left = Vec::new();
         for (switch, api_version, kind, namespace, name) in [
-            ("", "v1", "ConfigMap", namespace, &self.helm_name),
+            ("configMap", "v1", "ConfigMap", namespace, &self.helm_name),
             ("volume", "v1", "PersistentVolumeClaim", namespace, &self.helm_name),
             ("clusterRole", "rbac.authorization.k8s.io/v1", "ClusterRole", "", &global),
             ("webhook", "admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "", &global),

@@ -11,10 +11,10 @@ use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-use crate::api::{Api, items, merged, object, path_of, text, yaml_documents};
+use super::status::set_conditions;
+use crate::api::{Api, items, object, path_of, text};
 use crate::control_plane::ControlPlane;
 use crate::process::{command, output, scratch_file};
-use crate::{records, tools};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Next {
@@ -33,11 +33,7 @@ pub fn values_digest(release: &Value) -> String {
     format!("sha256:{:x}", Sha256::digest(release["spec"]["values"].to_string()))
 }
 
-fn or<'a>(value: &'a Value, fallback: &'a Value) -> &'a str {
-    value.as_str().unwrap_or(text(fallback))
-}
-
-fn release_name(release: &Value) -> String {
+pub fn release_name(release: &Value) -> String {
     let (spec, name) = (&release["spec"], text(&release["metadata"]["name"]));
     let composed =
         spec["targetNamespace"].as_str().map_or(name.to_owned(), |target| format!("{target}-{name}"));
@@ -49,20 +45,7 @@ fn release_name(release: &Value) -> String {
     }
 }
 
-pub fn set_conditions(release: &mut Value, kinds: &[&str], status: &str, reason: &str, message: &str) {
-    let mut conditions = items(&release["status"]["conditions"]).to_vec();
-    conditions.retain(|condition| !kinds.contains(&text(&condition["type"])));
-    conditions.extend(kinds.iter().map(|kind| {
-        json!({
-            "type": kind, "status": status, "reason": reason, "message": message,
-            "observedGeneration": release["metadata"]["generation"],
-            "lastTransitionTime": format!("{:.0}", jiff::Timestamp::now()),
-        })
-    }));
-    release["status"]["conditions"] = json!(conditions);
-}
-
-const BOTH: &[&str] = &["Ready", "Released"];
+pub const BOTH: &[&str] = &["Ready", "Released"];
 
 impl Helm {
     pub fn new(plane: &ControlPlane) -> Self {
@@ -70,7 +53,7 @@ impl Helm {
     }
 
     /// Changes `release` into what the three writes should store.
-    pub async fn reconcile(&self, release: &mut Value) -> Next {
+    pub async fn reconcile(&self, release: &mut Value, stored: &mut Value) -> Next {
         let _worker = self.workers.acquire().await;
         let mut finalizers = items(&release["metadata"]["finalizers"]).to_vec();
         let has_finalizer = finalizers.contains(&json!(keys::FLUX_FINALIZER));
@@ -101,82 +84,18 @@ impl Helm {
             release["metadata"]["finalizers"] = json!(finalizers);
             return Next::Again;
         }
-        if !suspended && let Err(error) = self.install(release).await {
+        if suspended {
+            return Next::Rest;
+        }
+        self.release(release, stored).await.unwrap_or_else(|error| {
             let reason =
                 if release["status"]["history"].is_null() { "InstallFailed" } else { "UpgradeFailed" };
             set_conditions(release, BOTH, "False", reason, &format!("{error:#}"));
-            return Next::Retry;
-        }
-        Next::Rest
+            Next::Retry
+        })
     }
 
-    async fn install(&self, release: &mut Value) -> Result<()> {
-        let (metadata, spec) = (release["metadata"].clone(), release["spec"].clone());
-        let (name, storage) = (release_name(release), or(&spec["storageNamespace"], &metadata["namespace"]));
-        let target = or(&spec["targetNamespace"], &metadata["namespace"]);
-        let chart = tools::fixtures().join(spec["chart"]["spec"]["chart"].as_str().unwrap_or("chart"));
-        let chart_name =
-            yaml_serde::from_slice::<Value>(&std::fs::read(chart.join("Chart.yaml"))?)?["name"].take();
-        let (installed, stored_in) =
-            (&release["status"]["history"][0], &release["status"]["storageNamespace"]);
-        let is_other_chart = installed["chartName"] != chart_name
-            && spec["upgrade"]["chartNameChangeStrategy"] != "InPlaceUpdate";
-        let has_moved = installed["name"] != name || installed["namespace"] != target || stored_in != storage;
-        if installed.is_object() && stored_in.is_string() && (has_moved || is_other_chart) {
-            self.uninstall(release).await?;
-        }
-        let mut helm =
-            self.helm(release).await?.context("its kubeconfig Secret or ServiceAccount is missing")?;
-        release["status"]["storageNamespace"] = json!(storage);
-        release["status"]["lastAttemptedGeneration"] = metadata["generation"].clone();
-        let newest = release["status"]["history"][0].clone();
-        if newest["configDigest"] == values_digest(release) && newest["chartName"] == chart_name {
-            let record = records::newest(&self.api, storage, &name).await?.unwrap_or_default();
-            if !spec["kubeConfig"].is_null() || record["metadata"]["labels"]["status"] == "deployed" {
-                return Ok(());
-            }
-        }
-        let origin = json!({keys::ORIGIN_NAME_LABEL: metadata["name"], keys::ORIGIN_NAMESPACE_LABEL: metadata["namespace"]});
-        let values = merged(
-            spec["values"].clone(),
-            &json!({"global": {"originLabels": origin}, "originLabels": origin, "targetNamespace": target}),
-        );
-        helm.args([
-            "upgrade",
-            "--install",
-            &name,
-            "--namespace",
-            storage,
-            "--output=json",
-            "--take-ownership",
-        ]);
-        helm.arg(chart).arg("--values").arg(scratch_file("values.json", values.to_string())?);
-        let installed = output(&mut helm).await?;
-        if installed.code != 0 {
-            // Flux remembers a failed upgrade's revision too.
-            if let Some(failed) =
-                records::newest(&self.api, storage, &name).await?.filter(|_| newest.is_object())
-            {
-                let number: u64 = text(&failed["metadata"]["labels"]["version"]).parse()?;
-                release["status"]["history"][0]["version"] = json!(number);
-            }
-            bail!("{}", installed.stderr.trim());
-        }
-        let installed = installed.json()?;
-        let entries: Vec<Value> = yaml_documents(text(&installed["manifest"]))?
-            .iter()
-            .filter(|it| it["kind"] != "List")
-            .map(inventory_entry)
-            .collect();
-        release["status"]["inventory"] = json!({"entries": entries});
-        release["status"]["history"] =
-            records::history(&name, target, &installed["version"], &values_digest(release));
-        release["status"]["history"][0]["chartName"] = chart_name;
-        set_conditions(release, BOTH, "True", "InstallSucceeded", "Helm install succeeded");
-        Ok(())
-    }
-
-    async fn uninstall(&self, release: &mut Value) -> Result<()> {
+    pub(super) async fn uninstall(&self, release: &mut Value) -> Result<()> {
         let Some(storage) = release["status"]["storageNamespace"].as_str().map(String::from) else {
             return Ok(());
         };
@@ -213,7 +132,7 @@ impl Helm {
     }
 
     /// `None` when the kubeconfig or the impersonated ServiceAccount is missing.
-    async fn helm(&self, release: &Value) -> Result<Option<Command>> {
+    pub(super) async fn helm(&self, release: &Value) -> Result<Option<Command>> {
         let (spec, namespace) = (&release["spec"], text(&release["metadata"]["namespace"]));
         let mut helm = command("helm");
         if let Some(name) = spec["kubeConfig"]["secretRef"]["name"].as_str() {
@@ -253,11 +172,4 @@ impl Helm {
 fn forget(release: &mut Value) {
     release["status"]["history"] = Value::Null;
     release["status"]["storageNamespace"] = Value::Null;
-}
-
-pub fn inventory_entry(object: &Value) -> Value {
-    let (metadata, api_version) = (&object["metadata"], text(&object["apiVersion"]));
-    let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-    let id = [text(&metadata["namespace"]), text(&metadata["name"]), group, text(&object["kind"])].join("_");
-    json!({"id": id, "v": version})
 }

@@ -1,8 +1,6 @@
 //! A stand-in for kustomize-controller, for one Kustomization. It applies, and then prunes in Flux's
 //! order without waiting, going on after a refusal.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,12 +9,13 @@ use helmrelease::keys;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
-use super::actions::{inventory_entry, set_conditions};
+use super::status::{inventory_entry, now, set_conditions};
 use crate::api::{APPLY, Api, items, merged, object, path_of, text};
-use crate::process::lock;
 
 pub const KUSTOMIZE_CONTROLLER: &str = "system:serviceaccount:flux-system:kustomize-controller";
 const GROUP: &str = "kustomize.toolkit.fluxcd.io";
@@ -39,33 +38,28 @@ const FIRST: [&str; 12] = [
 ];
 const LAST: [&str; 2] = ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"];
 
-/// On the Kustomization, so that one read gives both what to apply and why. Each commit is then applied once.
-const REVISION: &str = "rig/revision";
-
-/// The objects of each revision.
-type Source = Arc<Mutex<HashMap<String, Vec<Value>>>>;
+/// The newest revision and its objects. Like a GitRepository, it outlives the Kustomization.
+type Source = Option<(String, Vec<Value>)>;
 
 /// It stops when it is dropped.
 pub struct Applier {
-    source: Source,
+    source: watch::Sender<Source>,
     _task: JoinSet<()>,
 }
 
 impl Applier {
     pub fn start(api: &Api, kustomization: &Value) -> Self {
-        let (source, mut task) = (Source::default(), JoinSet::new());
-        task.spawn(work(api.as_user(KUSTOMIZE_CONTROLLER), kustomization.clone(), source.clone()));
+        let ((source, revisions), mut task) = (watch::channel(None), JoinSet::new());
+        task.spawn(work(api.as_user(KUSTOMIZE_CONTROLLER), kustomization.clone(), revisions));
         Self { source, _task: task }
     }
 
-    /// Returns the patch of the Kustomization that makes it take effect.
-    pub fn add_revision(&self, revision: &str, objects: &[Value]) -> Value {
-        lock(&self.source).insert(revision.to_owned(), objects.to_vec());
-        json!({"metadata": {"annotations": {REVISION: revision}}})
+    pub fn add_revision(&self, revision: &str, objects: &[Value]) {
+        self.source.send_replace(Some((revision.to_owned(), objects.to_vec())));
     }
 }
 
-async fn work(api: Api, kustomization: Value, source: Source) {
+async fn work(api: Api, kustomization: Value, mut revisions: watch::Receiver<Source>) {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, "v1", "Kustomization"));
     let (namespace, name) =
         (text(&kustomization["metadata"]["namespace"]), text(&kustomization["metadata"]["name"]));
@@ -74,7 +68,12 @@ async fn work(api: Api, kustomization: Value, source: Source) {
     let mut versions = watcher(all, only).default_backoff().applied_objects().boxed();
     let (mut handled, mut retry_at) = (Value::Null, Instant::now() + NEVER);
     loop {
-        let is_due = timeout_at(retry_at, versions.next()).await.is_err();
+        let is_due = tokio::select! {
+            _ = versions.next() => false,
+            Ok(()) = revisions.changed() => false,
+            () = sleep_until(retry_at) => true,
+        };
+        let source = revisions.borrow_and_update().clone();
         let retry_in = match api.get(&path_of(&kustomization)).await {
             Ok(Some(current)) => {
                 let (metadata, annotations) = (&current["metadata"], &current["metadata"]["annotations"]);
@@ -82,12 +81,12 @@ async fn work(api: Api, kustomization: Value, source: Source) {
                     metadata["uid"],
                     metadata["generation"],
                     annotations[keys::REQUESTED_AT],
-                    annotations[REVISION]
+                    source.as_ref().map(|(revision, _)| revision)
                 ]);
                 if std::mem::replace(&mut handled, trigger) == handled && !is_due {
                     continue;
                 }
-                reconcile(&api, current, &source).await
+                reconcile(&api, current, source).await
             }
             other => other.map(|_| NEVER),
         };
@@ -96,7 +95,7 @@ async fn work(api: Api, kustomization: Value, source: Source) {
 }
 
 /// Returns when to try again.
-async fn reconcile(api: &Api, mut kustomization: Value, source: &Source) -> Result<Duration> {
+async fn reconcile(api: &Api, mut kustomization: Value, source: Source) -> Result<Duration> {
     let path = &path_of(&kustomization);
     let (metadata, spec) = (kustomization["metadata"].clone(), kustomization["spec"].clone());
     let owner = json!({format!("{GROUP}/name"): metadata["name"], format!("{GROUP}/namespace"): metadata["namespace"]});
@@ -104,7 +103,7 @@ async fn reconcile(api: &Api, mut kustomization: Value, source: &Source) -> Resu
     let finalizers =
         async |names: Value| api.patch(path, json!({"metadata": {"finalizers": names}})).await?.ok();
     if metadata["deletionTimestamp"].is_string() {
-        let prunes = spec["deletionPolicy"] == "Delete"
+        let prunes = matches!(text(&spec["deletionPolicy"]), "Delete" | "WaitForTermination")
             || (spec["prune"] == true && spec["deletionPolicy"] != "Orphan");
         if prunes && spec["suspend"] != true {
             anyhow::ensure!(prune(api, old, &owner).await?.is_empty(), "it retries for ever");
@@ -112,10 +111,13 @@ async fn reconcile(api: &Api, mut kustomization: Value, source: &Source) -> Resu
         return finalizers(Value::Null).await.map(|_| NEVER);
     }
     finalizers(json!([keys::FLUX_FINALIZER])).await?;
-    let revision = text(&metadata["annotations"][REVISION]);
-    let objects = lock(source).get(revision).cloned();
-    let Some(objects) = objects.filter(|_| spec["suspend"] != true) else { return Ok(NEVER) };
+    let Some((revision, objects)) = source.filter(|_| spec["suspend"] != true) else { return Ok(NEVER) };
+    set_conditions(&mut kustomization, &["Ready"], "Unknown", "Progressing", "Reconciliation in progress");
+    let begun =
+        json!({"conditions": kustomization["status"]["conditions"], "lastAttemptedRevision": revision});
+    api.patch(&format!("{path}/status"), json!({"status": begun})).await?.ok()?;
 
+    let digest = format!("sha256:{:x}", Sha256::digest(json!(objects).to_string()));
     let mut inventory: Vec<Value> = objects.iter().map(inventory_entry).collect();
     let failure = match apply(api, objects, &owner).await {
         Err(error) => {
@@ -133,19 +135,45 @@ async fn reconcile(api: &Api, mut kustomization: Value, source: &Source) -> Resu
                 .then(|| ("PruneFailed", format!("delete failed, errors: {};", messages.join(";"))))
         }
     };
-    match &failure {
-        Some((reason, message)) => set_conditions(&mut kustomization, &["Ready"], "False", reason, message),
-        None => set_conditions(&mut kustomization, &["Ready"], "True", "ReconciliationSucceeded", "Applied"),
-    }
-    let status = json!({"status": {
+    let applied = ("ReconciliationSucceeded", format!("Applied revision: {revision}"));
+    let (reason, message) = failure.as_ref().unwrap_or(&applied);
+    set_conditions(
+        &mut kustomization,
+        &["Ready"],
+        if failure.is_some() { "False" } else { "True" },
+        reason,
+        message,
+    );
+    let mut status = json!({"status": {
         "conditions": kustomization["status"]["conditions"],
         "inventory": {"entries": inventory},
-        "lastAttemptedRevision": revision,
+        "history": history(&kustomization, &digest, reason, &revision),
         "lastHandledReconcileAt": metadata["annotations"][keys::REQUESTED_AT],
     }});
+    if failure.is_none() {
+        status["status"]["lastAppliedRevision"] = json!(revision);
+        status["status"]["observedGeneration"] = metadata["generation"].clone();
+    }
     api.patch(&format!("{path}/status"), status).await?.ok()?;
     let retry_in = helmrelease_guard::duration::parse_duration(text(&spec["retryInterval"])).ok();
     Ok(failure.and(retry_in).unwrap_or(NEVER))
+}
+
+/// The last five pairs of content and result, with this one first.
+fn history(kustomization: &Value, digest: &str, reason: &str, revision: &str) -> Value {
+    let (same, others): (Vec<&Value>, Vec<&Value>) = items(&kustomization["status"]["history"])
+        .iter()
+        .partition(|entry| entry["digest"] == digest && entry["lastReconciledStatus"] == reason);
+    let newest = json!({
+        "digest": digest,
+        "firstReconciled": same.first().map_or_else(|| json!(now()), |entry| entry["firstReconciled"].clone()),
+        "lastReconciled": now(),
+        "lastReconciledDuration": "0s",
+        "lastReconciledStatus": reason,
+        "totalReconciliations": same.first().and_then(|entry| entry["totalReconciliations"].as_u64()).unwrap_or(0) + 1,
+        "metadata": {"revision": revision},
+    });
+    [&newest].into_iter().chain(others).take(5).cloned().collect()
 }
 
 fn rank(object: &Value) -> usize {

@@ -6,6 +6,8 @@ mod applier;
 mod real;
 mod real_git;
 mod stand_in;
+mod status;
+mod upgrades;
 
 pub use actions::values_digest;
 pub use applier::{Applier, KUSTOMIZE_CONTROLLER};

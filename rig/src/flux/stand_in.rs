@@ -165,12 +165,12 @@ impl Shared {
 
     async fn reconcile(&self, slot: &Slot) -> Next {
         slot.pass(Point::BeforeRead).await;
-        let read = slot.cached.borrow().clone().unwrap_or_default();
+        let mut read = slot.cached.borrow().clone().unwrap_or_default();
         slot.pass(Point::AfterRead).await;
         let mut object = read.clone();
         let mut next = Next::Rest;
         if !read.is_null() {
-            next = self.helm.reconcile(&mut object).await;
+            next = self.helm.reconcile(&mut object, &mut read).await;
             if let Some(request) = read["metadata"]["annotations"].get(keys::REQUESTED_AT) {
                 object["status"]["lastHandledReconcileAt"] = request.clone();
             }
@@ -182,6 +182,9 @@ impl Shared {
             "observedGeneration",
             "lastHandledReconcileAt",
             "lastAttemptedGeneration",
+            "lastAttemptedConfigDigest",
+            "lastHandledResetAt",
+            "upgradeFailures",
             "storageNamespace",
             "history",
             "inventory",
