@@ -69,10 +69,20 @@ impl<'a> Guard<'a> {
         let confined = json!({
             "policy": {"namespaceSelector": scope},
             "sidecar": {"selector": rig.selector()},
-            "namespaceHold": {"enabled": false, "namespaceSelector": scope},
-            "namespaceRefusal": {"enabled": false},
+            "namespaceHold": {"namespaceSelector": scope},
         });
         Ok(merged(merged(required_values()?, &confined), values))
+    }
+
+    /// The chart has no value that confines the namespace refusal.
+    async fn confine_the_refusal(rig: &Rig, objects: &[Value]) -> Result<()> {
+        let scope = json!({"spec": {"matchResources": {"namespaceSelector": {"matchLabels": rig.labels()}}}});
+        for binding in of_kind(objects, "ValidatingAdmissionPolicyBinding") {
+            if text(&binding["metadata"]["name"]).ends_with("-teardown-first") {
+                rig.api.patch(&path_of(binding), scope.clone()).await?.ok()?;
+            }
+        }
+        Ok(())
     }
 
     /// Installs it with the real Helm, so that it can be upgraded.
@@ -89,7 +99,9 @@ impl<'a> Guard<'a> {
             values.display()
         );
         rig.shell(&install).await?.ok()?;
-        Self::adopt(rig, name.clone(), installed_objects(rig, &name).await?).await
+        let objects = installed_objects(rig, &name).await?;
+        Self::confine_the_refusal(rig, &objects).await?;
+        Self::adopt(rig, name, objects).await
     }
 
     /// `helm upgrade` to this checkout's chart. It returns when its hooks have run.
@@ -110,6 +122,7 @@ impl<'a> Guard<'a> {
         for object in objects.iter().filter(|object| object["kind"] != "Job") {
             rig.apply_until_the_end(object).await?;
         }
+        Self::confine_the_refusal(rig, &objects).await?;
         Self::adopt(rig, namespace, objects).await
     }
 
@@ -117,11 +130,17 @@ impl<'a> Guard<'a> {
     pub async fn adopt(rig: &'a Rig, namespace: String, objects: Vec<Value>) -> Result<Self> {
         let mut policies: Vec<Value> = of_kind(&objects, "ClusterAdmissionPolicy").cloned().collect();
         policies.sort_by_key(|policy| text(&policy["metadata"]["name"]).to_owned());
-        let server = if policies.is_empty() { None } else { Some(rig.serve(policies).await?) };
-        let guard = Self { rig, namespace, objects, server };
-        if of_kind(&guard.objects, "ValidatingAdmissionPolicy").next().is_some() {
-            guard.admission_policies_loaded().await?;
-        }
+        let mut guard = Self { rig, namespace, objects, server: None };
+        let serve =
+            async { if policies.is_empty() { Ok(None) } else { rig.serve(policies).await.map(Some) } };
+        let load = async {
+            match of_kind(&guard.objects, "ValidatingAdmissionPolicy").next() {
+                Some(_) => guard.admission_policies_loaded().await,
+                None => Ok(()),
+            }
+        };
+        let (server, ()) = tokio::try_join!(serve, load)?;
+        guard.server = server;
         Ok(guard)
     }
 
