@@ -11,6 +11,7 @@ request.operation == 'DELETE' ? ({{ include "match.intent" . }})
 : (!{{ include "cel.suspended" "oldObject" }} && {{ include "match.own" . }})
   || ({{ include "match.keep" . }})
   || ({{ include "match.lostChoice" . }})
+  || ({{ include "match.overwrittenStamp" . }})
   || ({{ include "match.reinstall" . }})
 {{- end -}}
 
@@ -51,6 +52,13 @@ false
 {{ include "cel.suspended" "oldObject" }} && {{ include "cel.suspended" "object" }}
   && {{ include "cel.policy" "object" }} == ''
   && ({{ $before }} in ['orphan', 'confirm'] || {{ $before }} == 'uninstall' && {{ include "cel.has" (list "oldObject" "deletion-policy-via") }})
+{{- end -}}
+
+{{/* Only the module takes the stamp off. If it stayed, the next resume would clear the new choice as a claim's. */}}
+{{- define "match.overwrittenStamp" -}}
+{{- $policy := include "cel.policy" "object" -}}
+{{ include "cel.has" (list "oldObject" "deletion-policy-via") }} && {{ include "cel.has" (list "object" "deletion-policy-via") }}
+  && {{ $policy }} in ['orphan', 'confirm'] && {{ $policy }} != {{ include "cel.policy" "oldObject" }}
 {{- end -}}
 
 {{/* An edit of what the identity is made from, or a resume with a spec that is not what is installed. */}}

@@ -63,8 +63,16 @@ impl Protocol {
 
     /// In an outage the guard's rules refuse, and the bookkeeping's are skipped.
     fn admit(&self, world: &World, old: &HelmRelease, new: &HelmRelease, user: &str) -> Option<HelmRelease> {
+        let overwrites_a_stamp = old.choice_is_stamped()
+            && new.choice_is_stamped()
+            && new.choice().guards_data()
+            && new.choice() != old.choice()
+            && self.removed != Some(Removed::StampFailsClosed);
         let is_bookkeeping = |changed: &HelmRelease| {
-            !old.deleting && user != GIT && (!new.suspend || changed.choice() == new.choice())
+            !old.deleting
+                && user != GIT
+                && !overwrites_a_stamp
+                && (!new.suspend || changed.choice() == new.choice())
         };
         match self.verdict(Operation::Update { old: old.clone(), new: new.clone() }, user) {
             Verdict::Allow => Some(new.clone()),

@@ -158,11 +158,7 @@ impl Protocol {
             Disturbance::Claim => {
                 notes.unconfirmed = old.choice() == Choice::Unset && old.owner(&[]).is_none()
             }
-            Disturbance::OrphanOn => {
-                // A known limit: in an outage nothing removes the claim's stamp, so a resume clears the mark.
-                let keeps_the_stamp = world.webhook_is_down && old.choice_is_stamped();
-                (notes.unconfirmed, notes.promised) = (false, !old.deleting && !keeps_the_stamp);
-            }
+            Disturbance::OrphanOn => (notes.unconfirmed, notes.promised) = (false, !old.deleting),
             Disturbance::Approve => (notes.unconfirmed, notes.promised) = (false, false),
             // With no policy there is no claim, and naming an owner settles it.
             Disturbance::Suspend => notes.unconfirmed &= self.setup != Setup::SidecarOnly,

@@ -12,7 +12,7 @@ mod world;
 use helmrelease_guard_policy::rules::Rule;
 use stateright::{Checker, Model, Property};
 
-use disturbances::Disturbance;
+pub use disturbances::Disturbance;
 use world::World;
 
 /// What is installed in the cluster, and what kind of release it is.
@@ -59,6 +59,8 @@ pub enum Removed {
     /// A claim stamps `confirm`.
     Confirm,
     ResumeKeepsTheMark,
+    /// In an outage, an `orphan` cannot be written under a claim's stamp.
+    StampFailsClosed,
     /// `holds` protects a release that has no deletion policy.
     Holds,
     /// An edit of the identity needs an approval.

@@ -51,3 +51,34 @@ fn the_sidecar_clears_what_a_resume_left_but_for_an_orphan_mark() -> Result<()> 
         Ok(())
     })
 }
+
+#[test]
+fn an_orphan_over_a_stamped_confirm_is_refused_or_outlasts_a_resume() -> Result<()> {
+    scenario(async |rig| {
+        let claim = json!({"users": ["git"], "deletionPolicy": "confirm"});
+        let guard = rig.guard(json!({"policy": {"lastClaim": claim}})).await?;
+        let (by_command, by_hand) =
+            tokio::try_join!(rig.seed("command", json!({})), rig.seed("hand", json!({})))?;
+        for release in [&by_command, &by_hand] {
+            rig.api.as_user("git").patch(&release.path, suspension(json!({}))).await?.ok()?;
+            assert_eq!(release.annotation(DELETION_POLICY_VIA).await?, "git");
+        }
+        let denial = rig.api.delete(&by_hand.path).await?.refused()?;
+        guard.policy_server()?.stop().await?;
+
+        for suspend in [true, false] {
+            let mark_alone = suspended(&annotated(&json!({}), json!({DELETION_POLICY: "orphan"})), suspend);
+            assert_has(by_hand.patch(mark_alone).await?.refused()?, "failed calling webhook");
+        }
+        run(rig, commands(&denial)[1]).await?;
+        rig.cli("orphan command").await?.ok()?;
+
+        guard.policy_server()?.start_again().await?;
+        for release in [&by_command, &by_hand] {
+            release.resume().await?;
+            assert_eq!(release.annotation(SUSPENDED_BY).await?, Value::Null);
+            assert_eq!(release.annotation(DELETION_POLICY).await?, "orphan");
+        }
+        Ok(())
+    })
+}
