@@ -33,7 +33,7 @@ pub fn stored(object: Object<'_>) -> Result<HelmRelease, String> {
     Ok(release)
 }
 
-/// The text that a [`Naming`] borrows, in the order of its constructors' arguments.
+/// The text that a [`Naming`] borrows, in the order of its fields.
 #[derive(Default)]
 pub struct NamingFields {
     object: [String; 2],
@@ -70,12 +70,15 @@ impl NamingFields {
 
     pub fn borrow(&self) -> Naming<'_> {
         let [spec, installed] =
-            [&self.spec, &self.installed].map(|[name, target, storage]| Names::new(name, target, storage));
-        let ([namespace, name], [reference, source_kind, strategy, installed_chart]) =
+            [&self.spec, &self.installed].map(|[release, target_namespace, storage_namespace]| Names {
+                release,
+                target_namespace,
+                storage_namespace,
+            });
+        let ([namespace, name], [reference, source_kind, change_strategy, installed_chart]) =
             (&self.object, &self.chart);
-        let mut naming = Naming::new(namespace, name, self.kube_config.as_ref(), spec, installed);
-        naming.chart = Chart::new(reference, source_kind, strategy, installed_chart);
-        naming
+        let chart = Chart { reference, source_kind, change_strategy, installed: installed_chart };
+        Naming { namespace, name, kube_config: self.kube_config.as_ref(), spec, installed, chart }
     }
 }
 

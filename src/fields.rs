@@ -6,7 +6,6 @@ use serde::de::DeserializeOwned;
 use crate::json::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Field {
     pub section: &'static str,
     pub key: &'static str,

@@ -1,7 +1,7 @@
 //! A Kubewarden policy: every suspension of a Flux HelmRelease has an owner, and a
 //! suspension never skips an uninstall unless someone asked for that.
 //!
-//! [`rules::decide_with`] is the whole decision. The rest reads requests and writes replies.
+//! [`rules::decide`] is the whole decision. The rest reads requests and writes replies.
 
 mod document;
 pub mod fields;
@@ -32,7 +32,7 @@ fn answer(payload: &[u8], now: &str) -> Result<String, String> {
         return Ok(reply::allow());
     };
     let namings = Namings { old: old.borrow(), new: new.borrow() };
-    Ok(match (rules::decide_with(&request, &namings, &settings, now), &request.operation) {
+    Ok(match (rules::decide(&request, &namings, &settings, now), &request.operation) {
         (Verdict::Deny { message, .. }, _) => reply::deny(reply::FORBIDDEN, &message),
         (
             Verdict::Change { release, warning },

@@ -25,7 +25,6 @@ pub struct User {
 
 /// Which Helm release the objects of a request name.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
 pub struct Namings<'a> {
     pub old: Naming<'a>,
     /// Only its spec counts.

@@ -3,9 +3,7 @@
 use helmrelease::identity::{Chart, Names, Naming};
 use helmrelease::keys::*;
 use helmrelease::{Condition, HelmRelease};
-use helmrelease_guard_policy::rules::{
-    Namings, Operation, Request, Rule, User, Verdict, decide, decide_with,
-};
+use helmrelease_guard_policy::rules::{Namings, Operation, Request, Rule, User, Verdict, decide};
 use helmrelease_guard_policy::settings::Settings;
 use wasm_bindgen_test::wasm_bindgen_test;
 
@@ -83,7 +81,8 @@ fn warned(words: &str) -> Seen {
 fn judge(settings: &str, user: &str, operation: Operation) -> Seen {
     let (name, group) = user.split_once('+').unwrap_or((user, "everyone"));
     let user = User { name: name.into(), groups: vec![group.into()] };
-    match decide(&Request { operation, user }, &Settings::parse(settings).unwrap(), NOW) {
+    match decide(&Request { operation, user }, &Namings::default(), &Settings::parse(settings).unwrap(), NOW)
+    {
         Verdict::Allow => Allowed,
         Verdict::Change { release, warning: None } => Seen::Changed(release),
         Verdict::Change { release, .. } => Seen::Warned(release),
@@ -270,15 +269,14 @@ fn reinstall() {
     fn naming(spec: &str) -> Naming<'_> {
         let mut words = spec.split(',').chain(std::iter::repeat(""));
         let [name, target, storage, chart, kind, strategy] = [(); 6].map(|()| words.next().unwrap());
-        let mut naming = Naming::new(
-            "apps",
-            "db",
-            None,
-            Names::new(name, target, storage),
-            Names::new("db", "apps", "apps"),
-        );
-        naming.chart = Chart::new(chart, kind, strategy, "pg");
-        naming
+        Naming {
+            namespace: "apps",
+            name: "db",
+            kube_config: None,
+            spec: Names { release: name, target_namespace: target, storage_namespace: storage },
+            installed: Names { release: "db", target_namespace: "apps", storage_namespace: "apps" },
+            chart: Chart { reference: chart, source_kind: kind, change_strategy: strategy, installed: "pg" },
+        }
     }
     let approval = "apps/db in apps, chart pg -> apps/new in apps, chart pg";
     for (old, new, approves, old_spec, new_spec, passes) in [
@@ -307,12 +305,11 @@ fn reinstall() {
         ("holds suspended", "holds", false, ",,,./postgres", ",,,./postgres", true),
         ("holds suspended", "holds", false, ",,,mysql,HelmRepository", ",,,mysql,HelmRepository", false),
     ] {
-        let (mut namings, mut sent) = (Namings::default(), release(new));
-        (namings.old, namings.new) = (naming(old_spec), naming(new_spec));
+        let (namings, mut sent) = (Namings { old: naming(old_spec), new: naming(new_spec) }, release(new));
         sent.annotations.extend(approves.then(|| (REINSTALL.to_owned(), approval.to_owned())));
         let request =
             Request { operation: Operation::Update { old: release(old), new: sent }, user: User::default() };
-        let verdict = decide_with(&request, &namings, &Settings::default(), NOW);
+        let verdict = decide(&request, &namings, &Settings::default(), NOW);
         assert_eq!(
             !matches!(verdict, Verdict::Deny { .. }),
             passes,

@@ -1,6 +1,6 @@
 //! The commands and explanations that messages offer.
 
-use crate::intent::{Doubt, Unclear};
+use crate::intent::Doubt;
 use crate::keys;
 use crate::release::HelmRelease;
 use crate::text::{clipped, json_string, printable, printable_json, shell_word};
@@ -91,9 +91,4 @@ pub fn reinstall_approval(change: &str) -> String {
 /// One of the sidecar's marks, fit for a message. Anyone who may write the release can forge it.
 pub fn mark(release: &HelmRelease, key: &str) -> Option<String> {
     release.annotation(key).map(|text| printable(&clipped(text, 400)))
-}
-
-/// [`unclear_deletion`], and the [`choices`].
-pub fn choose_deletion_policy(release: &HelmRelease, doubt: Unclear, user: &str) -> String {
-    format!("{}\n{}", unclear_deletion(release, doubt.into()), choices(release, user))
 }

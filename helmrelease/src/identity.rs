@@ -15,7 +15,6 @@ pub struct Key {
 
 /// A Helm release. Flux uninstalls by this alone, whoever installed it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Identity {
     /// `None` for this cluster, and otherwise the kubeconfig with its namespace. Two kubeconfigs
     /// count as two clusters, since nothing here may read them.
@@ -27,7 +26,6 @@ pub struct Identity {
 /// `spec.kubeConfig`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct KubeConfigRef {
     pub secret_ref: Option<Reference>,
     pub config_map_ref: Option<Reference>,
@@ -35,7 +33,6 @@ pub struct KubeConfigRef {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Reference {
     pub name: String,
     pub key: String,
@@ -43,7 +40,6 @@ pub struct Reference {
 
 /// A release's name and namespaces. What is not set is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Names<'a> {
     pub release: &'a str,
     pub target_namespace: &'a str,
@@ -52,7 +48,6 @@ pub struct Names<'a> {
 
 /// The fields of a HelmRelease that decide its identity.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Naming<'a> {
     pub namespace: &'a str,
     pub name: &'a str,
@@ -65,7 +60,6 @@ pub struct Naming<'a> {
 
 /// What can be seen of the chart's name. Behind `chartRef`, nothing can.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Chart<'a> {
     /// `spec.chart.spec.chart`: a name in a HelmRepository, and otherwise a path.
     pub reference: &'a str,
@@ -229,7 +223,8 @@ mod tests {
 
     fn identity(namespace: &str, kube_config: &str) -> Identity {
         let kube_config: Option<KubeConfigRef> = serde_json::from_str(kube_config).unwrap();
-        Naming::new(namespace, "any", kube_config.as_ref(), Names::new("db", "", "data"), Names::default())
+        let spec = Names { release: "db", target_namespace: "", storage_namespace: "data" };
+        Naming { namespace, name: "any", kube_config: kube_config.as_ref(), spec, ..Naming::default() }
             .identity()
     }
 

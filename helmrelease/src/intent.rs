@@ -7,7 +7,6 @@ use crate::release::HelmRelease;
 
 /// What the `deletion-policy` annotation says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Choice {
     Unset,
     Uninstall,
@@ -26,7 +25,6 @@ pub enum RequireDeletionPolicy {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Intent {
     Uninstall,
     Keep,
@@ -35,7 +33,6 @@ pub enum Intent {
 
 /// Why nobody can tell whether deleting a release should uninstall it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Doubt {
     NoOwner,
     /// Only another tool's annotation names an owner. Whoever pressed its pause button was not asked about deleting.
@@ -44,24 +41,6 @@ pub enum Doubt {
     Unconfirmed,
     /// It has `holds`, and no deletion policy.
     HoldsData,
-    OrphanNotSuspended,
-    UnreadablePolicy,
-}
-
-/// [`Choice`] without `confirm`, which reads as `Unreadable`, and so as doubt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum DeletionPolicy {
-    Unset,
-    Uninstall,
-    Orphan,
-    Unreadable,
-}
-
-/// [`Doubt`] without `confirm`, which reads as `UnreadablePolicy`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unclear {
-    SuspendedWithoutOwner,
-    SuspendedWithoutPolicy,
     OrphanNotSuspended,
     UnreadablePolicy,
 }
@@ -152,22 +131,6 @@ impl HelmRelease {
             },
         })
     }
-
-    pub fn deletion_policy(&self) -> DeletionPolicy {
-        DeletionPolicy::parse(self.annotation(keys::DELETION_POLICY).unwrap_or_default())
-    }
-
-    /// Every doubt about a deletion, whatever the settings.
-    pub fn unclear_intent(&self, owner_annotations: &[String]) -> Option<Unclear> {
-        match self.intent(owner_annotations, RequireDeletionPolicy::Always) {
-            Intent::Uninstall | Intent::Keep => None,
-            Intent::InDoubt(Doubt::NoOwner) => Some(Unclear::SuspendedWithoutOwner),
-            Intent::InDoubt(Doubt::HoldsData) if !self.suspend => None,
-            Intent::InDoubt(Doubt::NoPolicy | Doubt::HoldsData) => Some(Unclear::SuspendedWithoutPolicy),
-            Intent::InDoubt(Doubt::OrphanNotSuspended) => Some(Unclear::OrphanNotSuspended),
-            Intent::InDoubt(_) => Some(Unclear::UnreadablePolicy),
-        }
-    }
 }
 
 /// Reads on from "HelmRelease NAME" or "it".
@@ -184,27 +147,5 @@ impl fmt::Display for Doubt {
             }
             Self::UnreadablePolicy => "has a deletion policy that is not uninstall, orphan or confirm",
         })
-    }
-}
-
-impl DeletionPolicy {
-    pub fn parse(text: &str) -> Self {
-        match Choice::parse(text) {
-            Choice::Unset => Self::Unset,
-            Choice::Uninstall => Self::Uninstall,
-            Choice::Orphan => Self::Orphan,
-            Choice::Confirm | Choice::Unreadable => Self::Unreadable,
-        }
-    }
-}
-
-impl From<Unclear> for Doubt {
-    fn from(unclear: Unclear) -> Self {
-        match unclear {
-            Unclear::SuspendedWithoutOwner => Self::NoOwner,
-            Unclear::SuspendedWithoutPolicy => Self::NoPolicy,
-            Unclear::OrphanNotSuspended => Self::OrphanNotSuspended,
-            Unclear::UnreadablePolicy => Self::UnreadablePolicy,
-        }
     }
 }

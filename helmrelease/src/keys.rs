@@ -38,10 +38,6 @@ annotations! {
 /// What says who suspended a release, why and when.
 const SUSPENSION: [&str; 5] = [SUSPENDED_BY, SUSPEND_REASON, SUSPEND_UNTIL, SUSPENDED_AT, SUSPENDED_VIA];
 
-/// The annotations of a suspension, and the deletion policy.
-pub const RECORD: [&str; 6] =
-    [SUSPENDED_BY, SUSPEND_REASON, SUSPEND_UNTIL, SUSPENDED_AT, SUSPENDED_VIA, DELETION_POLICY];
-
 /// Flux Operator's and Weave GitOps' own owner keys.
 pub const DEFAULT_OWNER_ANNOTATIONS: [&str; 2] =
     ["fluxcd.controlplane.io/suspendedBy", "metadata.weave.works/suspended-by"];

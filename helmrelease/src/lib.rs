@@ -13,6 +13,5 @@ pub mod text;
 mod until;
 pub mod write;
 
-pub use intent::{DeletionPolicy, Unclear};
 pub use release::{Condition, HelmRelease};
 pub use until::parse_until;

@@ -5,7 +5,6 @@ use crate::keys;
 use crate::release::HelmRelease;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Refusal {
     /// Another HelmRelease has taken over its Helm release, which Flux would uninstall by name.
     Succeeded,

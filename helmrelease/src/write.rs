@@ -5,7 +5,6 @@ use crate::keys;
 use crate::release::HelmRelease;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
 pub struct Write {
     /// `None` removes the annotation.
     pub annotations: Vec<(String, Option<String>)>,

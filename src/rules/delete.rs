@@ -19,7 +19,7 @@ pub fn decide(old: &HelmRelease, user: &User, settings: &Settings) -> Verdict {
         Some(Refusal::Succeeded) => messages::succeeded(old, "deleted", user),
         Some(Refusal::InDoubt(doubt)) => messages::unclear_deletion(old, doubt, user),
         Some(Refusal::Needed) => messages::needed(old, user),
-        Some(_) => messages::blocked(old, "deleted", user),
+        Some(Refusal::Blocked | Refusal::Unapproved) => messages::blocked(old, "deleted", user),
     };
     deny(Rule::Intent, message)
 }

@@ -12,7 +12,7 @@ pub use verdict::{Rule, Verdict};
 use crate::settings::Settings;
 
 /// `now` is an RFC 3339 time.
-pub fn decide_with(request: &Request, namings: &Namings<'_>, settings: &Settings, now: &str) -> Verdict {
+pub fn decide(request: &Request, namings: &Namings<'_>, settings: &Settings, now: &str) -> Verdict {
     let user = &request.user;
     match &request.operation {
         Operation::Create(new) => live::decide(None, new, user, settings, now),
@@ -30,9 +30,4 @@ pub fn decide_with(request: &Request, namings: &Namings<'_>, settings: &Settings
         }
         Operation::Delete(old) => delete::decide(old, user, settings),
     }
-}
-
-/// [`decide_with`], for a release that installs into its own namespace under its own name.
-pub fn decide(request: &Request, settings: &Settings, now: &str) -> Verdict {
-    decide_with(request, &Namings::default(), settings, now)
 }

@@ -36,9 +36,9 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- set (deepCopy .settings) "autoClaim" ($claims | default list) | toJson -}}
 {{- end -}}
 
-{{/* "true" or nothing. `helm upgrade --reuse-values` brings no default for a key that is new. */}}
+{{/* "true" or nothing. */}}
 {{- define "guard.protects" -}}
-{{- if (.Values.protection).enabled }}true{{ end -}}
+{{- if .Values.protection.enabled }}true{{ end -}}
 {{- end -}}
 
 {{- define "guard.holdsNamespaces" -}}
@@ -50,8 +50,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "guard.marks" -}}
 {{- $features := dict
   "protection" (include "guard.protects" .)
-  "ordering" (.Values.ordering).enabled
-  "credentials" (.Values.credentialHold).enabled
+  "ordering" .Values.ordering.enabled
+  "credentials" .Values.credentialHold.enabled
   "held" (or (include "guard.holdsNamespaces" .) .Values.namespaceRefusal.enabled) -}}
 {{- $on := list -}}
 {{- range $feature, $isOn := $features -}}
@@ -94,7 +94,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 
 {{/* `protection.kinds`, or the chart's own list. Each is Kind.group. */}}
 {{- define "guard.dataKinds" -}}
-{{- $kinds := (.Values.protection).kinds -}}
+{{- $kinds := .Values.protection.kinds -}}
 {{- $wellKnown := .Files.Get "data-kinds.txt" | trim | splitList "\n" -}}
-{{- concat (kindIs "invalid" $kinds | ternary $wellKnown $kinds) ((.Values.protection).moreKinds | default list) | default list | join "," -}}
+{{- concat (kindIs "invalid" $kinds | ternary $wellKnown $kinds) (.Values.protection.moreKinds | default list) | default list | join "," -}}
 {{- end -}}

@@ -1,8 +1,6 @@
 {{- $hold := .Values.namespaceHold }}
 {{- $name := printf "%s-hold" (include "guard.name" .) }}
 {{- $byLabel := include "guard.writtenMarks" . | splitList "," | has "held" }}
-{{- /* In the upgrade that brings the label, a namespace that is held must stay so until the new sidecar has labelled it. */}}
-{{- $labelIsNew := and .Release.IsUpgrade (not (has "held" (include "guard.running" . | fromJson).marks)) }}
 
 {{/* Takes the namespaceSelector. */}}
 {{- define "hold.scope" }}
@@ -55,7 +53,7 @@ spec:
   validationActions: [Deny]
 {{- end }}
 
-{{- if and (include "guard.holdsNamespaces" .) (or (not $byLabel) $labelIsNew) }}
+{{- if and (include "guard.holdsNamespaces" .) (not $byLabel) }}
 ---
 # The same with no sidecar. For this the API server keeps a copy of every HelmRelease.
 apiVersion: admissionregistration.k8s.io/v1

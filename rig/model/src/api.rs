@@ -31,7 +31,7 @@ impl Protocol {
         let user = User { name: user.to_owned(), groups: Vec::new() };
         let settings = &SETTINGS[usize::from(self.removed != Some(Removed::Confirm))];
         let request = Request { operation: self.blind(operation), user };
-        match rules::decide(&request, settings, "1970-01-01T00:00:00Z") {
+        match rules::decide(&request, &Namings::default(), settings, "1970-01-01T00:00:00Z") {
             Verdict::Deny { rule, .. } if self.removed == Some(Removed::Denial(rule)) => Verdict::Allow,
             Verdict::Change { .. } if is_deleting && self.removed == Some(Removed::Lift) => Verdict::Allow,
             verdict => verdict,
@@ -115,8 +115,12 @@ impl Protocol {
     /// Edits the release name of a live release that is not suspended, which Flux then uninstalls.
     pub(crate) fn rename(&self, world: &World) -> Option<World> {
         let old = world.object.as_ref().filter(|old| !old.deleting && !old.suspend && old.has_history())?;
-        let naming = |name: &'static str| {
-            Naming::new("apps", "db", None, Names::new(name, "", ""), Names::new("db", "apps", "apps"))
+        let naming = |name: &'static str| Naming {
+            namespace: "apps",
+            name: "db",
+            spec: Names { release: name, ..Names::default() },
+            installed: Names { release: "db", target_namespace: "apps", storage_namespace: "apps" },
+            ..Naming::default()
         };
         let mut namings = Namings::default();
         if self.removed != Some(Removed::Reinstall) {
@@ -124,7 +128,7 @@ impl Protocol {
         }
         let operation = Operation::Update { old: old.base.clone(), new: old.base.clone() };
         let verdict =
-            rules::decide_with(&Request { operation, user: User::default() }, &namings, &SETTINGS[1], "");
+            rules::decide(&Request { operation, user: User::default() }, &namings, &SETTINGS[1], "");
         (verdict == Verdict::Allow)
             .then(|| world.with(|next| (next.installed, next.has_helm_record) = (false, false)))
     }
