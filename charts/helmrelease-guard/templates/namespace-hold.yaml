@@ -71,12 +71,16 @@ spec:
       expression: >-
         ({{ include "cel.hasFluxFinalizer" "params" }} || {{ include "cel.fenced" "params" }})
         && !{{ include "cel.orphan" "params" }}
+    # Its uninstall waits for the Namespace to go, so a hold would only run out its timeout.
+    - name: deletesThisNamespace
+      expression: params.?status.?inventory.?entries.orValue([]).exists(e, e.id == '_' + request.namespace + '__Namespace')
     # Flux clears status.storageNamespace when it gives up, and the fence may still need the record.
     - name: needsThisNamespace
       expression: >-
         params.metadata.namespace == request.namespace
-        || ({{ include "cel.deleting" "params" }} && !has(params.spec.kubeConfig)
-        && params.?status.?storageNamespace.orValue(params.spec.?storageNamespace.orValue('')) == request.namespace)
+        || ({{ include "cel.deleting" "params" }} && !params.?spec.?kubeConfig.hasValue()
+        && params.?status.?storageNamespace.orValue(params.?spec.?storageNamespace.orValue('')) == request.namespace
+        && !variables.deletesThisNamespace)
   validations:
     - expression: "!({{ include "cel.deleting" "namespaceObject" }} && variables.pending && variables.needsThisNamespace)"
       messageExpression: "'kept until Flux has uninstalled HelmRelease ' + params.metadata.namespace + '/' + params.metadata.name"
