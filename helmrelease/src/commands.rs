@@ -16,13 +16,13 @@ pub fn kubectl(release: &HelmRelease, verb: &str) -> String {
 }
 
 pub fn annotate(release: &HelmRelease, key: &str, value: &str) -> String {
-    let pair = shell_word(&format!("{key}={value}"));
+    let pair = format!("{}={}", shell_word(key), shell_word(value));
     format!("{} {pair} --overwrite {FIELD_MANAGER}", kubectl(release, "annotate"))
 }
 
 /// For a release that does not exist yet, and so can only be annotated in its manifest.
 pub fn annotate_manifest(key: &str, value: &str) -> String {
-    let pair = shell_word(&format!("{key}={value}"));
+    let pair = format!("{}={}", shell_word(key), shell_word(value));
     format!("kubectl annotate --local -f helmrelease.yaml {pair} --overwrite {FIELD_MANAGER} -o yaml")
 }
 

@@ -38,11 +38,8 @@ pub fn json_string(text: &str) -> String {
 
 /// One word of a POSIX shell command.
 pub fn shell_word(text: &str) -> String {
-    let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_./:@=,".contains(&byte);
-    if !text.is_empty() && text.bytes().all(plain) {
-        return text.to_owned();
-    }
-    format!("'{}'", printable(text).replace('\'', r"'\''"))
+    // shlex refuses only a NUL, which is escaped by then.
+    shlex::try_quote(&printable(text)).unwrap_or_default().into_owned()
 }
 
 /// At most `limit` bytes of `text`, cut between characters.
@@ -66,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_shell_reads_a_word_back() {
-        for text in ["db", "", "a b", "it's", "$(id) `id` \\ \" ; *"] {
+        for text in ["db", "", "a b", "it's", "$(id) `id` \\ \" ; *", "{a,b}", "~", "!a^"] {
             let script = format!("printf %s {}", shell_word(text));
             let output = std::process::Command::new("sh").args(["-c", &script]).output().unwrap();
             assert_eq!(output.stdout, text.as_bytes());

@@ -1,4 +1,5 @@
-//! How durations are written.
+//! How durations are written. jiff reads the units, and only the sum is ours: jiff alone refuses `1.5d` and
+//! `30m1h`, and humantime refuses `2H` and takes `1M` for a month.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! Leader election: compare-and-swap on a Lease, timed by this process's own clock.
+//!
+//! kube-lease-manager and kubert compare the holder's time with this node's, so a skewed clock gives two leaders.
+//! kube-leader-election and kubert also need an older kube.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
