@@ -14,7 +14,7 @@ pub fn desired(object: Object<'_>) -> Result<HelmRelease, String> {
     Ok(HelmRelease {
         namespace: object.read(fields::NAMESPACE)?,
         name: object.read(fields::NAME)?,
-        annotations: object.read(fields::ANNOTATIONS)?,
+        annotations: object.read_map(fields::ANNOTATIONS)?,
         finalizers: object.read(fields::FINALIZERS)?,
         suspend: object.read(fields::SUSPEND)?,
         ..HelmRelease::default()

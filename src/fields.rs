@@ -1,6 +1,8 @@
 //! Every field of a HelmRelease that the policy reads. There is no other way to read one, so a test
 //! that varies each of [`ALL`] varies everything that a rule can depend on.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 
 use crate::json::Json;
@@ -59,17 +61,38 @@ impl<'a> Object<'a> {
         section.field(&[self.path, field.section].join("."), field.key, field.form)
     }
 
+    /// A map of strings. A server-side apply may bring a null in it, which the API server stores as "".
+    pub fn read_map(self, field: Field) -> Result<BTreeMap<String, String>, String> {
+        let mut map = BTreeMap::new();
+        let Some(scanned) = self.scan(field)? else { return Ok(map) };
+        if !scanned.is_object() {
+            return Err(self.wrong(field));
+        }
+        for (key, value) in scanned.children {
+            map.insert(
+                key,
+                value.parse::<Option<String>>().ok_or_else(|| self.wrong(field))?.unwrap_or_default(),
+            );
+        }
+        Ok(map)
+    }
+
     /// A string inside a field, or "" when it is absent. An empty key stands for a list's first item.
     pub fn read_inside(self, field: Field, keys: &[&str]) -> Result<String, String> {
-        let Some(member) = self.json.section(self.path, field.section)?.get(field.key) else {
-            return Ok(String::new());
-        };
-        let wrong = || format!("{}.{}.{} must be {}", self.path, field.section, field.key, field.form);
-        let scanned = Json::scan(member.text).ok_or_else(wrong)?;
+        let Some(scanned) = self.scan(field)? else { return Ok(String::new()) };
         let inner = keys.iter().try_fold(&scanned, |json, key| match *key {
             "" => json.children.first().map(|(_, first)| first),
             key => json.get(key),
         });
-        inner.map_or(Some(String::new()), Json::parse).ok_or_else(wrong)
+        inner.map_or(Some(String::new()), Json::parse).ok_or_else(|| self.wrong(field))
+    }
+
+    fn scan(self, field: Field) -> Result<Option<Json<'a>>, String> {
+        let member = self.json.section(self.path, field.section)?.get(field.key);
+        member.map(|member| Json::scan(member.text).ok_or_else(|| self.wrong(field))).transpose()
+    }
+
+    fn wrong(self, field: Field) -> String {
+        format!("{}.{}.{} must be {}", self.path, field.section, field.key, field.form)
     }
 }

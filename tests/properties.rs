@@ -168,6 +168,14 @@ fn a_malformed_request_is_denied_with_its_cause() {
             json!({"metadata": {"finalizers": PRIVATE}}),
             "object.metadata.finalizers must be a list of strings",
         ),
+        (
+            json!({"metadata": {"annotations": [PRIVATE]}}),
+            "object.metadata.annotations must be a map of strings",
+        ),
+        (
+            json!({"metadata": {"annotations": {"a": [PRIVATE]}}}),
+            "object.metadata.annotations must be a map of strings",
+        ),
         (json!({"spec": PRIVATE}), "object.spec must be an object"),
         (json!(PRIVATE), "request.object must be an object"),
         (Value::Null, "object is missing"),

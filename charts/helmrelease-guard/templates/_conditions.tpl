@@ -3,6 +3,25 @@ When the API server calls the module. Each takes the settings. A condition may m
 rule acts on, and never less: rig/tests/scenarios/conditions.rs compares them with the module.
 */}}
 
+{{/*
+False for a write that the CRD's schema will refuse, with a message that names the field. One false condition skips the
+webhook even if the other fails, whose error would quote all of it. Takes whether a null passes: it must for the guard,
+since any later webhook's patch makes the API server drop the null, and accept the rest.
+*/}}
+{{- define "match.wellTyped" -}}
+{{- $null := . | ternary " || f.value() == null" "" -}}
+{{- $fields := dict
+  "bool" (list ".?suspend")
+  "map" (list "" ".?chart" ".?chart.?spec" ".?chart.?spec.?sourceRef" ".?upgrade")
+  "string" (list ".?releaseName" ".?targetNamespace" ".?storageNamespace" ".?chart.?spec.?chart"
+    ".?chart.?spec.?sourceRef.?kind" ".?upgrade.?chartNameChangeStrategy") -}}
+request.operation == 'DELETE'
+{{- range $type, $paths := $fields }}
+  {{ eq $type "bool" | ternary "||" "&&" }} [object.?spec{{ join ", object.?spec" $paths }}]
+    .all(f, !f.hasValue(){{ $null }} || type(f.value()) == {{ $type }})
+{{- end }}
+{{- end -}}
+
 {{/* The rules that prevent a leak or a wrong uninstall. They fail closed. */}}
 {{- define "match.guard" -}}
 request.operation == 'DELETE' ? ({{ include "match.intent" . }})
@@ -65,12 +84,13 @@ false
 {{- define "match.reinstall" -}}
 {{- $chart := "%s.?spec.?chart.?spec.?%s.orValue('')" -}}
 {{- $newest := "oldObject.status.history[0]" -}}
-{{- $target := "object.?spec.?targetNamespace.orValue('')" -}}
+{{- $target := include "cel.field" (list "object" "?spec.?targetNamespace" "''") -}}
 ({{ include "cel.has" (list "oldObject" "blocked-by") }}
   || ({{ include "cel.kept" "oldObject" }} || {{ include "cel.kept" "object" }} || {{ include "cel.has" (list "object" "holds") }})
     && ({{ include "cel.policy" "object" }} != 'uninstall' || {{ include "cel.suspended" "oldObject" }}))
   && oldObject.?status.?history.orValue([]).size() > 0
-  && (['releaseName', 'targetNamespace', 'storageNamespace'].exists(k, object.?spec[?k].orValue('') != oldObject.?spec[?k].orValue(''))
+  && (['releaseName', 'targetNamespace', 'storageNamespace'].exists(k,
+      {{ include "cel.field" (list "object" "?spec[?k]" "''") }} != oldObject.?spec[?k].orValue(''))
     {{- range list "chart" "sourceRef.?kind" }}
     || {{ printf $chart "object" . }} != {{ printf $chart "oldObject" . }}
     {{- end }}

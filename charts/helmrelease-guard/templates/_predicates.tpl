@@ -7,7 +7,21 @@ CEL twins of the predicates in the helmrelease crate. Each takes the name of a C
 {{- define "cel.fence" -}}'helmrelease-guard.io/uninstall-fence'{{- end -}}
 
 {{- define "cel.suspended" -}}
-{{ . }}.?spec.?suspend.orValue(false)
+({{ . }}.?spec.?suspend.orValue(false) == true)
+{{- end -}}
+
+{{/*
+Takes a list: the variable, the path to a field and its empty value. A server-side apply brings its nulls to admission,
+and there they count as absent. A stored object has none.
+*/}}
+{{- define "cel.field" -}}
+{{- $read := printf "%s.%s.orValue(%s)" (index . 0) (index . 1) (index . 2) -}}
+{{- eq (index . 0) "object" | ternary (printf "optional.ofNonZeroValue(%s).orValue(%s)" $read (index . 2)) $read -}}
+{{- end -}}
+
+{{/* Takes a list: the variable and the annotation's name. */}}
+{{- define "cel.annotation" -}}
+{{ include "cel.field" (list (index . 0) (printf "metadata.?annotations[?'helmrelease-guard.io/%s']" (index . 1)) "''") }}
 {{- end -}}
 
 {{- define "cel.deleting" -}}
@@ -15,12 +29,12 @@ has({{ . }}.metadata.deletionTimestamp)
 {{- end -}}
 
 {{- define "cel.policy" -}}
-{{ . }}.metadata.?annotations[?'helmrelease-guard.io/deletion-policy'].orValue('').trim().lowerAscii()
+{{ include "cel.annotation" (list . "deletion-policy") }}.trim().lowerAscii()
 {{- end -}}
 
 {{/* Takes a list: the variable and the annotation's name. */}}
 {{- define "cel.has" -}}
-({{ index . 0 }}.metadata.?annotations[?'helmrelease-guard.io/{{ index . 1 }}'].orValue('').trim() != '')
+({{ include "cel.annotation" . }}.trim() != '')
 {{- end -}}
 
 {{/* Protected, or marked orphan. */}}
@@ -30,7 +44,7 @@ has({{ . }}.metadata.deletionTimestamp)
 {{- end -}}
 
 {{- define "cel.until" -}}
-{{ . }}.metadata.?annotations[?'helmrelease-guard.io/suspend-until'].orValue('')
+{{ include "cel.annotation" (list . "suspend-until") }}
 {{- end -}}
 
 {{- define "cel.orphan" -}}
@@ -42,11 +56,11 @@ has({{ . }}.metadata.deletionTimestamp)
 {{- end -}}
 
 {{- define "cel.hasFluxFinalizer" -}}
-({{ include "cel.fluxFinalizer" . }} in {{ . }}.metadata.?finalizers.orValue([]))
+({{ include "cel.fluxFinalizer" . }} in {{ include "cel.field" (list . "metadata.?finalizers" "[]") }})
 {{- end -}}
 
 {{- define "cel.fenced" -}}
-({{ include "cel.fence" . }} in {{ . }}.metadata.?finalizers.orValue([]))
+({{ include "cel.fence" . }} in {{ include "cel.field" (list . "metadata.?finalizers" "[]") }})
 {{- end -}}
 
 {{- define "cel.fluxIsDone" -}}
@@ -63,7 +77,7 @@ has({{ . }}.metadata.deletionTimestamp)
 {{/* Takes a list: the variable and the settings. */}}
 {{- define "cel.owned" -}}
 {{ prepend (index . 1).ownerAnnotations "helmrelease-guard.io/suspended-by" | toJson }}
-  .exists(k, {{ index . 0 }}.metadata.?annotations[?k].orValue('').trim() != '')
+  .exists(k, {{ include "cel.field" (list (index . 0) "metadata.?annotations[?k]" "''") }}.trim() != '')
 {{- end -}}
 
 {{/* Takes a list of globs, and gives a quoted pattern for matches(). */}}

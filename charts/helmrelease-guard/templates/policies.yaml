@@ -47,5 +47,8 @@ spec:
     - name: a-rule-could-act
       expression: |-
         {{- include .match $settings | nindent 8 }}
+    - name: the-schema-could-accept-it
+      expression: |-
+        {{- include "match.wellTyped" (eq .failurePolicy "Fail") | nindent 8 }}
 {{- end }}
 {{- end }}
