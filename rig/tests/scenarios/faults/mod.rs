@@ -1,0 +1,5 @@
+//! What the guard says stays true, and it keeps working, when its input or the API server is at fault.
+
+mod load;
+mod records;
+mod reports;
