@@ -171,7 +171,7 @@ fn kinds(list: &Value) -> Value {
 fn audit_tells_leaks_from_orphans_and_helm_cli_releases() -> Result<()> {
     scenario(async |rig| {
         let (leak, orphan, _managed, _stuck) = tokio::try_join!(
-            rig.install("leak"),
+            rig.install_with("leak", stateless()),
             rig.install("orphan"),
             rig.install("managed"),
             rig.seed("stuck", uninstall_timeout("1s"))

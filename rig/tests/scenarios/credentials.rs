@@ -164,10 +164,11 @@ fn reverting_a_refused_prune_brings_its_credentials_back() -> Result<()> {
         .await?;
         stage.git.retry().await?;
         // Times are whole seconds, and within one Flux counts as the later.
-        stage.sidecar.proxy.sees_renewals(1).await?;
+        let applied_by = jiff::Timestamp::now().as_second();
+        wait_until("the next second", async || Ok(jiff::Timestamp::now().as_second() > applied_by)).await?;
         rig.api.delete(&path_of(&objects[1])).await?.ok()?;
         disappears(rig, &objects[1]).await?;
-        stage.sidecar.proxy.sees_renewals(1).await?;
+        stage.caught_up().await?;
         assert_eq!(rig.api.uid_of(&objects[1]).await?, None);
         Ok(())
     })
@@ -189,8 +190,7 @@ fn only_what_a_release_alone_needs_is_held_and_a_revocation_goes_through() -> Re
         let people =
             [also_naming("group", "Group", "developers"), also_naming("user", "User", "ann")].concat();
         let others = [people, account(&rig.namespace, "unused").to_vec()].concat();
-        try_join_all(others.iter().chain(&credentials).chain(&flux).map(|object| rig.api.apply(object)))
-            .await?;
+        stage.git.commit(&[&others[..], &credentials, &flux].concat()).await?;
         let own = merged(credentials[1].clone(), &json!({"metadata": {"name": "in-its-chart"}}));
         let app = rig.install_with("app", all([impersonating("deployer"), stateless()])).await?;
         let labelled = json!({"metadata": {"labels": {ORIGIN_NAMESPACE_LABEL: rig.namespace, ORIGIN_NAME_LABEL: "app"}}});
@@ -215,7 +215,8 @@ fn an_uninstall_that_never_ends_frees_its_credentials_on_record() -> Result<()> 
     isolated(Cluster::start(), async |rig| {
         let hold = json!({"credentialHold": {"timeout": "9s", "defaultServiceAccount": "fallback"}});
         let (stage, credentials) = (Stage::set_with(rig, hold).await?, account(&rig.namespace, "deployer"));
-        let (fallback, _) = service_account(rig, "fallback").await?;
+        let fallback = object("v1", "ServiceAccount", &rig.namespace, "fallback");
+        rig.git().await?.commit(std::slice::from_ref(&fallback)).await?;
         let app = as_deployer(rig, "app");
         stage.git.commit(&[&credentials[..], std::slice::from_ref(&app)].concat()).await?;
         let releases = installed(rig, &[&app]).await?;

@@ -1,9 +1,9 @@
 //! `delete`, and the records of what an uninstall destroyed and left.
 
 use rig::guard::Guard;
-use rig::sidecar::Sidecar;
 
 use crate::cli::assert_one_error;
+use crate::prunes::Stage;
 use crate::support::*;
 
 async fn outcomes(guard: &Guard<'_>, arguments: &str) -> Result<Vec<Value>> {
@@ -12,22 +12,16 @@ async fn outcomes(guard: &Guard<'_>, arguments: &str) -> Result<Vec<Value>> {
     Ok(items(&output.json()?["records"]).to_vec())
 }
 
-async fn has_read(sidecar: &Sidecar, release: &Release, revision: u8) -> Result<()> {
-    let secret = format!("/secrets/sh.helm.release.v1.{}.v{revision}", release.helm_name);
-    sidecar.proxy.sees(1, |call| call.path.ends_with(&secret)).await?;
-    sidecar.proxy.sees_renewals(1).await
-}
-
 #[test]
 fn delete_confirms_children_first_and_says_what_stayed() -> Result<()> {
     scenario(async |rig| {
-        let (_running, git) = (recommended(rig).await?, rig.git().await?);
+        let stage = Stage::on_defaults(rig).await?;
         let kept = annotated(
             &object("v1", "Secret", &rig.namespace, "kept"),
             json!({"helm.sh/resource-policy": "keep"}),
         );
         let child = rig.manifest("child", json!({}));
-        let parent = git.install(&rig.manifest("parent", with_objects(json!([child, kept])))).await?;
+        let parent = stage.git.install(&rig.manifest("parent", with_objects(json!([child, kept])))).await?;
         parent.marked(BLOCKED_BY, true).await?;
         let child = rig.find(&child).await?;
 
@@ -119,7 +113,9 @@ fn an_uninstall_that_destroyed_left_or_was_lifted_is_on_record_under_its_own_lab
         let (guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
         let sidecar = guard.sidecar().await?;
         let manifests = [
-            rig.manifest("db", with_objects(json!(stateful_set(&rig.namespace, "store", "Retain")))),
+            approved(
+                &rig.manifest("db", with_objects(json!(stateful_set(&rig.namespace, "store", "Retain")))),
+            ),
             rig.manifest("lifted", stateless()),
             rig.manifest("clean", stateless()),
         ];
@@ -129,7 +125,7 @@ fn an_uninstall_that_destroyed_left_or_was_lifted_is_on_record_under_its_own_lab
         appears(rig, &claim(&rig.namespace, "data-store-0")).await?;
         releases[1].suspend_as("ann").await?;
         releases[1].fenced().await?;
-        try_join_all(releases.iter().map(|release| has_read(&sidecar, release, 1))).await?;
+        sidecar.caught_up(rig).await?;
         git.commit(&[]).await?;
         for release in &releases {
             release.gone().await?;
@@ -163,9 +159,9 @@ fn what_a_failed_upgrade_stranded_is_a_leak() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(json!({})).await?;
         let (sidecar, a) = (guard.sidecar().await?, object("v1", "ConfigMap", &rig.namespace, "a"));
-        let db = rig.install_with("db", with_objects(json!([a]))).await?;
+        let db = rig.install_with("db", all([stateless(), with_objects(json!([a]))])).await?;
         fail_an_upgrade(&db).await?;
-        has_read(&sidecar, &db, 2).await?;
+        sidecar.caught_up(rig).await?;
         db.delete().await?;
         let record = guard.record(&db).await?;
         assert_eq!(
@@ -182,7 +178,7 @@ fn a_release_whose_objects_all_went_with_its_namespace_is_no_leak() -> Result<()
         let (guard, git, namespace) = (rig.guard(json!({})).await?, rig.git().await?, own_namespace(rig, ""));
         let sidecar = guard.sidecar().await?;
         let (account, binding) = service_account(rig, "deployer").await?;
-        let manifest = rig.manifest("db", impersonating("deployer"));
+        let manifest = rig.manifest("db", all([impersonating("deployer"), stateless()]));
         git.commit(&[namespace.clone(), account, binding, manifest.clone()]).await?;
         let db = rig.find(&manifest).await?.installed().await?;
         // Flux looks only once the prune has taken the account.

@@ -15,19 +15,14 @@ async fn why(guard: &Guard<'_>, arguments: &str) -> Result<String> {
 }
 
 #[test]
-fn an_owned_suspension_that_is_pruned_is_still_uninstalled() -> Result<()> {
-    for with_sidecar in [false, true] {
-        scenario(async |rig| {
-            let (guard, git) = (rig.guard(preset("gitops")?).await?, rig.git().await?);
-            let _sidecar = if with_sidecar { Some(guard.sidecar().await?) } else { None };
-            let db = git.install(&rig.manifest("db", json!({}))).await?;
-            rig.cli("suspend db --reason repair").await?.ok()?;
-            db.until("to be fenced, if at all", |db| has_finalizer(db, FENCE) == with_sidecar).await?;
-            git.commit(&[]).await?;
-            db.uninstalled().await
-        })?;
-    }
-    Ok(())
+fn with_the_policy_alone_an_owned_suspension_that_is_pruned_is_uninstalled() -> Result<()> {
+    scenario(async |rig| {
+        let (_guard, git) = (rig.guard(json!({"sidecar": {"enabled": false}})).await?, rig.git().await?);
+        let db = git.install(&rig.manifest("db", json!({}))).await?;
+        rig.cli("suspend db --reason repair").await?.ok()?;
+        git.commit(&[]).await?;
+        db.uninstalled().await
+    })
 }
 
 #[test]
@@ -35,25 +30,25 @@ fn a_namesake_that_never_installed_leaves_an_orphan_alone() -> Result<()> {
     scenario(async |rig| {
         let (guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
         let sidecar = guard.sidecar().await?;
-        let db = git.install(&rig.manifest("db", json!({}))).await?;
-        let volume = volume_of(&db).await?;
+        let db = git.install(&rig.manifest("db", stateless())).await?;
         rig.cli("orphan db").await?.ok()?;
         git.commit(&[]).await?;
         db.gone().await?;
 
         for (suspend, fence) in [(false, json!({})), (false, always_fenced()), (true, always_fenced())] {
-            let broken =
-                rig.manifest("db", all([json!({"spec": {"values": {"broken": true}}}), fence.clone()]));
+            let broken = rig.manifest(
+                "db",
+                all([stateless(), json!({"spec": {"values": {"broken": true}}}), fence.clone()]),
+            );
             git.commit(std::slice::from_ref(&broken)).await?;
             let again = rig.find(&broken).await?;
             again.failed().await?;
             if suspend {
                 again.suspend_as("ann").await?;
             }
-            // Time for the sidecar to look, and to fence it if it would.
-            sidecar.proxy.sees_renewals(1).await?;
+            sidecar.caught_up(rig).await?;
             git.commit(&[]).await?;
-            assert_kept(&again, &volume).await?;
+            again.kept().await?;
             assert_has(&guard.record(&again).await?["cleanup"], "helm history");
         }
         let audit = rig.cli(&format!("audit --guard-namespace {}", guard.namespace)).await?;
@@ -62,11 +57,13 @@ fn a_namesake_that_never_installed_leaves_an_orphan_alone() -> Result<()> {
     })
 }
 
+/// With protection on, these prunes are refused.
 #[test]
-fn a_rename_leaves_the_release_to_its_successor() -> Result<()> {
+fn with_protection_off_a_rename_leaves_the_release_to_its_successor() -> Result<()> {
     for (in_one_commit, policy) in [(false, Value::Null), (true, Value::Null), (true, json!("uninstall"))] {
         scenario(async |rig| {
-            let (guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
+            let (guard, git) =
+                (rig.guard(json!({"protection": {"enabled": false}})).await?, rig.git().await?);
             let _sidecar = guard.sidecar().await?;
             let old = git.install(&rig.manifest("old", named_db())).await?;
             let volume = volume_of(&old).await?;
@@ -95,7 +92,7 @@ fn a_rename_is_safe_while_the_sidecar_is_down_and_in_the_sweep() -> Result<()> {
             let (guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
             let sidecar = guard.sidecar().await?;
             // In a listing, it comes before its successor.
-            let old = git.install(&rig.manifest("former", named_db())).await?;
+            let old = git.install(&approved(&rig.manifest("former", named_db()))).await?;
             let volume = volume_of(&old).await?;
             old.suspend_as("ops").await?;
             old.fenced().await?;
@@ -120,7 +117,7 @@ fn a_release_that_helm_has_taken_over_is_not_uninstalled() -> Result<()> {
     scenario(async |rig| {
         let (guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
         let _sidecar = guard.sidecar().await?;
-        let db = git.install(&rig.manifest("db", json!({}))).await?;
+        let db = git.install(&approved(&rig.manifest("db", json!({})))).await?;
         let volume = volume_of(&db).await?;
         db.suspend_as("ops").await?;
         db.fenced().await?;
@@ -192,9 +189,11 @@ fn deleting_its_own_namespace_uninstalls_nothing_that_is_in_doubt() -> Result<()
     scenario(async |shared| {
         let case = async |(values, annotations): &(Value, Value), with_sidecar: bool| {
             let rig = Rig::new(shared.cluster.clone()).await?;
-            let guard = rig.guard(values.clone()).await?;
+            let guard =
+                rig.guard(merged(values.clone(), &json!({"sidecar": {"enabled": with_sidecar}}))).await?;
             let sidecar = if with_sidecar { Some(guard.sidecar().await?) } else { None };
             let (db, volume) = suspended_elsewhere(&rig, annotations.clone()).await?;
+            rig.api.apply(&approved(&own_namespace(&rig, ""))).await?;
             delete_namespace(&rig, &rig.namespace).await?;
             disappears(&rig, &namespace(&rig.namespace)).await?;
             assert_kept(&db, &volume).await?;
@@ -220,6 +219,7 @@ fn deleting_fluxs_crd_uninstalls_nothing_that_is_in_doubt() -> Result<()> {
         let (db, volume) = suspended_elsewhere(rig, json!({})).await?;
         let other = volume_of(&ownerless).await?;
         db.fenced().await?;
+        rig.api.patch(HELMRELEASE_CRD, approved(&json!({}))).await?.ok()?;
         rig.api.delete(HELMRELEASE_CRD).await?.ok()?;
         assert_kept(&db, &volume).await?;
         assert_kept(&ownerless, &other).await?;
@@ -234,8 +234,7 @@ fn a_resume_does_not_end_an_orphan_unless_it_says_so() -> Result<()> {
         scenario(async |rig| {
             let (guard, git) = (rig.guard(preset("gitops")?).await?, rig.git().await?);
             let _sidecar = guard.sidecar().await?;
-            let db = git.install(&rig.manifest("db", json!({}))).await?;
-            let volume = volume_of(&db).await?;
+            let db = git.install(&rig.manifest("db", stateless())).await?;
             if by_git {
                 git.commit(&[suspended(&db.manifest, true)]).await?;
             }
@@ -251,7 +250,7 @@ fn a_resume_does_not_end_an_orphan_unless_it_says_so() -> Result<()> {
             db.until("to be unfenced", |db| db["spec"]["suspend"] == false && !has_finalizer(db, FENCE))
                 .await?;
             assert_has(git.refused(&[]).await?, "is marked orphan but is not suspended");
-            assert_eq!(db.volume().await?, volume);
+            assert_eq!(db.leftovers().await?, ["ConfigMap", "ClusterRole", "record"]);
             assert_has(why(&guard, "db").await?, "marked orphan and was resumed");
 
             assert_has(rig.cli("resume db").await?.ok()?, "is no longer an orphan");
@@ -267,14 +266,14 @@ fn no_command_advises_uninstalling_what_a_successor_uses() -> Result<()> {
     scenario(async |rig| {
         let (guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
         let _sidecar = guard.sidecar().await?;
-        let old = git.install(&rig.manifest("old", named_db())).await?;
+        let old = git.install(&rig.manifest("old", all([named_db(), stateless()]))).await?;
         rig.cli("orphan old").await?.ok()?;
         git.commit(&[]).await?;
         old.gone().await?;
         guard.record(&old).await?;
         assert_has(why(&guard, "old").await?, "helm uninstall");
 
-        git.install(&rig.manifest("new", named_db())).await?;
+        git.install(&rig.manifest("new", all([named_db(), stateless()]))).await?;
         let said = why(&guard, "old").await?
             + &why(&guard, "old -o json").await?
             + &rig.cli("audit -o json").await?.ok()?;

@@ -93,13 +93,11 @@ fn an_operator_keeps_its_account_while_its_prune_is_refused() -> Result<()> {
         let app = light(rig, "app", depending_on(&operator));
         stage.git.commit(&[&credentials[..], &[operator.clone(), app.clone()]].concat()).await?;
         let releases = installed(rig, &[&app, &operator]).await?;
-        let (witness, _) = service_account(rig, "witness").await?;
-        let bystander = rig.seed("bystander", impersonating("witness")).await?;
-        try_join_all(credentials.iter().chain([&witness]).map(|object| in_use(rig, object, true))).await?;
+        let witness = stage.witness().await?;
+        try_join_all(credentials.iter().map(|object| in_use(rig, object, true))).await?;
         let prune = async {
             stage.git.refused(&[]).await?;
-            stage.outlasts_the_grace(&credentials, &witness).await?;
-            bystander.orphan().await
+            stage.outlasts_the_grace(&credentials, &witness).await
         };
         prune_in_order(&stage, &releases, prune).await?;
         stage.ends_clean(&releases, &credentials).await
@@ -225,6 +223,7 @@ fn delete_and_teardown_wait_for_the_mark() -> Result<()> {
 fn a_dead_tenants_releases_do_not_keep_the_release_of_their_cluster() -> Result<()> {
     scenario(async |rig| {
         let (stage, tenant) = (Stage::set_with(rig, short_graces()).await?, Tenant::shared(rig).await?);
+        rig.git().await?.commit(std::slice::from_ref(&tenant.secret)).await?;
         let cluster = light(rig, "cluster", json!({}));
         let remote = json!({
             "metadata": {"labels": {CLUSTER_RELEASE_LABEL: "cluster"}},
@@ -234,6 +233,7 @@ fn a_dead_tenants_releases_do_not_keep_the_release_of_their_cluster() -> Result<
         stage.git.commit(&[cluster.clone(), child.clone()]).await?;
         let releases = installed(rig, &[&child, &cluster]).await?;
         releases[1].marked(NEEDED_BY, true).await?;
+        in_use(rig, &tenant.secret, true).await?;
         tenant.corrupt_kubeconfig(rig).await?;
         stage.git.push(&[]).await?;
         assert_eq!(stage.guard.record(&releases[0]).await?["outcome"], "abandoned");

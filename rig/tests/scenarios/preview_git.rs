@@ -4,6 +4,7 @@ use rig::git::Git;
 use rig::process::{Output, scratch_file};
 
 use crate::cli::assert_one_error;
+use crate::prunes::{Stage, installed};
 use crate::support::*;
 
 fn yaml(objects: &[&Value]) -> String {
@@ -29,7 +30,7 @@ fn verdict(output: &Output) -> Result<(i32, Value)> {
 #[test]
 fn it_finds_prunes_changes_of_identity_and_removed_namespaces() -> Result<()> {
     scenario(async |rig| {
-        let (_running, git) = (recommended(rig).await?, rig.git().await?);
+        let (_stage, git) = (Stage::on_defaults(rig).await?, rig.git().await?);
         let namespace = own_namespace(rig, "-data");
         let db = rig.manifest(
             "db",
@@ -42,7 +43,7 @@ fn it_finds_prunes_changes_of_identity_and_removed_namespaces() -> Result<()> {
         );
         git.commit(&[namespace.clone(), db.clone(), web.clone(), spared.clone()]).await?;
         let release = rig.find(&db).await?.installed().await?;
-        crate::prunes::installed(rig, &[&web, &spared]).await?;
+        installed(rig, &[&web, &spared]).await?;
         release.marked(HOLDS, true).await?;
 
         let renamed = merged(db.clone(), &json!({"spec": {"releaseName": "other"}}));

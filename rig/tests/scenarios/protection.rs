@@ -1,9 +1,8 @@
-//! With the recommended preset, a bad merge destroys no data, and nothing else is refused.
+//! A bad merge destroys no data, and nothing else is refused.
 
 use std::slice::from_ref;
 
-use rig::guard::preset;
-
+use crate::prunes::*;
 use crate::support::*;
 
 #[test]
@@ -43,7 +42,7 @@ fn a_prune_is_refused_alone_or_paused_and_its_advice_works() -> Result<()> {
 #[test]
 fn a_namespace_is_refused_while_it_has_data_that_would_be_kept() -> Result<()> {
     scenario(async |rig| {
-        let _running = recommended(rig).await?;
+        let _stage = Stage::on_defaults(rig).await?;
         let case = async |shape: &str| {
             let (git, namespace) = (rig.git().await?, own_namespace(rig, &format!("-{shape}")));
             let name = text(&namespace["metadata"]["name"]);
@@ -97,36 +96,45 @@ fn a_namespace_is_refused_while_it_has_data_that_would_be_kept() -> Result<()> {
 }
 
 #[test]
-fn deleting_its_kustomization_waits_and_a_move_between_kustomizations_does_not() -> Result<()> {
+fn a_move_between_kustomizations_is_not_refused() -> Result<()> {
     scenario(async |rig| {
-        let (_running, first, second) = (recommended(rig).await?, rig.git().await?, rig.git().await?);
-        let db = first.install(&rig.manifest("db", json!({}))).await?;
-        let volume = volume_of(&db).await?;
-        db.marked(HOLDS, true).await?;
+        let (stage, second) = (Stage::on_defaults(rig).await?, rig.git().await?);
+        let (db, disk) = stage.database(&rig.manifest("db", json!({}))).await?;
         second.install(&db.manifest).await?;
-        first.commit(&[]).await?;
+        stage.git.commit(&[]).await?;
+        db.ready().await?;
+        assert_intact(&disk).await
+    })
+}
 
-        let witness = object("v1", "ConfigMap", &rig.namespace, "pruned-after-it");
-        second.commit(&[db.manifest.clone(), witness.clone()]).await?;
-        rig.api.delete(&path_of(&second.kustomization)).await?.ok()?;
+#[test]
+fn an_approved_kustomization_waits_for_its_protected_release() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, old) = (Stage::on_defaults(rig).await?, rig.git_with(approved(&json!({}))).await?);
+        let (db, witness) =
+            (rig.manifest("db", json!({})), object("v1", "ConfigMap", &rig.namespace, "last"));
+        old.commit(&[db.clone(), witness.clone()]).await?;
+        let db = rig.find(&db).await?.installed().await?;
+        let disk = db.write(ROWS).await?;
+        db.marked(HOLDS, true).await?;
+        rig.api.delete(&path_of(&old.kustomization)).await?.ok()?;
         disappears(rig, &witness).await?;
         let status = rig.cli("status -o json").await?.json()?;
         assert_eq!(
             status["refusedPrunes"][0]["kustomization"]["name"],
-            second.kustomization["metadata"]["name"]
+            old.kustomization["metadata"]["name"]
         );
-        // As after a rename in Git: another Kustomization takes it over, and the old one can finish.
-        first.install(&db.manifest).await?;
-        disappears(rig, &second.kustomization).await?;
-        assert_eq!(db.volume().await?, volume);
-        Ok(())
+        // Another Kustomization takes it over, and the old one can finish.
+        stage.revert(&db.manifest, &disk).await?;
+        disappears(rig, &old.kustomization).await
     })
 }
 
 #[test]
 fn a_parent_is_refused_whole_until_its_children_are_settled() -> Result<()> {
     scenario(async |rig| {
-        let (_running, git) = (recommended(rig).await?, rig.git().await?);
+        let stage = Stage::on_defaults(rig).await?;
+        let git = &stage.git;
         let holding =
             |name: &str, child: &Value| rig.manifest(name, all([stateless(), with_objects(json!([child]))]));
         let db = rig.manifest("db", json!({}));
@@ -156,7 +164,7 @@ fn a_parent_is_refused_whole_until_its_children_are_settled() -> Result<()> {
 #[test]
 fn a_parent_is_refused_while_a_namespace_of_its_chart_would_be() -> Result<()> {
     scenario(async |rig| {
-        let (_running, namespace) = (recommended(rig).await?, own_namespace(rig, "-owned"));
+        let (_stage, namespace) = (Stage::on_defaults(rig).await?, own_namespace(rig, "-owned"));
         let parent = rig
             .install_with("parent", approved(&all([stateless(), with_objects(json!([namespace]))])))
             .await?;
@@ -173,7 +181,7 @@ fn a_parent_is_refused_while_a_namespace_of_its_chart_would_be() -> Result<()> {
 #[test]
 fn an_operator_with_templated_crds_is_refused_and_stateless_releases_are_not() -> Result<()> {
     scenario(async |rig| {
-        let ((guard, _sidecar), git) = (recommended(rig).await?, rig.git().await?);
+        let Stage { guard, git, .. } = &Stage::on_defaults(rig).await?;
         let namespace = own_namespace(rig, "-web");
         let web = rig.manifest("web", all([stateless(), within(&namespace)]));
         let operator = rig.manifest("operator", all([stateless(), with_objects(json!([thing_crd(rig)]))]));
@@ -218,15 +226,18 @@ fn a_restore_by_velero_passes_and_stays_protected() -> Result<()> {
 }
 
 #[test]
-fn the_crd_is_refused_until_it_says_uninstall() -> Result<()> {
+fn fluxs_crds_are_refused_until_they_say_uninstall() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
-        let _running = recommended(rig).await?;
+        let _stage = Stage::on_defaults(rig).await?;
         let db = rig.install("db").await?;
-        let volume = volume_of(&db).await?;
-        let refusal = rig.api.delete(HELMRELEASE_CRD).await?.refused()?;
-        assert_eq!(db.volume().await?, volume);
-        run(rig, refusal.split_once("again: ").context("no command")?.1).await?;
-        rig.api.delete(HELMRELEASE_CRD).await?.ok()?;
+        let disk = db.write(ROWS).await?;
+        let kustomizations = HELMRELEASE_CRD.replace("helmreleases.helm", "kustomizations.kustomize");
+        for crd in [&kustomizations, HELMRELEASE_CRD] {
+            let refusal = rig.api.delete(crd).await?.refused()?;
+            assert_intact(&disk).await?;
+            run(rig, refusal.split_once("again: ").context("no command")?.1).await?;
+            rig.api.delete(crd).await?.ok()?;
+        }
         db.uninstalled().await
     })
 }
@@ -257,9 +268,9 @@ fn confirm_protects_with_no_sidecar_and_an_outage_loses_nothing() -> Result<()> 
 }
 
 #[test]
-fn monitor_mode_refuses_nothing_and_default_values_mark_nothing() -> Result<()> {
-    let monitor = merged(preset("recommended")?, &json!({"policy": {"mode": "monitor"}}));
-    for (values, marks) in [(monitor, true), (json!({}), false)] {
+fn monitor_mode_refuses_nothing_and_with_protection_off_no_data_is_marked() -> Result<()> {
+    let (monitor, off) = (json!({"policy": {"mode": "monitor"}}), json!({"protection": {"enabled": false}}));
+    for (values, marks) in [(monitor, true), (off, false)] {
         scenario(async |rig| {
             let guard = rig.guard(values.clone()).await?;
             let sidecar = guard.sidecar().await?;
@@ -267,8 +278,8 @@ fn monitor_mode_refuses_nothing_and_default_values_mark_nothing() -> Result<()> 
             if marks {
                 blocked_by(rig, &namespace, &format!("{}/db", rig.namespace)).await?;
             } else {
-                sidecar.proxy.sees_renewals(1).await?;
-                assert!(sidecar.proxy.calls(|call| call.method == "PATCH").is_empty());
+                sidecar.caught_up(rig).await?;
+                assert!(sidecar.proxy.calls(|call| call.patches("db")).is_empty());
             }
             for path in [&db.path, &path_of(&namespace)] {
                 rig.api.send("DELETE", path, JSON, &json!({"dryRun": ["All"]})).await?.ok()?;

@@ -2,12 +2,13 @@
 
 use std::slice::from_ref;
 
+use crate::prunes::Stage;
 use crate::support::*;
 
 #[test]
 fn each_change_of_identity_is_refused_until_it_is_approved() -> Result<()> {
     scenario(async |rig| {
-        let _running = recommended(rig).await?;
+        let _stage = Stage::on_defaults(rig).await?;
         let other = rig.add_namespace("-other").await?;
         let case = async |(name, edit): (&str, Value)| {
             let git = rig.git().await?;
@@ -41,7 +42,7 @@ fn each_change_of_identity_is_refused_until_it_is_approved() -> Result<()> {
 #[test]
 fn edits_that_keep_the_identity_pass_and_a_withdrawn_approval_stops_the_resume() -> Result<()> {
     scenario(async |rig| {
-        let _running = recommended(rig).await?;
+        let _stage = Stage::on_defaults(rig).await?;
         let db = rig.install("db").await?;
         let volume = volume_of(&db).await?;
         db.marked(HOLDS, true).await?;

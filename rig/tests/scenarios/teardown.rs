@@ -1,6 +1,7 @@
 //! `helmrelease-guard teardown`.
 
 use crate::cli::assert_one_error;
+use crate::prunes::Stage;
 use crate::support::*;
 
 fn needs(name: &str) -> Value {
@@ -14,9 +15,12 @@ async fn is_deleting(release: &Release) -> Result<bool> {
 #[test]
 fn dependents_go_first_and_orphans_are_kept() -> Result<()> {
     scenario(async |rig| {
-        let _guard = rig.guard(json!({})).await?;
-        let base = rig.install("base").await?;
-        let (app, orphan) = tokio::try_join!(rig.install_with("app", needs("base")), rig.install("orphan"))?;
+        let _stage = Stage::on_defaults(rig).await?;
+        let base = rig.install_with("base", stateless()).await?;
+        let (app, orphan) = tokio::try_join!(
+            rig.install_with("app", all([needs("base"), stateless()])),
+            rig.install("orphan")
+        )?;
         tokio::try_join!(app.suspend_as("ann"), orphan.orphan())?;
 
         let plan = rig.cli("teardown --dry-run").await?.ok()?;
@@ -103,7 +107,8 @@ fn abandon_lets_go_of_remote_releases_only_and_on_record() -> Result<()> {
         let tenant = Tenant::shared(rig).await?;
         let lower = tenant.install(rig, "lower", json!({})).await?;
         let upper = tenant.install(rig, "upper", needs("lower")).await?;
-        let (provider, stuck) = tokio::try_join!(rig.install("cluster"), rig.seed("stuck", json!({})))?;
+        let (provider, stuck) =
+            tokio::try_join!(rig.install_with("cluster", stateless()), rig.seed("stuck", json!({})))?;
         tenant.corrupt_kubeconfig(rig).await?;
         let output = rig
             .cli(&format!("teardown --yes --abandon --timeout 15s --guard-namespace {}", guard.namespace))

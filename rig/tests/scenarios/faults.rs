@@ -1,1 +1,0 @@
-//! Hostile input and failing dependencies.

@@ -1,1 +1,0 @@
-//! Marks, refusals and commands give the same answer.
