@@ -3,13 +3,10 @@
 use rig::api::{Reply, collection};
 use rig::cluster::install_crds;
 
+use crate::policy::policy_alone;
 use crate::support::*;
 
 const FLUX: &str = "system:serviceaccount:flux-system:kustomize-controller";
-
-fn policy_alone() -> Value {
-    json!({"sidecar": {"enabled": false}})
-}
 
 #[test]
 fn a_pause_through_another_tool_needs_a_choice_before_a_deletion() -> Result<()> {
@@ -192,6 +189,10 @@ fn a_null_or_a_wrong_type_gets_the_api_servers_own_answer() -> Result<()> {
             };
             Ok::<(Reply, Reply), anyhow::Error>(tokio::try_join!(to(&rig.namespace), to("default"))?)
         };
+        let mut ownerless = annotated(&manifest(&rig.namespace, "new"), Value::Null);
+        ownerless["spec"]["suspend"] = Value::Null;
+        assert_has(send(APPLY, &ownerless).await?.refused()?, "spec.suspend in body must be of type boolean");
+
         let (annotation, mut nulls) = ("/metadata/annotations/helmrelease-guard.io~1", Vec::new());
         for pointer in pointers(&typed_spec(), "/spec") {
             for (verb, name) in [(JSON, "new"), (MERGE, "live"), (MERGE, "paused")] {
@@ -203,8 +204,6 @@ fn a_null_or_a_wrong_type_gets_the_api_servers_own_answer() -> Result<()> {
         }
         nulls.extend(["/metadata/annotations", "/metadata/finalizers"].map(String::from));
         nulls.extend(["suspended-by", "deletion-policy"].map(|key| format!("{annotation}{key}")));
-        let (guarded, _) = both(APPLY, "live", "/spec/suspend", &Value::Null).await?;
-        assert_has(guarded.refused()?, "spec.suspend in body must be of type boolean");
         for pointer in nulls {
             for name in ["new", "live", "paused"] {
                 let (guarded, plain) = both(APPLY, name, &pointer, &Value::Null).await?;

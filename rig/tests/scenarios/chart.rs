@@ -238,3 +238,21 @@ fn the_notes_say_whether_it_acts_yet() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_policy_awaits_only_a_sidecar_that_writes_protections_marks() -> Result<()> {
+    for (sidecar, protects, awaits) in [
+        (json!({}), true, json!(true)),
+        (json!({}), false, Value::Null),
+        (json!({"dryRun": true}), true, Value::Null),
+        (json!({"enabled": false}), true, Value::Null),
+    ] {
+        let objects = render(json!({"sidecar": sidecar, "protection": {"enabled": protects}}))?;
+        assert_eq!(
+            spec_of(&objects, "ClusterAdmissionPolicy")["settings"]["awaitSidecar"],
+            awaits,
+            "{sidecar}"
+        );
+    }
+    Ok(())
+}

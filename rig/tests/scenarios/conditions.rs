@@ -6,6 +6,7 @@ use helmrelease_guard_policy::fields::{self, Field};
 use rig::api::{Reply, yaml_documents};
 use rig::guard::{of_kind, required_values, template};
 
+use crate::policy::policy_alone;
 use crate::support::*;
 
 const OLD_STATES: usize = 100;
@@ -100,7 +101,7 @@ fn must_fail_closed(reply: &Reply) -> bool {
     is_denied || reply.warnings.iter().any(|warning| warning.contains("cannot stay suspended"))
 }
 
-async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
+async fn compare(rig: &Rig, seed: u64, values: Value) -> Result<()> {
     let mut rng = Rng::with_seed(seed);
     let twin = format!("{}-twin", rig.namespace);
     rig.api.apply(&object("v1", "Namespace", "", &twin)).await?;
@@ -135,7 +136,6 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
         pairs.push(tokio::try_join!(create(&rig.namespace), create(&twin))?);
     }
 
-    let values = json!({"policy": {"settings": settings}});
     let guard = rig.guard(values.clone()).await?;
     let rendered = yaml_documents(&template(&twin, &merged(required_values()?, &values)).await?.ok()?)?;
     let whole =
@@ -183,6 +183,10 @@ async fn compare(rig: &Rig, seed: u64, settings: Value) -> Result<()> {
     Ok(())
 }
 
+fn alone_with(settings: Value) -> Value {
+    merged(policy_alone(), &json!({"policy": {"settings": settings}}))
+}
+
 #[test]
 fn with_the_default_settings() -> Result<()> {
     scenario(async |rig| compare(rig, 1, json!({})).await)
@@ -193,12 +197,12 @@ fn with_strict_settings_and_claims() -> Result<()> {
     let claims = json!([{"users": ["a.b"]}, {"users": ["ann"], "deletionPolicy": "confirm"}, {"users": ["hook-?", "a.*"], "deletionPolicy": "orphan"}]);
     let settings =
         json!({"ownerAnnotations": [TEAM_KEY], "requireDeletionPolicy": "always", "autoClaim": claims});
-    scenario(async |rig| compare(rig, 2, settings).await)
+    scenario(async |rig| compare(rig, 2, alone_with(settings)).await)
 }
 
 #[test]
 fn with_lax_settings_and_a_claim_by_group() -> Result<()> {
     let claims = json!([{"users": ["ann"], "deletionPolicy": "confirm"}, {"groups": ["system:mast*"], "deletionPolicy": "uninstall"}]);
     let settings = json!({"requireOwner": false, "ownerAnnotations": [], "requireDeletionPolicy": "never", "autoClaim": claims});
-    scenario(async |rig| compare(rig, 3, settings).await)
+    scenario(async |rig| compare(rig, 3, alone_with(settings)).await)
 }

@@ -2,6 +2,7 @@
 
 use futures::{StreamExt, TryStreamExt};
 
+use crate::policy::policy_alone;
 use crate::support::*;
 
 #[test]
@@ -19,7 +20,7 @@ fn a_stale_finalizer_patch_lands_after_the_resume() -> Result<()> {
     };
     scenario(async |rig| {
         assert_eq!(window(rig, "unguarded").await?, EVERYTHING);
-        let _guard = rig.guard(json!({})).await?;
+        let _guard = rig.guard(policy_alone()).await?;
         assert_eq!(window(rig, "guarded").await?, [""; 0]);
         Ok(())
     })
@@ -89,7 +90,7 @@ async fn leaking(rig: &Rig, orders: Vec<String>) -> Result<Vec<String>> {
 #[ignore = "it takes both cores, so `make test` runs it after the others"]
 fn every_ordering_ends_uninstalled() -> Result<()> {
     scenario(async |rig| {
-        let _guard = rig.guard(json!({})).await?;
+        let _guard = rig.guard(policy_alone()).await?;
         let orders = distinct_orderings();
         assert_eq!(orders.len(), 1050);
         assert_eq!(leaking(rig, orders).await?, [""; 0]);

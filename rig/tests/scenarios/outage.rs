@@ -1,11 +1,12 @@
 //! With the policy server down.
 
+use crate::policy::policy_alone;
 use crate::support::*;
 
 #[test]
 fn nothing_leaks_and_the_ways_out_stay_open() -> Result<()> {
     scenario(async |rig| {
-        let guard = rig.guard(json!({})).await?;
+        let guard = rig.guard(policy_alone()).await?;
         let (waiting, freed, live) =
             tokio::try_join!(rig.install("waiting"), rig.install("freed"), rig.install("live"))?;
         guard.policy_server()?.stop().await?;

@@ -2,6 +2,11 @@
 
 use crate::support::*;
 
+/// For what the policy does by itself. With a sidecar in the values, a suspended deletion would wait for it.
+pub fn policy_alone() -> Value {
+    json!({"sidecar": {"enabled": false}, "namespaceRefusal": {"enabled": false}})
+}
+
 #[test]
 fn without_the_guard_a_suspended_release_leaks() -> Result<()> {
     scenario(async |rig| {
@@ -16,7 +21,7 @@ fn without_the_guard_a_suspended_release_leaks() -> Result<()> {
 #[test]
 fn a_suspended_release_is_uninstalled_and_an_orphan_is_kept() -> Result<()> {
     scenario(async |rig| {
-        let _guard = rig.guard(json!({})).await?;
+        let _guard = rig.guard(policy_alone()).await?;
         let (disk, archive) = tokio::try_join!(rig.install("disk"), rig.install("archive"))?;
         disk.suspend_as("repair-tool").await?;
         assert_eq!(disk.annotation(SUSPENDED_VIA).await?, "admin");
@@ -31,7 +36,7 @@ fn a_suspended_release_is_uninstalled_and_an_orphan_is_kept() -> Result<()> {
 #[test]
 fn a_suspended_release_that_never_ran_still_goes() -> Result<()> {
     scenario(async |rig| {
-        let _guard = rig.guard(json!({})).await?;
+        let _guard = rig.guard(policy_alone()).await?;
         let never = rig.create("never", suspension(json!({SUSPENDED_BY: "git"}))).await?;
         never.handled().await?;
         never.delete().await?;
@@ -162,7 +167,7 @@ fn an_unclear_delete_is_denied_and_both_offered_commands_work() -> Result<()> {
 #[test]
 fn the_commands_in_denials_of_deleting_writes_work() -> Result<()> {
     scenario(async |rig| {
-        let _guard = rig.guard(json!({})).await?;
+        let _guard = rig.guard(policy_alone()).await?;
         let attempts = [
             ("held", json!({"metadata": {"finalizers": null}})),
             ("half", json!({"metadata": {"annotations": {DELETION_POLICY: "orphan"}}})),

@@ -2,6 +2,7 @@
 
 use rig::guard::preset;
 
+use crate::policy::policy_alone;
 use crate::support::*;
 
 async fn annotations(release: &Release) -> Result<Value> {
@@ -11,8 +12,8 @@ async fn annotations(release: &Release) -> Result<Value> {
 #[test]
 fn flux_cli_k9s_headlamp_and_capacitor_send_a_bare_merge_patch() -> Result<()> {
     scenario(async |rig| {
-        let _guard =
-            rig.guard(json!({"policy": {"settings": {"autoClaim": [{"users": ["*@example.com"]}]}}})).await?;
+        let claim = json!({"policy": {"settings": {"autoClaim": [{"users": ["*@example.com"]}]}}});
+        let _guard = rig.guard(merged(policy_alone(), &claim)).await?;
         let disk = rig.install("disk").await?;
         let bare = json!({"spec": {"suspend": true}});
         assert_has(disk.patch(bare.clone()).await?.refused()?, "without an owner");
@@ -209,7 +210,7 @@ fn flux_uninstall_strips_finalizers_which_is_why_the_guard_goes_first() -> Resul
 #[test]
 fn kubectl_replace_drops_finalizers_and_cannot_forge_status() -> Result<()> {
     scenario(async |rig| {
-        let _guard = rig.guard(json!({})).await?;
+        let _guard = rig.guard(policy_alone()).await?;
         let disk = rig.seed("disk", suspension(json!({SUSPENDED_BY: "ann"}))).await?;
         let replace = async |patch: Value| {
             let bare = json!({"metadata": {"finalizers": null, "annotations": null}});
