@@ -55,6 +55,14 @@ pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// A status condition, or null.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(&object["status"]["conditions"])
+        .iter()
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
+}
+
 /// Applies a merge patch.
 pub fn merged(mut base: Value, patch: &Value) -> Value {
     json_patch::merge(&mut base, patch);

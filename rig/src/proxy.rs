@@ -14,6 +14,9 @@ use crate::api::Api;
 use crate::process::lock;
 use crate::wait::wait_until;
 
+/// How the namespace of sentinel releases ends. A call about it is neither shown nor failed.
+pub(crate) const SENTINELS: &str = "-sentinel";
+
 #[derive(Clone, Debug)]
 pub struct Call {
     pub method: String,
@@ -70,7 +73,7 @@ impl Call {
     }
 
     fn is_about_a_sentinel(&self) -> bool {
-        self.path.contains(crate::sentinel::SUFFIX)
+        self.path.contains(SENTINELS)
     }
 
     pub fn is_lease(&self) -> bool {

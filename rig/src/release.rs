@@ -4,7 +4,9 @@ use anyhow::{Context, Result};
 use helmrelease::keys;
 use serde_json::{Value, json};
 
+pub use crate::api::condition;
 use crate::api::{Api, Reply, items, object, path_of, text};
+use crate::volumes::Disk;
 use crate::wait::{wait_for, wait_until};
 use crate::{flux, records};
 
@@ -25,13 +27,6 @@ pub struct Release {
 
 pub fn has_finalizer(object: &Value, name: &str) -> bool {
     items(&object["metadata"]["finalizers"]).contains(&json!(name))
-}
-
-pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"])
-        .iter()
-        .find(|condition| condition["type"] == kind)
-        .unwrap_or(&Value::Null)
 }
 
 /// A merge patch that suspends with these annotations.
@@ -198,6 +193,16 @@ impl Release {
 
     pub fn target_namespace(&self) -> &str {
         self.manifest["spec"]["targetNamespace"].as_str().unwrap_or(&self.namespace)
+    }
+
+    /// Writes a file on the volume of a claim in its target namespace.
+    pub async fn write_to(&self, claim: &str, contents: &str) -> Result<Disk> {
+        Disk::of(&self.target, self.target_namespace(), claim).await?.write(contents)
+    }
+
+    /// Writes a file on the volume of the fixture chart's own claim.
+    pub async fn write(&self, contents: &str) -> Result<Disk> {
+        self.write_to(&self.helm_name, contents).await
     }
 
     /// The uid of the chart's PersistentVolumeClaim, unless that is gone or going.

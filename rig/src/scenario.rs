@@ -18,6 +18,7 @@ use crate::policy_server::{ADMISSION, PolicyServer};
 use crate::process::{Output, lock, serial, tail};
 use crate::proxy::Proxy;
 use crate::release::Release;
+use crate::volumes::Disk;
 use crate::wait::wait_until;
 use crate::{PRIVATE, records};
 
@@ -197,6 +198,11 @@ impl Rig {
         self.api.create(&records::seeded_object(&release.namespace, name)).await?.ok()?;
         release.pretend_installed().await?;
         Ok(release)
+    }
+
+    /// Writes a file on the volume of any claim.
+    pub async fn write_to(&self, namespace: &str, claim: &str, contents: &str) -> Result<Disk> {
+        Disk::of(&self.api, namespace, claim).await?.write(contents)
     }
 
     /// The release must be served by the stand-in.

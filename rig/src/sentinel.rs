@@ -6,22 +6,24 @@ use serde_json::json;
 
 use crate::api::object;
 use crate::process::serial;
-use crate::proxy::Call;
+use crate::proxy::{Call, SENTINELS};
 use crate::release::has_finalizer;
 use crate::scenario::Rig;
 use crate::sidecar::Sidecar;
 use crate::wait::wait_until;
 
-/// How the sentinels' namespace ends. The proxy neither logs nor fails a call about it.
-pub(crate) const SUFFIX: &str = "-sentinel";
-
 impl Sidecar {
     /// Its queues keep their order. So once it has handled a release that is newer than all else, and has no
     /// call under way, it has handled all else, but for what waits on a timer.
     pub async fn caught_up(&self, rig: &Rig) -> Result<()> {
-        let namespace = rig.add_namespace(SUFFIX).await?;
+        self.caught_up_with(rig, |_| true).await
+    }
+
+    /// The same while it is busy with other things: only the calls that match count.
+    pub async fn caught_up_with(&self, rig: &Rig, counts: impl Fn(&Call) -> bool) -> Result<()> {
+        let namespace = rig.add_namespace(SENTINELS).await?;
         let claim = object("v1", "PersistentVolumeClaim", "", "sentinel");
-        let writes = || self.proxy.calls(Call::is_write).len();
+        let writes = || self.proxy.calls(|call| counts(call) && call.is_write()).len();
         // Each of its own writes is news to it, so only a round without one counts.
         wait_until("the sidecar to catch up", async || {
             let before = writes();
@@ -34,7 +36,8 @@ impl Sidecar {
             }
             sentinel.change(json!({"metadata": {"labels": {keys::FENCE_LABEL: null}}})).await?;
             sentinel.until("to be unfenced", |it| !has_finalizer(it, keys::FENCE)).await?;
-            let under_way = |call: &Call| call.code == 0 && !call.is_watch() && !call.is_lease();
+            let under_way =
+                |call: &Call| counts(call) && call.code == 0 && !call.is_watch() && !call.is_lease();
             Ok(self.proxy.calls(under_way).is_empty() && writes() == before)
         })
         .await

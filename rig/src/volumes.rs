@@ -11,8 +11,6 @@ use tokio::task::JoinSet;
 
 use crate::api::{Api, merged, object, path_of, text};
 use crate::process::remove_at_the_end;
-use crate::release::Release;
-use crate::scenario::Rig;
 use crate::wait::{wait_for, wait_until};
 
 /// The default StorageClass, whose policy is Delete.
@@ -112,24 +110,5 @@ impl Disk {
     /// Waits until the provisioner has removed the file.
     pub async fn destroyed(&self) -> Result<()> {
         wait_until(&format!("volume {} to be destroyed", self.volume), async || Ok(!self.file.exists())).await
-    }
-}
-
-impl Rig {
-    /// Writes a file on the volume of any claim.
-    pub async fn write_to(&self, namespace: &str, claim: &str, contents: &str) -> Result<Disk> {
-        Disk::of(&self.api, namespace, claim).await?.write(contents)
-    }
-}
-
-impl Release {
-    /// Writes a file on the volume of a claim in its target namespace.
-    pub async fn write_to(&self, claim: &str, contents: &str) -> Result<Disk> {
-        Disk::of(&self.target, self.target_namespace(), claim).await?.write(contents)
-    }
-
-    /// Writes a file on the volume of the fixture chart's own claim.
-    pub async fn write(&self, contents: &str) -> Result<Disk> {
-        self.write_to(&self.helm_name, contents).await
     }
 }

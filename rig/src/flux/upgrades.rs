@@ -9,9 +9,8 @@ use serde_json::{Value, json};
 
 use super::actions::{BOTH, Helm, Next, release_name, values_digest};
 use super::status::{drop_conditions, inventory_entry, set_conditions};
-use crate::api::{items, merged, path_of, text, yaml_documents};
+use crate::api::{condition, items, merged, path_of, text, yaml_documents};
 use crate::process::{output, scratch_file};
-use crate::release::condition;
 use crate::{records, tools};
 
 /// The Helm release that a spec asks for.
@@ -152,7 +151,13 @@ impl Helm {
             &json!({"global": {"originLabels": origin}, "originLabels": origin, "targetNamespace": wanted.target}),
         );
         helm.args(["upgrade", "--install", &wanted.name, "--namespace", &wanted.storage]);
-        helm.args(["--output=json", "--take-ownership", "--timeout", timeout(release, action)]);
+        helm.args([
+            "--output=json",
+            "--take-ownership",
+            "--force-conflicts",
+            "--timeout",
+            timeout(release, action),
+        ]);
         helm.arg(&wanted.chart).arg("--values").arg(scratch_file("values.json", values.to_string())?);
         let result = output(&mut helm).await?;
         if result.code == 0 {
