@@ -1,45 +1,63 @@
-//! `make demo`: the whole story, on a local control plane.
+//! `make demo`: the whole story, on a local control plane and the chart's default values.
 
 use anyhow::{Result, ensure};
 use helmrelease::keys::HOLDS;
 use rig::cluster::Cluster;
-use rig::guard::preset;
 use rig::release::Release;
 use rig::{Rig, isolated, tools};
 use serde_json::json;
+
+const ROWS: &str = "every order since 2019";
 
 fn main() -> Result<()> {
     println!("Starting a control plane on loopback.\n{}", tools::cast()?);
     isolated(Cluster::start(), async |rig| {
         let stateless = json!({"spec": {"values": {"volume": false}}});
-        println!("\n1. The leak. With plain Flux, deleting a suspended release uninstalls nothing.");
+        println!("\n1. With plain Flux, deleting a suspended release uninstalls nothing.");
         let leaky = rig.install_with("leaky", stateless.clone()).await?;
         show(rig, "kubectl", r#"patch helmrelease leaky --type=merge -p '{"spec":{"suspend":true}}'"#)
             .await?;
         ensure!(!delete(rig, &leaky).await?.is_empty(), "expected a leak");
         ensure!(show(rig, "helmrelease-guard", "audit").await? == 1, "expected a finding");
 
-        println!("\n2. The same deletion, guarded.");
-        let guard = rig.guard(preset("recommended")?).await?;
+        println!("\n2. The guard is installed with its default values. The same deletion now ends clean.");
+        let guard = rig.guard(json!({})).await?;
         let _sidecar = guard.sidecar().await?;
         let web = rig.install_with("web", stateless).await?;
         show(rig, "helmrelease-guard", "suspend web --reason repair").await?;
         web.fenced().await?;
         ensure!(delete(rig, &web).await?.is_empty(), "expected an uninstall");
-
-        println!("\n3. A bad merge removes a database from Git. Flux reports:");
-        let git = rig.git().await?;
-        let db = git.install(&rig.manifest("db", json!({}))).await?;
-        db.marked(HOLDS, true).await?;
-        let volume = db.volume().await?;
-        git.refused(&[]).await?.lines().for_each(|line| println!("     {line}"));
-        ensure!(volume.is_some() && db.volume().await? == volume, "expected the volume to survive");
-        println!("   => The volume is untouched.");
-
-        println!("\n4. What that deletion would destroy.");
-        ensure!(show(rig, "helmrelease-guard", "preview db").await? == 1, "expected data");
-        Ok(())
+        database(rig).await
     })
+}
+
+async fn database(rig: &Rig) -> Result<()> {
+    println!("\n3. A bad merge removes a database from Git. Flux reports:");
+    let git = rig.git().await?;
+    let db = git.install(&rig.manifest("db", json!({}))).await?;
+    let disk = db.write(ROWS).await?;
+    db.marked(HOLDS, true).await?;
+    git.refused(&[]).await?.lines().for_each(|line| println!("     {line}"));
+    println!("   => The file on its volume still says: {}", disk.read().await?);
+
+    println!("\n4. The merge is reverted.");
+    git.revert().await?;
+    db.ready().await?;
+    println!("   => Flux is Ready, and the file says: {}", disk.read().await?);
+
+    println!("\n5. What deleting the database would destroy.");
+    ensure!(show(rig, "helmrelease-guard", "preview db").await? == 1, "expected data");
+
+    println!(
+        "\n6. This time it is meant: one commit adds `deletion-policy: uninstall`, and the next removes it."
+    );
+    let approval = json!({"metadata": {"annotations": {helmrelease::keys::DELETION_POLICY: "uninstall"}}});
+    git.commit(&[rig.manifest("db", approval)]).await?;
+    git.commit(&[]).await?;
+    db.uninstalled().await?;
+    disk.destroyed().await?;
+    println!("   => It is uninstalled, and its volume is gone.");
+    Ok(())
 }
 
 async fn delete(rig: &Rig, release: &Release) -> Result<Vec<&'static str>> {
