@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use crate::api::{items, object, path_of, text, yaml_documents};
 use crate::control_plane::{ControlPlane, Role};
 use crate::flux::{RealFlux, RealGit, StandIn};
-use crate::tools;
 use crate::wait::wait_until;
+use crate::{tools, volumes};
 
 pub struct Cluster {
     pub plane: ControlPlane,
@@ -30,6 +30,13 @@ impl Cluster {
         };
         let real_git = RealGit::start(&plane).await?;
         Ok(Arc::new(Self { stand_in: StandIn::start(&plane), real_flux, real_git, plane }))
+    }
+
+    /// Its claims stay Pending. For measurements, which provisioning would distort.
+    pub async fn without_volumes() -> Result<Arc<Self>> {
+        let cluster = Self::start().await?;
+        volumes::stop_providing(&cluster.plane.api).await?;
+        Ok(cluster)
     }
 
     /// With no CRDs yet, and no real Flux.

@@ -51,8 +51,8 @@ pub(crate) async fn provide(api: &Api) -> Result<JoinSet<()>> {
     Ok(task)
 }
 
-/// From now on claims stay Pending. For measurements, which provisioning would distort.
-pub async fn stop_providing(api: &Api) -> Result<()> {
+/// From now on, a claim that names no class stays Pending.
+pub(crate) async fn stop_providing(api: &Api) -> Result<()> {
     api.delete(&path_of(&class(STANDARD))).await?.ok().map(drop)
 }
 

@@ -44,12 +44,12 @@ fn main() -> Result<()> {
     let argument = |index: usize| std::env::args().nth(index).and_then(|text| text.parse::<usize>().ok());
     let (seed, count) = argument(1).zip(argument(2)).context("usage: soak SEED RELEASES")?;
     println!("Seed {seed}, {count} releases. {}", tools::cast()?);
-    isolated(Cluster::start(), async |rig| {
+    isolated(Cluster::without_volumes(), async |rig| {
         let mut rng = Rng::with_seed(seed as u64);
         let guard = rig
             .guard(json!({
-                "protection": {"enabled": true}, "ordering": {"enabled": true}, "credentialHold": {"enabled": true},
-                "namespaceHold": {"enabled": true}, "sidecar": {"recovery": {"enabled": true}},
+                "ordering": {"enabled": true}, "credentialHold": {"enabled": true},
+                "sidecar": {"recovery": {"enabled": true}},
             }))
             .await?;
         let install = async |index: usize| {

@@ -14,15 +14,15 @@ use rig::{Rig, isolated};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use crate::{compare, everything_on, median, timed, values};
+use crate::{compare, everything_on, median, no_marks, timed, values};
 
 /// Two control planes, so that the one without the chart has none of its conditions to evaluate.
 pub fn writes() -> Result<()> {
-    isolated(Cluster::start(), async |charted| {
-        let bare = Rig::new(Cluster::start().await?).await?;
+    isolated(Cluster::without_volumes(), async |charted| {
+        let bare = Rig::new(Cluster::without_volumes().await?).await?;
         // The first comparison has nothing on either side, and shows how far two control planes differ by chance.
         compare_writes(&bare, charted, "nothing").await?;
-        let guard = charted.guard(json!({})).await?;
+        let guard = charted.guard(no_marks()).await?;
         compare_writes(&bare, charted, "policies").await?;
         charted.guard(merged(everything_on()?, &json!({"policy": {"enabled": false}}))).await?;
         compare_writes(&bare, charted, "chart").await?;
@@ -54,16 +54,21 @@ const PHASES: [&str; 4] = ["unsuspended and deleting", "uninstalled", "Flux's fi
 
 /// Against an unsuspended release with no guard. The policy alone is measured too, to show each part's share.
 pub fn deletion() -> Result<()> {
-    isolated(Cluster::start(), async |first| {
+    isolated(Cluster::without_volumes(), async |first| {
         for with_sidecar in [false, true] {
             let (plain, guarded) =
                 (Rig::new(first.cluster.clone()).await?, Rig::new(first.cluster.clone()).await?);
-            let guard = guarded.guard(json!({})).await?;
-            let launch = guard.prepare_sidecar().await?.direct();
-            let _sidecar = if with_sidecar { Some(launch.spawn().await?) } else { None };
+            let guard = guarded.guard(json!({"sidecar": {"enabled": with_sidecar}})).await?;
+            let _sidecar = if with_sidecar {
+                Some(guard.prepare_sidecar().await?.direct().spawn().await?)
+            } else {
+                None
+            };
+            let approval = json!({"metadata": {"annotations": {keys::DELETION_POLICY: "uninstall"}}});
             let prepare = async |round: usize| {
                 let name = format!("r{round}");
-                let pair = [plain.install(&name).await?, guarded.install(&name).await?];
+                let pair =
+                    [plain.install(&name).await?, guarded.install_with(&name, approval.clone()).await?];
                 pair[1].suspend_as("bench").await?;
                 pair[1].handled().await?;
                 if with_sidecar {

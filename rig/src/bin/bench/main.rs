@@ -10,7 +10,7 @@ mod scale;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rig::api::object;
+use rig::api::{merged, object};
 use serde_json::{Value, json};
 
 type Section = fn() -> Result<()>;
@@ -53,25 +53,29 @@ fn values(bytes: usize) -> Value {
     (0..count).map(|index| (format!("component{index}"), component(index))).collect()
 }
 
-/// The recommended preset, and what the chart has on by default and the rig does not.
+/// The recommended preset, and the credential hold.
 fn everything_on() -> Result<Value> {
-    let defaults = json!({"namespaceHold": {"enabled": true}, "namespaceRefusal": {"enabled": true}});
-    Ok(rig::api::merged(rig::guard::preset("recommended")?, &defaults))
+    Ok(merged(rig::guard::preset("recommended")?, &json!({"credentialHold": {"enabled": true}})))
 }
 
-/// A ServiceAccount, and a binding that gives it every right in its namespace.
+/// The policy and the fence, with nothing that needs a mark.
+fn no_marks() -> Value {
+    let off = json!({"enabled": false});
+    json!({"protection": off, "namespaceHold": off, "namespaceRefusal": off})
+}
+
+/// A ServiceAccount, and a binding that gives it every right in its namespace. Only what Flux applies is held.
 async fn add_account(rig: &rig::Rig, name: &str) -> Result<Value> {
     let binding = json!({
         "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
         "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": rig.namespace}],
     });
-    rig.api.apply(&object("v1", "ServiceAccount", &rig.namespace, name)).await?;
-    rig.api
-        .apply(&rig::api::merged(
-            object("rbac.authorization.k8s.io/v1", "RoleBinding", &rig.namespace, name),
-            &binding,
-        ))
-        .await
+    let applied = json!({"metadata": {"labels": {
+        "kustomize.toolkit.fluxcd.io/name": "accounts", "kustomize.toolkit.fluxcd.io/namespace": rig.namespace,
+    }}});
+    rig.api.apply(&merged(object("v1", "ServiceAccount", &rig.namespace, name), &applied)).await?;
+    let named = object("rbac.authorization.k8s.io/v1", "RoleBinding", &rig.namespace, name);
+    rig.api.apply(&merged(merged(named, &applied), &binding)).await
 }
 
 async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration> {

@@ -21,7 +21,7 @@ const NAMESPACES: usize = 30;
 const SLOW_UNINSTALL: Duration = Duration::from_secs(25);
 
 pub fn run() -> Result<()> {
-    isolated(Cluster::start(), async |plain| {
+    isolated(Cluster::without_volumes(), async |plain| {
         let rig = &Rig::new(plain.cluster.clone()).await?;
         let guard = rig.guard(everything_on()?).await?;
         let _sidecar = guard.prepare_sidecar().await?.direct().spawn().await?;
@@ -36,7 +36,7 @@ pub fn run() -> Result<()> {
         println!("revoking a binding took at most {:.1?}", revocation(rig).await?);
         Ok(())
     })?;
-    isolated(Cluster::start(), start_up)
+    isolated(Cluster::without_volumes(), start_up)
 }
 
 async fn delete_and_wait(rig: &Rig, object: &Value) -> Result<()> {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use crate::{timed, values};
 
 pub fn run() -> Result<()> {
-    isolated(Cluster::start(), async |rig| {
+    isolated(Cluster::without_volumes(), async |rig| {
         let named = object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", &rig.namespace, "apps");
         let spec = json!({"spec": {"interval": "1h", "prune": true, "sourceRef": {"kind": "GitRepository", "name": "none"}}});
         rig.api.apply(&merged(named.clone(), &spec)).await?;

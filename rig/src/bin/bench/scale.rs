@@ -18,7 +18,7 @@ use rig::{Rig, flux, isolated, records, tools};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{add_account, everything_on, timed};
+use crate::{add_account, everything_on, no_marks, timed};
 
 const LONG: Duration = Duration::from_secs(900);
 /// One in this many records has no HelmRelease.
@@ -27,8 +27,10 @@ const LEAK_EVERY: usize = 10;
 const ACCOUNTS: usize = 100;
 
 pub fn run() -> Result<()> {
-    isolated(Cluster::start(), async |rig| {
-        let guard = rig.guard(json!({"sidecar": {"drainTimeoutSeconds": LONG.as_secs()}})).await?;
+    isolated(Cluster::without_volumes(), async |rig| {
+        let guard = rig
+            .guard(merged(no_marks(), &json!({"sidecar": {"drainTimeoutSeconds": LONG.as_secs()}})))
+            .await?;
         for index in 0..ACCOUNTS {
             add_account(rig, &format!("deployer{index}")).await?;
         }
@@ -130,7 +132,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
     sidecar.leads().await?;
     at_rest(&guard, &sidecar).await?;
     println!(
-        "{size}, everything on: {} requests for Secrets after a restart, where a list and a watch make 2",
+        "{size}, everything on: {} requests for Secrets after a restart, where each list and each watch makes one",
         launch.proxy.calls(reads).len() - before
     );
     Ok(())
