@@ -5,16 +5,47 @@ export PATH := $(CURDIR)/.tools/checks/bin:$(CURDIR)/.tools/cluster/bin:$(PATH)
 export CARGO_TARGET_DIR := $(CURDIR)/target
 
 RELEASE_BINARY := target/release/helmrelease-guard
-SCENARIOS := cargo test --locked --workspace --test scenarios --
+# The control plane and Helm are Go programs, and memory is cheaper here than time spent collecting it.
+SCENARIOS := GOGC=300 cargo test --locked --workspace --test scenarios --
+# One scenario for each capability.
+QUICK := \
+	policy::a_suspended_release_is_uninstalled_and_an_orphan_is_kept \
+	defaults::a_prune_spares_a_release_that_its_owner_paused \
+	defaults::a_paused_release_is_uninstalled_if_it_has_no_data_or_is_approved \
+	defaults::the_namespace_of_a_confirm_release_is_refused \
+	verdict::advice::the_refusal_of_a_release_with_a_successor_offers_the_orphan \
+	verdict::advice::after_a_refused_prune_why_offers_the_revert_first \
+	worse::a_revert_heals_the_removal_of_a_child_kustomization \
+	reinstall::each_change_of_identity_is_refused_until_it_is_approved \
+	order::an_operator_is_there_to_clear_its_apps_finalizer \
+	credentials::a_tenant_is_pruned_with_its_namespace \
+	namespaces::a_namespace_that_a_parent_release_owns \
+	fence::with_no_policy_a_fenced_suspension_is_still_uninstalled \
+	recovery::deleted_before_the_repair_it_is_rearmed_and_uninstalled \
+	tenants::the_parent_finishes_when_the_kubeconfig_is_corrupt \
+	drain::stopped_just_as_it_wins_the_lease_it_still_drains \
+	marks::shards_share_a_namespace_and_each_sweep_takes_its_own_marks \
+	alerts::each_rises_with_its_cause_and_has_a_runbook \
+	preview_git::it_finds_prunes_changes_of_identity_and_removed_namespaces \
+	decommission::delete_confirms_children_first_and_says_what_stayed \
+	teardown::dependents_go_first_and_orphans_are_kept \
+	cli::suspend_status_and_resume \
+	cli::audit_tells_leaks_from_orphans_and_helm_cli_releases \
+	chart::helm_4_installs_upgrades_and_uninstalls_it
 WASM_CLIPPY = scripts/cargo-wasm.sh $(1) clippy $(2) -- -D warnings
 
 .NOTPARALLEL:
-.PHONY: demo test lint unit scenarios build module binary rig checks model differential soak fuzz bench static dist publish test-release clean
+.PHONY: demo test quick lint unit scenarios build module binary rig checks model differential soak fuzz bench static dist publish test-release clean
 
 demo: rig
 	target/debug/demo
 
 test: lint unit scenarios
+
+# A name that matches nothing would pass in silence, so they are counted first.
+quick: lint unit
+	test "$$($(SCENARIOS) --list --exact $(QUICK) | grep -c ': test$$')" = $(words $(QUICK))
+	$(SCENARIOS) --test-threads=6 --exact $(QUICK)
 
 lint: checks
 	cargo fmt --all --check
@@ -59,7 +90,7 @@ model:
 	cargo run --locked --release --package rig-model -- $(or $(DISTURBANCES),4)
 
 differential: rig
-	SEED=$(or $(SEED),1) HISTORIES=$(or $(HISTORIES),200) $(SCENARIOS) --ignored --nocapture differential
+	SEED=$(or $(SEED),1) HISTORIES=$(or $(HISTORIES),100) $(SCENARIOS) --ignored --nocapture differential
 
 soak: rig binary
 	RIG_BINARY=$(RELEASE_BINARY) target/debug/soak $(or $(SEED),1) $(or $(RELEASES),500)

@@ -80,6 +80,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     let path = format!("{built}:{root}/.tools/cluster/bin:{root}/.tools/checks/bin:/usr/bin:/bin");
     let mut command = Command::new(program);
     command.env_clear().env("PATH", path).env("HOME", &REAPER.scratch).current_dir(&REAPER.scratch);
+    command.envs(std::env::var_os("GOGC").map(|percent| ("GOGC", percent)));
     command.process_group(REAPER.shell.id().cast_signed()).stdin(Stdio::null()).kill_on_drop(true);
     command
 }

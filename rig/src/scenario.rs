@@ -9,7 +9,6 @@ use futures::FutureExt;
 use helmrelease::keys;
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-use tokio::sync::OnceCell;
 
 use crate::api::{Api, collection, merged, object, path_of, text};
 use crate::cluster::Cluster;
@@ -23,6 +22,8 @@ use crate::wait::wait_until;
 use crate::{PRIVATE, records};
 
 const SCENARIO_LABEL: &str = "rig/scenario";
+/// Each sidecar lists all that earlier scenarios have left, which soon costs more than a new cluster.
+const SCENARIOS_PER_CLUSTER: usize = 40;
 
 pub struct Rig {
     pub cluster: Arc<Cluster>,
@@ -38,10 +39,20 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     RUNTIME.block_on(future)
 }
 
-/// Runs on the cluster that this process's scenarios share.
+/// Runs on a cluster that it shares with other scenarios.
 pub fn scenario(body: impl AsyncFnOnce(&Rig) -> Result<()>) -> Result<()> {
-    static SHARED: OnceCell<Arc<Cluster>> = OnceCell::const_new();
-    isolated(async { SHARED.get_or_try_init(Cluster::start).await.cloned() }, body)
+    isolated(shared_cluster(), body)
+}
+
+async fn shared_cluster() -> Result<Arc<Cluster>> {
+    static SHARED: tokio::sync::Mutex<Option<(Arc<Cluster>, usize)>> = tokio::sync::Mutex::const_new(None);
+    let mut shared = SHARED.lock().await;
+    let (cluster, uses) = match shared.take().filter(|(_, uses)| *uses < SCENARIOS_PER_CLUSTER) {
+        Some(current) => current,
+        None => (Cluster::start().await?, 0),
+    };
+    *shared = Some((cluster.clone(), uses + 1));
+    Ok(cluster)
 }
 
 /// Runs on a cluster of its own, which it may break.
