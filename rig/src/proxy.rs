@@ -15,7 +15,7 @@ use crate::process::lock;
 use crate::wait::wait_until;
 
 /// How the namespace of sentinel releases ends. A call about it is neither shown nor failed.
-pub(crate) const SENTINELS: &str = "-sentinel";
+pub const SENTINELS: &str = "-sentinel";
 
 #[derive(Clone, Debug)]
 pub struct Call {
@@ -86,6 +86,10 @@ impl Call {
 
     pub fn lists_releases(&self) -> bool {
         self.path.ends_with("/helmreleases") && !self.is_watch()
+    }
+
+    pub fn lists_revisions_of_a_namespace(&self) -> bool {
+        self.path.contains("/namespaces/") && self.path.ends_with("/secrets")
     }
 
     pub fn patches(&self, name: &str) -> bool {
@@ -159,11 +163,6 @@ impl Proxy {
 
     pub async fn sees_more(&self, more: usize, matches: impl Fn(&Call) -> bool) -> Result<()> {
         self.sees(self.calls(&matches).len() + more, matches).await
-    }
-
-    /// Waits out whole periods between the sidecar's renewals of its Lease, in which it could have acted.
-    pub async fn sees_renewals(&self, periods: usize) -> Result<()> {
-        self.sees_more(periods + 1, |call| call.is_lease() && call.method == "PUT").await
     }
 
     /// An API server that is starting refuses everything until it has loaded RBAC, which is no missing right.

@@ -108,6 +108,12 @@ impl Sidecar {
         Ok(text(&self.http.read("/metrics").await?).to_owned())
     }
 
+    /// A series' value, named without its prefix.
+    pub async fn gauge(&self, series: &str) -> Result<f64> {
+        let (metrics, name) = (self.metrics().await?, format!("helmrelease_guard_{series} "));
+        Ok(metrics.lines().find_map(|line| line.strip_prefix(&name)).context("no such series")?.parse()?)
+    }
+
     /// Waits for a series, named without its prefix, to have this value.
     pub async fn reports(&self, series: &str, value: u64) -> Result<()> {
         let line = format!("helmrelease_guard_{series} {value}");

@@ -16,7 +16,7 @@ pub fn manifests(registry: &str) -> Result<Vec<Value>> {
 #[test]
 fn a_bad_merge_cannot_remove_the_guard_or_kubewarden() -> Result<()> {
     scenario(async |rig| {
-        let (_running, git) = (recommended(rig).await?, rig.git().await?);
+        let (_running, git) = (running(rig, json!({})).await?, rig.git().await?);
         // No Flux serves them here, as they name charts on the internet.
         let here = json!({"metadata": {"namespace": rig.namespace, "labels": rig.labels()}});
         let mut objects: Vec<Value> =
@@ -25,12 +25,12 @@ fn a_bad_merge_cannot_remove_the_guard_or_kubewarden() -> Result<()> {
         git.commit(&objects).await?;
         let db = rig.find(&rig.manifest("db", json!({}))).await?.installed().await?;
         db.marked(HOLDS, true).await?;
-        let volume = volume_of(&db).await?;
+        let disk = db.write("rows").await?;
         git.refused(&[]).await?;
         git.retry().await?;
         let staying =
             try_join_all(objects.iter().filter(|it| it["kind"] == KIND).map(|it| rig.api.uid_of(it))).await?;
-        assert_eq!((staying.iter().flatten().count(), db.volume().await?), (5, volume));
+        assert_eq!((staying.iter().flatten().count(), disk.read().await?.as_str()), (5, "rows"));
         Ok(())
     })
 }

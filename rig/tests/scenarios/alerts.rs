@@ -70,8 +70,9 @@ fn a_credential_that_is_held_too_long_or_with_no_sidecar_raises_one() -> Result<
     isolated(Cluster::start(), async |rig| {
         let alerts = no_policy(json!({"alerts": {"enabled": true, "heldCredentialSeconds": 1}}));
         let guard = rig.guard(merged(alerts, &json!({"credentialHold": {"enabled": true}}))).await?;
-        assert_eq!(with_runbooks(&guard)?, 6);
-        let (sidecar, (_, binding)) = (guard.sidecar().await?, service_account(rig, "deployer").await?);
+        assert_eq!(with_runbooks(&guard)?, 7);
+        let (sidecar, [account, binding]) = (guard.sidecar().await?, account(&rig.namespace, "deployer"));
+        rig.git().await?.commit(&[account, binding.clone()]).await?;
         let (prometheus, stuck) =
             (Prometheus::start(&guard, &sidecar).await?, rig.seed("stuck", impersonating("deployer")).await?);
         crate::prunes::in_use(rig, &binding, true).await?;
@@ -101,7 +102,7 @@ fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
             guard.object("PodMonitor")?["spec"]["selector"],
             guard.object("Deployment")?["spec"]["selector"]
         );
-        assert_eq!(with_runbooks(&guard)?, TROUBLE.len() + 1);
+        assert_eq!(with_runbooks(&guard)?, TROUBLE.len() + 2);
 
         let sidecar = guard.sidecar().await?;
         let prometheus = Prometheus::start(&guard, &sidecar).await?;
@@ -122,5 +123,19 @@ fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
 
         sidecar.stop().await?;
         prometheus.raises(&["HelmReleaseGuardNoLeader", "HelmReleaseLeftBehind"]).await
+    })
+}
+
+#[test]
+fn a_mark_that_cannot_be_written_raises_one_until_it_is() -> Result<()> {
+    scenario(async |rig| {
+        let (guard, sidecar) = running(rig, no_policy(json!({"alerts": {"enabled": true}}))).await?;
+        let prometheus = Prometheus::start(&guard, &sidecar).await?;
+        sidecar.proxy.refuse(500, |call| call.patches("db"));
+        let db = rig.install("db").await?;
+        prometheus.raises(&["HelmReleaseGuardMarksStalled"]).await?;
+        sidecar.proxy.heal();
+        db.marked(HOLDS, true).await?;
+        prometheus.raises(&[]).await
     })
 }

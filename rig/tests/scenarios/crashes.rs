@@ -41,7 +41,7 @@ fn killed_after_every_write_it_still_repairs_rearms_and_records_once() -> Result
     scenario(async |rig| {
         let (repaired, forgotten, orphan) = tokio::try_join!(
             stuck(rig, "repaired", json!({})),
-            rig.install("forgotten"),
+            rig.install_with("forgotten", approval()),
             rig.install("orphan")
         )?;
         let guard = with_recovery(rig).await?;
@@ -102,7 +102,7 @@ fn a_look_that_outlasts_its_release_counts_nothing() -> Result<()> {
         disk.label(flux::LABEL, flux::STAND_IN).await?;
         disk.handled().await?;
         let launch = guard.prepare_sidecar().await?;
-        let (lists_records, mut first) = (|call: &Call| call.path.ends_with("/secrets"), true);
+        let (lists_records, mut first) = (Call::lists_revisions_of_a_namespace, true);
         let gate = launch.proxy.delay(move |call| lists_records(call) && std::mem::take(&mut first));
         let sidecar = launch.spawn().await?;
         launch.proxy.sees(1, lists_records).await?;

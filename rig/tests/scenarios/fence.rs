@@ -7,7 +7,8 @@ fn with_no_policy_a_fenced_suspension_is_still_uninstalled() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(no_policy(json!({}))).await?;
         let sidecar = guard.sidecar().await?;
-        let (early, late) = tokio::try_join!(rig.install("early"), rig.install("late"))?;
+        let (early, late) =
+            tokio::try_join!(rig.install_with("early", stateless()), rig.install_with("late", approval()))?;
         for release in [&early, &late] {
             release.suspend_as("repair-tool").await?;
             release.fenced().await?;
@@ -86,9 +87,11 @@ fn the_fence_follows_the_suspension_and_the_label_within_its_shard() -> Result<(
 
         // At rest it only renews its Lease.
         let work = || sidecar.proxy.calls(|call| !call.is_lease() && !call.is_watch()).len();
-        wait_until("it to come to rest", async || {
+        sidecar.caught_up(rig).await?;
+        wait_until("three renewals with no other call between them", async || {
             let before = work();
-            sidecar.proxy.sees_renewals(3).await.map(|()| work() == before)
+            let renews = |call: &Call| call.is_lease() && call.method == "PUT";
+            sidecar.proxy.sees_more(3, renews).await.map(|()| work() == before)
         })
         .await?;
         assert_eq!(sidecar.probe("/healthz").await?, 200);
@@ -117,7 +120,8 @@ fn it_outlasts_a_flux_that_swallows_a_failed_uninstall() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(no_policy(json!({"fenceTimeout": "60s"}))).await?;
         let sidecar = guard.sidecar().await?;
-        let old_flux = |name: &str| all([failing_hook(rig, name), always_fenced(), served_by(flux::LEGACY)]);
+        let old_flux =
+            |name: &str| all([failing_hook(rig, name), always_fenced(), approval(), served_by(flux::LEGACY)]);
         let (mended, broken) = tokio::try_join!(
             rig.install_with("mended", old_flux("mended")),
             rig.install_with("broken", old_flux("broken"))
@@ -136,7 +140,7 @@ fn it_outlasts_a_flux_that_swallows_a_failed_uninstall() -> Result<()> {
         let record = guard.record(&broken).await?;
         assert_eq!(record["outcome"], "leaked");
         assert_has(&record["reason"], "The fence timed out");
-        assert_has(&record["fluxError"], "Helm uninstall failed");
+        assert_eq!(record["fluxError"], "UninstallFailed");
         assert_eq!(sidecar.steps(&broken).iter().filter(|step| *step == "request").count(), 3);
         Ok(())
     })

@@ -22,18 +22,35 @@ async fn blind(proxy: &Proxy, resource: &'static str) -> Result<()> {
 fn a_watch_that_lags_costs_no_uninstall_its_credentials() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
         let (stage, credentials) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
-        let (witness, _) = service_account(rig, "witness").await?;
-        let bystander = rig.seed("bystander", impersonating("witness")).await?;
+        let witness = stage.witness().await?;
+        let second = object("v1", "ServiceAccount", text(&witness["metadata"]["namespace"]), "second");
+        rig.git().await?.commit(std::slice::from_ref(&second)).await?;
+        rig.seed(
+            "second",
+            all([
+                impersonating("second"),
+                json!({"metadata": {"namespace": second["metadata"]["namespace"]}}),
+            ]),
+        )
+        .await?;
+        in_use(rig, &second, true).await?;
         let app = as_deployer(rig, "app");
         stage.git.commit(&[&credentials[..], std::slice::from_ref(&app)].concat()).await?;
         let releases = installed(rig, &[&app]).await?;
-        try_join_all(credentials.iter().chain([&witness]).map(|object| in_use(rig, object, true))).await?;
+        try_join_all(credentials.iter().map(|object| in_use(rig, object, true))).await?;
         let prune = async {
             blind(&stage.sidecar.proxy, "helmreleases").await?;
             stage.git.commit(&[]).await?;
-            stage.outlasts_the_grace(&credentials, &witness).await?;
+            // No sentinel release reaches a blind sidecar. The second witness is revoked after the grace of the rest.
+            for witness in [&witness, &second] {
+                rig.api.delete(&path_of(witness)).await?.ok()?;
+                disappears(rig, witness).await?;
+            }
+            for object in &credentials {
+                assert!(has_finalizer(&rig.api.read(&path_of(object)).await?, IN_USE));
+            }
             stage.sidecar.proxy.heal();
-            bystander.orphan().await
+            Ok(())
         };
         with_flux_late(&releases, prune).await?;
         stage.ends_clean(&releases, &credentials).await
@@ -44,12 +61,11 @@ fn a_watch_that_lags_costs_no_uninstall_its_credentials() -> Result<()> {
 fn a_refusal_that_the_watch_has_not_shown_keeps_the_credentials_too() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
         let (stage, credentials) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
-        let (witness, _) = service_account(rig, "witness").await?;
-        rig.seed("bystander", impersonating("witness")).await?;
+        let witness = stage.witness().await?;
         let db = rig.manifest("db", impersonating("deployer"));
         stage.git.commit(&[&credentials[..], std::slice::from_ref(&db)].concat()).await?;
         installed(rig, &[&db]).await?[0].marked(HOLDS, true).await?;
-        try_join_all(credentials.iter().chain([&witness]).map(|object| in_use(rig, object, true))).await?;
+        try_join_all(credentials.iter().map(|object| in_use(rig, object, true))).await?;
         blind(&stage.sidecar.proxy, "kustomizations").await?;
         stage.git.refused(&[]).await?;
         stage.outlasts_the_grace(&credentials, &witness).await
@@ -69,9 +85,10 @@ fn a_shard_that_lags_leaves_alone_what_another_has_marked() -> Result<()> {
         let releases = installed(rig, &[&app]).await?;
         try_join_all(credentials.iter().map(|object| in_use(rig, object, true))).await?;
         held(rig, &rig.namespace, true).await?;
+        let witness = stage.witness().await?;
         let prune = async {
             stage.git.commit(&[]).await?;
-            lagging.sidecar.proxy.sees_renewals(1).await
+            stage.outlasts_the_grace(&credentials, &witness).await
         };
         with_flux_late(&releases, prune).await?;
         let writes_here = |call: &Call| call.is_write() && call.path.split('/').any(|it| it == rig.namespace);

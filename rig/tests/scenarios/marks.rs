@@ -1,7 +1,7 @@
 //! The mechanism behind the marks: what it reads, what it may write, and how they come off.
 
 use rig::api::Api;
-use rig::guard::{Guard, of_kind, preset};
+use rig::guard::{Guard, of_kind};
 use rig::tools;
 
 use crate::support::*;
@@ -36,7 +36,7 @@ fn a_manifest_that_cannot_be_read_counts_as_data_and_costs_little_memory() -> Re
         ] {
             releases.push(with_manifest(rig, name, &manifest).await?);
         }
-        let (guard, sidecar) = recommended(rig).await?;
+        let (guard, sidecar) = running(rig, json!({})).await?;
         for release in &releases {
             assert_eq!(release.marked(HOLDS, true).await?, "data of unknown kind");
         }
@@ -65,7 +65,7 @@ fn a_release_blocks_another_namespace_only_with_objects_there() -> Result<()> {
             annotated(&json!({"spec": {"storageNamespace": theirs}}), json!({DELETION_POLICY: "confirm"}));
         rig.create("named", all([named, served_by(flux::STOPPED)])).await?;
 
-        let (_guard, sidecar) = recommended(rig).await?;
+        let (_guard, sidecar) = running(rig, json!({})).await?;
         liar.marked(HOLDS, true).await?;
         rig.install_with("db", json!({"spec": {"targetNamespace": ours}})).await?;
         blocked_by(rig, &target, &format!("{}/db", rig.namespace)).await?;
@@ -77,7 +77,7 @@ fn a_release_blocks_another_namespace_only_with_objects_there() -> Result<()> {
 #[test]
 fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Result<()> {
     scenario(async |rig| {
-        let (guard, sidecar) = recommended(rig).await?;
+        let (guard, sidecar) = running(rig, json!({})).await?;
         let (namespace, gone) = (own_namespace(rig, ""), rig.install("gone").await?);
         let (_web, db) = tokio::try_join!(rig.install_with("web", stateless()), rig.install("db"))?;
         gone.orphan().await?;
@@ -85,21 +85,19 @@ fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Re
         blocked_by(rig, &namespace, &both).await?;
         gone.delete().await?;
         guard.record(&gone).await?;
-        sidecar.proxy.sees_renewals(1).await?;
+        sidecar.caught_up(rig).await?;
         sidecar.daemon.signal("TERM").await?;
         sidecar.exits().await?;
 
         let sidecar = guard.sidecar().await?;
-        sidecar.proxy.sees_renewals(1).await?;
+        sidecar.caught_up(rig).await?;
         // It may clean up after other scenarios.
         let is_here =
             |call: &Call| call.path.split('/').any(|part| part == rig.namespace || part == guard.namespace);
-        assert!(
-            sidecar
-                .proxy
-                .calls(|call| is_here(call) && (call.is_write() || reads_a_revision(call)))
-                .is_empty()
-        );
+        let saves_a_sentinel = |call: &Call| call.body.to_string().contains(rig::proxy::SENTINELS);
+        let works = |call: &Call| reads_a_revision(call) || call.is_write() && !saves_a_sentinel(call);
+        let calls = sidecar.proxy.calls(|call| is_here(call) && works(call));
+        assert!(calls.is_empty(), "{calls:?}");
         blocked_by(rig, &namespace, &both).await?;
         rig.api.delete(&path_of(&claim(&rig.namespace, "gone"))).await?.ok()?;
         db.change(stateless()).await?;
@@ -114,7 +112,7 @@ fn shards_share_a_namespace_and_each_sweep_takes_its_own_marks() -> Result<()> {
         let (namespace, mut shards) = (own_namespace(rig, ""), Vec::new());
         for name in ["a", "b"] {
             let selector = json!({"sidecar": {"selector": format!("{},shard={name}", rig.selector())}});
-            let guard = rig.guard(merged(preset("recommended")?, &selector)).await?;
+            let guard = rig.guard(selector).await?;
             shards.push((
                 rig.install_with(name, json!({"metadata": {"labels": {"shard": name}}})).await?,
                 guard,
@@ -146,10 +144,11 @@ fn shards_share_a_namespace_and_each_sweep_takes_its_own_marks() -> Result<()> {
 #[test]
 fn a_dry_run_says_what_it_would_mark() -> Result<()> {
     scenario(async |rig| {
-        let guard = rig.guard(merged(preset("recommended")?, &json!({"sidecar": {"dryRun": true}}))).await?;
+        let guard = rig.guard(json!({"sidecar": {"dryRun": true}})).await?;
         rig.install("db").await?;
         let sidecar = guard.prepare_sidecar().await?.spawn().await?;
-        assert_has(sidecar.logs("dry run: would mark").await?, "1 PersistentVolumeClaim");
+        let said = || json!(sidecar.logged("dry run: would mark")).to_string();
+        wait_until("it to name the claim", async || Ok(said().contains("1 PersistentVolumeClaim"))).await?;
         sidecar.stop().await?;
         assert!(sidecar.proxy.calls(|call| call.method != "GET").is_empty());
         Ok(())
@@ -163,7 +162,7 @@ fn a_remote_release_is_judged_by_its_inventory() -> Result<()> {
         let db = tenant.install(rig, "db", json!({"spec": {"values": {"volume": true}}})).await?;
         let old = tenant.install(rig, "old", json!({})).await?;
         old.patch_status(json!({"inventory": null})).await?;
-        let _running = recommended(rig).await?;
+        let _running = running(rig, json!({})).await?;
         assert_eq!(db.marked(HOLDS, true).await?, "1 PersistentVolumeClaim");
         assert_eq!(old.marked(HOLDS, true).await?, "data of unknown kind");
         Ok(())
@@ -173,7 +172,7 @@ fn a_remote_release_is_judged_by_its_inventory() -> Result<()> {
 #[test]
 fn the_sidecars_account_may_change_only_its_marks_on_a_namespace() -> Result<()> {
     scenario(async |rig| {
-        let guard = rig.guard(preset("recommended")?).await?;
+        let guard = rig.guard(json!({})).await?;
         let sidecar = Api::connect(&guard.workload("Deployment", &[]).await?.1).await?;
         let path = format!("{}?dryRun=All", path_of(&own_namespace(rig, "")));
         sidecar.patch(&path, json!({"metadata": {"annotations": {BLOCKED_BY: "a/b"}}})).await?.ok()?;
@@ -215,7 +214,7 @@ pub async fn turn_off(guard: &Guard<'_>, values: &str) -> Result<String> {
 #[test]
 fn an_upgrade_that_turns_protection_off_removes_its_marks() -> Result<()> {
     scenario(async |rig| {
-        let guard = Guard::by_helm(rig, &preset("recommended")?).await?;
+        let guard = Guard::by_helm(rig, &json!({})).await?;
         let sidecar = guard.sidecar().await?;
         let (db, namespace) = (rig.install("db").await?, own_namespace(rig, ""));
         blocked_by(rig, &namespace, &format!("{}/db", rig.namespace)).await?;
@@ -223,11 +222,10 @@ fn an_upgrade_that_turns_protection_off_removes_its_marks() -> Result<()> {
         turn_off(&guard, "protection.enabled=false").await?;
         assert_eq!(db.annotation(HOLDS).await?, Value::Null);
         assert_eq!(rig.api.read(&path_of(&namespace)).await?["metadata"]["annotations"], Value::Null);
-        assert_eq!(
-            of_kind(&guard.upgrade("--reuse-values").await?, "Job").count(),
-            1,
-            "only the sweep is left"
-        );
+        let objects = guard.upgrade("--reuse-values").await?;
+        let follows_an_upgrade =
+            |job: &&Value| text(&job["metadata"]["annotations"]["helm.sh/hook"]).contains("post-upgrade");
+        assert_eq!(of_kind(&objects, "Job").filter(follows_an_upgrade).count(), 0);
         Ok(())
     })
 }

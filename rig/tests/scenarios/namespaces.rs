@@ -1,16 +1,11 @@
 //! `kubectl delete namespace`, with the real namespace controller.
 
-use rig::guard::Guard;
-
 use crate::prunes::{held, with_flux_late};
 use crate::support::*;
 
-pub async fn with_hold(rig: &Rig, values: Value) -> Result<Guard<'_>> {
-    rig.guard(merged(json!({"namespaceHold": {"enabled": true}}), &values)).await
-}
-
+/// A stateless release whose leak would show outside its namespace.
 fn with_webhook() -> Value {
-    json!({"spec": {"values": {"webhook": true}}})
+    json!({"spec": {"values": {"webhook": true, "volume": false}}})
 }
 
 pub fn namespace(name: &str) -> Value {
@@ -46,7 +41,7 @@ async fn delete_with_flux_late(rig: &Rig, releases: &[&Release]) -> Result<()> {
 #[test]
 fn with_the_hold_off_cluster_scoped_objects_leak() -> Result<()> {
     scenario(async |rig| {
-        let guard = rig.guard(json!({})).await?;
+        let guard = rig.guard(json!({"namespaceHold": {"enabled": false}})).await?;
         let _sidecar = guard.sidecar().await?;
         let plain = rig.install_with("plain", with_webhook()).await?;
         delete_with_flux_late(rig, &[&plain]).await?;
@@ -87,7 +82,7 @@ fn with_the_hold_every_kind_of_release_is_uninstalled() -> Result<()> {
         releases[2].change(suspension(json!({}))).await?;
         releases[6].patch_status(json!({"history": null})).await?;
         orphan.orphan().await?;
-        let guard = with_hold(rig, json!({})).await?;
+        let guard = rig.guard(json!({})).await?;
         let sidecar = guard.sidecar().await?;
         releases[6].fenced().await?;
         held(rig, &rig.namespace, true).await?;
@@ -107,7 +102,7 @@ fn with_the_hold_every_kind_of_release_is_uninstalled() -> Result<()> {
 #[test]
 fn the_hold_lasts_while_only_the_fence_remains() -> Result<()> {
     scenario(async |rig| {
-        let guard = with_hold(rig, json!({})).await?;
+        let guard = rig.guard(json!({})).await?;
         let sidecar = guard.sidecar().await?;
         let disk = rig.install_with("disk", all([with_webhook(), always_fenced()])).await?;
         disk.fenced().await?;
@@ -128,11 +123,11 @@ fn the_hold_lasts_while_only_the_fence_remains() -> Result<()> {
 #[test]
 fn a_namespace_that_a_parent_release_owns() -> Result<()> {
     scenario(async |rig| {
-        let guard = with_hold(rig, json!({})).await?;
+        let guard = rig.guard(json!({})).await?;
         let _sidecar = guard.sidecar().await?;
         let name = format!("{}-owned", rig.namespace);
         let owned = merged(namespace(&name), &json!({"metadata": {"labels": rig.labels()}}));
-        let parent = rig.install_with("parent", with_objects(json!([owned]))).await?;
+        let parent = rig.install_with("parent", all([stateless(), with_objects(json!([owned]))])).await?;
         let child = rig
             .install_with("child", all([with_webhook(), json!({"metadata": {"namespace": name}})]))
             .await?;
@@ -147,7 +142,7 @@ fn a_namespace_that_a_parent_release_owns() -> Result<()> {
 #[test]
 fn a_namespace_with_a_dead_tenant() -> Result<()> {
     scenario(async |rig| {
-        let guard = with_hold(rig, short_graces()).await?;
+        let guard = rig.guard(short_graces()).await?;
         let _sidecar = guard.sidecar().await?;
         let tenant = Tenant::start(rig).await?;
         let (child, local) = tokio::try_join!(
@@ -187,7 +182,7 @@ fn a_deleting_release_anywhere_holds_the_namespace_of_its_revisions_and_no_other
             .await?;
         liar.patch_status(json!({"storageNamespace": victim})).await?;
         liar.delete().await?;
-        let guard = with_hold(rig, json!({})).await?;
+        let guard = rig.guard(json!({})).await?;
         let _sidecar = guard.sidecar().await?;
         delete_namespace(rig, &victim).await?;
         held_from_elsewhere(rig, &home).await?;
@@ -199,11 +194,9 @@ fn a_deleting_release_anywhere_holds_the_namespace_of_its_revisions_and_no_other
 fn with_no_sidecar_the_hold_reads_the_releases_themselves() -> Result<()> {
     scenario(async |rig| {
         let home = rig.add_namespace("-home").await?;
-        let _guard = with_hold(
-            rig,
-            json!({"sidecar": {"enabled": false}, "namespaceHold": {"releaseNamespaces": [home]}}),
-        )
-        .await?;
+        let _guard = rig
+            .guard(json!({"sidecar": {"enabled": false}, "namespaceHold": {"releaseNamespaces": [home]}}))
+            .await?;
         held_from_elsewhere(rig, &home).await
     })
 }
@@ -212,7 +205,7 @@ fn with_no_sidecar_the_hold_reads_the_releases_themselves() -> Result<()> {
 #[test]
 fn while_no_sidecar_runs_a_held_namespace_waits_and_says_how_to_free_it() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
-        let guard = with_hold(rig, json!({})).await?;
+        let guard = rig.guard(json!({})).await?;
         let (sidecar, disk) = (guard.sidecar().await?, rig.install_with("disk", with_webhook()).await?);
         held(rig, &rig.namespace, true).await?;
         rig.api.apply(&object("v1", "Secret", &rig.namespace, "other")).await?;
@@ -229,7 +222,7 @@ fn while_no_sidecar_runs_a_held_namespace_waits_and_says_how_to_free_it() -> Res
 #[test]
 fn other_deletes_are_unaffected_and_the_hold_survives_a_restart() -> Result<()> {
     isolated(Cluster::start(), async |rig| {
-        let guard = with_hold(rig, json!({})).await?;
+        let guard = rig.guard(json!({})).await?;
         let sidecar = guard.sidecar().await?;
         let disk = rig.seed("disk", json!({})).await?;
         held(rig, &rig.namespace, true).await?;
@@ -273,8 +266,8 @@ fn a_teardown_first_namespace_is_refused_with_a_command_that_runs_the_hooks() ->
 
 fn teardown_first(with_sidecar: bool) -> Result<()> {
     isolated(Cluster::start(), async |rig| {
-        let values = json!({"namespaceRefusal": {"enabled": true}, "sidecar": {"enabled": with_sidecar}});
-        let guard = with_hold(rig, values).await?;
+        let values = json!({"sidecar": {"enabled": with_sidecar}});
+        let guard = rig.guard(values).await?;
         let _sidecar = if with_sidecar { Some(guard.sidecar().await?) } else { None };
         let witness = as_hook(object(
             "rbac.authorization.k8s.io/v1",
@@ -282,7 +275,7 @@ fn teardown_first(with_sidecar: bool) -> Result<()> {
             "",
             &format!("{}.hook-ran", rig.namespace),
         ));
-        let disk = rig.install_with("disk", with_objects(json!([witness]))).await?;
+        let disk = rig.install_with("disk", all([stateless(), with_objects(json!([witness]))])).await?;
         held(rig, &rig.namespace, with_sidecar).await?;
         run(
             rig,
@@ -304,7 +297,10 @@ fn hooks_are_disabled_once_the_target_namespace_is_wholly_gone() -> Result<()> {
         let target = rig.add_namespace("-target").await?;
         let elsewhere = json!({"spec": {"targetNamespace": target}});
         let disk = rig
-            .install_with("disk", all([elsewhere, with_objects(json!([hook_job(&target, "hook")]))]))
+            .install_with(
+                "disk",
+                all([elsewhere, stateless(), with_objects(json!([hook_job(&target, "hook")]))]),
+            )
             .await?;
         delete_namespace(rig, &target).await?;
         disappears(rig, &namespace(&target)).await?;

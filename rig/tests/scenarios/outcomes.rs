@@ -42,7 +42,8 @@ fn names(ends: &[(Release, Value); 2]) -> [&str; 2] {
 #[test]
 fn suspended_with_no_owner() -> Result<()> {
     scenario(async |rig| {
-        let ends = ends(rig, json!({}), async |release| release.change(suspension(json!({}))).await).await?;
+        let ends =
+            ends(rig, stateless(), async |release| release.change(suspension(json!({}))).await).await?;
         assert_eq!(names(&ends), ["leaked"; 2]);
         assert_has(&ends[0].1["reason"], "The guard kept it: it is suspended and nobody owns");
         let (bare, record) = &ends[1];
@@ -81,7 +82,7 @@ fn no_history_or_no_storage_namespace() -> Result<()> {
     for field in ["history", "storageNamespace"] {
         scenario(async |rig| {
             let forget = async |release: &Release| release.patch_status(json!({field: null})).await;
-            let ends = ends(rig, json!({}), forget).await?;
+            let ends = ends(rig, stateless(), forget).await?;
             assert_eq!(names(&ends), ["uninstalled", "leaked"], "{field}");
             ends[0].0.uninstalled().await
         })?;

@@ -21,8 +21,9 @@ fn impatient() -> Value {
 }
 
 /// An uninstall died, the HelmRelease went, and a new one of the same name cannot upgrade.
+/// Its data may go.
 pub async fn stuck(rig: &Rig, name: &str, patch: Value) -> Result<Release> {
-    let patch = merged(impatient(), &patch);
+    let patch = all([impatient(), approval(), patch]);
     let first = rig.install_with(name, patch.clone()).await?;
     drop_without_uninstall(&first).await?;
     rig.interrupt_uninstall(first.storage_namespace(), &first.helm_name).await?;
@@ -115,7 +116,7 @@ fn records_that_are_not_its_own_are_never_touched() -> Result<()> {
         run(rig, &format!("helm install by-cli '{}' -n {namespace}", tools::fixture_chart().display()))
             .await?;
         rig.interrupt_uninstall(namespace, "by-cli").await?;
-        let by_cli = rig.create("by-cli", always_fenced()).await?;
+        let by_cli = rig.create("by-cli", fenced(approval())).await?;
         by_cli.failed().await?;
 
         let claimed = stuck(rig, "claimed", always_fenced()).await?;
@@ -124,7 +125,7 @@ fn records_that_are_not_its_own_are_never_touched() -> Result<()> {
 
         let orphan = rig.install("copy").await?;
         drop_without_uninstall(&orphan).await?;
-        let copy = rig.create("copy", fenced(suspension(json!({SUSPENDED_BY: "ann"})))).await?;
+        let copy = rig.create("copy", fenced(approved(&suspension(json!({SUSPENDED_BY: "ann"}))))).await?;
 
         let guard = with_recovery(rig).await?;
         let sidecar = guard.sidecar().await?;
@@ -180,7 +181,7 @@ fn an_uninstall_that_is_running_is_neither_stuck_nor_repaired_however_old_the_in
         let guard = with_recovery(rig).await?;
         let sidecar = guard.sidecar().await?;
         disk.fenced().await?;
-        sidecar.proxy.sees_renewals(1).await?;
+        sidecar.caught_up(rig).await?;
         assert_eq!(sidecar.steps(&disk), ["fence"]);
         disk.change(impatient()).await?;
         wait_until("the repair", async || Ok(sidecar.steps(&disk).contains(&"repair".to_owned()))).await

@@ -31,7 +31,14 @@ fn a_restart_under_load_writes_to_no_release_and_hands_over_at_once() -> Result<
         late.fenced().await?;
         leader.exits().await?;
         assert_eq!(versions().await?, before);
-        assert!(leader.proxy.calls(|call| call.method == "PATCH" && !call.patches("late")).is_empty());
+        assert!(
+            leader
+                .proxy
+                .calls(|call| call.is_write()
+                    && call.path.contains("/helmreleases/")
+                    && !call.patches("late"))
+                .is_empty()
+        );
         // Counted in polls, which are a second apart, so that a busy machine cannot fail it.
         let won_at = standby.proxy.calls(Call::is_lease).iter().position(|call| call.method == "PUT");
         let waited = won_at.context("it never took the Lease")?.saturating_sub(polls);
@@ -97,14 +104,14 @@ fn releases_that_are_not_ready_share_a_listing_and_no_fence_waits_for_it() -> Re
         .await?;
         let guard = rig.guard(no_policy(json!({}))).await?;
         let (launch, lists_revisions) =
-            (guard.prepare_sidecar().await?, |call: &Call| call.path.ends_with("/secrets"));
+            (guard.prepare_sidecar().await?, Call::lists_revisions_of_a_namespace);
         let gate = launch.proxy.delay(lists_revisions);
         let sidecar = launch.spawn().await?;
         launch.proxy.sees(1, lists_revisions).await?;
         rig.seed("paused", suspension(json!({SUSPENDED_BY: "ann"}))).await?.fenced().await?;
         assert_eq!(launch.proxy.calls(lists_revisions).len(), 1);
         gate.open();
-        sidecar.proxy.sees_renewals(1).await?;
+        sidecar.caught_up(rig).await?;
         assert!(launch.proxy.calls(lists_revisions).len() <= 2);
         Ok(())
     })

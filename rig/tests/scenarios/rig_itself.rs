@@ -87,7 +87,7 @@ fn an_adoption_that_hangs_has_no_history_until_it_ends_and_is_then_uninstalled()
 fn a_sidecar_that_has_caught_up_has_written_its_marks() -> Result<()> {
     scenario(async |rig| {
         let db = rig.install("db").await?;
-        let (_guard, sidecar) = recommended(rig).await?;
+        let (_guard, sidecar) = running(rig, json!({})).await?;
         sidecar.caught_up(rig).await?;
         assert!(db.annotation(HOLDS).await?.is_string());
         Ok(())

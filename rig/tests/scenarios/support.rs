@@ -219,9 +219,13 @@ pub async fn assert_kept(release: &Release, volume: &Option<String>) -> Result<(
 
 /// The recommended preset, and its sidecar.
 pub async fn recommended(rig: &Rig) -> Result<(Guard<'_>, Sidecar)> {
-    let guard = rig.guard(preset("recommended")?).await?;
-    let sidecar = guard.prepare_sidecar().await?.spawn().await?;
-    sidecar.leads().await?;
+    running(rig, preset("recommended")?).await
+}
+
+/// The chart with these values, and its sidecar.
+pub async fn running(rig: &Rig, values: Value) -> Result<(Guard<'_>, Sidecar)> {
+    let guard = rig.guard(values).await?;
+    let sidecar = guard.sidecar().await?;
     Ok((guard, sidecar))
 }
 
@@ -287,6 +291,11 @@ pub fn thing_crd(rig: &Rig) -> Value {
 
 pub fn approved(manifest: &Value) -> Value {
     annotated(manifest, json!({DELETION_POLICY: "uninstall"}))
+}
+
+/// The patch that lets a release go with its data.
+pub fn approval() -> Value {
+    approved(&json!({}))
 }
 
 /// `Kind namespace/name` for each entry of a JSON report's list.

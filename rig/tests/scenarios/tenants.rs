@@ -16,7 +16,7 @@ async fn tear_down_parent(
     let guard = rig.guard(values).await?;
     let sidecar = guard.sidecar().await?;
     let hook = hook_job(&rig.namespace, "cleanup");
-    let parent = rig.install_with("cluster", with_objects(json!([hook]))).await?;
+    let parent = rig.install_with("cluster", all([stateless(), with_objects(json!([hook]))])).await?;
     spoil.await?;
     parent.delete().await?;
     appears(rig, &hook).await?;
@@ -148,8 +148,12 @@ fn a_stopped_flux_abandons_nothing() -> Result<()> {
         child
             .until("to be probed", |child| child["metadata"]["annotations"][REQUESTED_AT].is_string())
             .await?;
-        // It now waits for Flux's echo, and looks at nothing. Its Lease shows that it is alive.
-        sidecar.proxy.sees_renewals(4).await?;
+        // It now waits for Flux's echo, and looks at nothing.
+        wait_until("the grace to be well past", async || {
+            Ok(sidecar.gauge("oldest_deletion_seconds").await? >= 5.0)
+        })
+        .await?;
+        sidecar.caught_up(rig).await?;
         assert!(has_finalizer(&child.read().await?, FLUX_FINALIZER) && guard.records().await?.is_empty());
         child.label(flux::LABEL, served_by).await?;
         child.kept().await
@@ -191,7 +195,7 @@ fn a_provider_that_was_seen_deleting_counts_after_it_is_gone() -> Result<()> {
         let (_, child) = cut_off(rig, json!({})).await?;
         let guard = rig.guard(short_graces()).await?;
         let sidecar = guard.sidecar().await?;
-        let provider = rig.install("cluster").await?;
+        let provider = rig.install_with("cluster", stateless()).await?;
         provider.delete().await?;
         provider.gone().await?;
         child
