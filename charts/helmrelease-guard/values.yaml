@@ -24,7 +24,7 @@ policy:
 
 protection:
   # Mark the releases whose uninstall would destroy data, and refuse to delete or reinstall them unconfirmed.
-  enabled: false
+  enabled: true
   # Kinds whose objects are data, as Kind.group. null: those in data-kinds.txt.
   kinds: null
   moreKinds: []

@@ -10,9 +10,10 @@ use kube::runtime::events::EventType;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use crate::cluster::{ApiError, ApiResult, by};
-use crate::engine::Engine;
-use crate::plan::{self, Ending, Settings, Step};
+use crate::engine::{Engine, Observer};
+use crate::plan::{self, Ending, Step};
 use crate::release::{Key, Release};
+use crate::settings::Settings;
 use crate::timing::{CALL_TIMEOUT, DRAIN_PAUSE};
 
 const AT_ONCE: usize = 16;
@@ -22,7 +23,7 @@ const CLOSING: Duration = Duration::from_secs(10);
 
 pub struct Drain<'a> {
     engine: &'a Engine,
-    config: Settings,
+    settings: Settings,
     /// By uid: every fence that a listing has shown.
     ledger: RefCell<BTreeMap<String, Entry>>,
 }
@@ -48,10 +49,12 @@ pub enum Standing {
 }
 
 impl<'a> Drain<'a> {
-    pub fn new(engine: &'a Engine, settings: &Settings) -> Self {
-        let mut config = settings.clone();
-        config.config.draining = true;
-        Self { engine, config, ledger: RefCell::default() }
+    pub fn new(engine: &'a Engine) -> Self {
+        Self {
+            engine,
+            settings: Settings { draining: true, ..engine.settings.clone() },
+            ledger: RefCell::default(),
+        }
     }
 
     /// What it cannot finish stays fenced, for the next leader.
@@ -113,7 +116,7 @@ impl<'a> Drain<'a> {
     /// The fences that stand now. It brings the ledger up to date.
     pub async fn list(&self, deadline: Instant) -> ApiResult<Vec<Entry>> {
         let fenced =
-            by(deadline, self.engine.cluster.fenced_releases(&self.engine.selector.to_string())).await?;
+            by(deadline, self.engine.cluster.fenced_releases(&self.settings.shard.to_string())).await?;
         let mut ledger = self.ledger.borrow_mut();
         let mut standing = HashSet::new();
         for ObjectMeta { uid, namespace, name, deletion_timestamp, .. } in fenced {
@@ -189,14 +192,14 @@ impl<'a> Drain<'a> {
         let release = self.engine.cluster.release(&entry.key).await?;
         *subject = release.filter(|release| release.uid == entry.uid && release.is_fenced());
         let Some(release) = subject.as_ref() else { return Ok(Standing::Vanished) };
-        let observer = self.engine.observer(&self.config);
+        let observer = Observer { settings: &self.settings, ..self.engine.observer() };
         let mut plan = observer.plan(release).await;
         if force && !matches!(plan.step, Step::Unfence | Step::Conclude(_) | Step::Abandon(_)) {
             let cause = match &entry.state {
                 Standing::Fenced(cause) => cause.clone(),
                 _ => plan.reason.to_string(),
             };
-            plan = observer.decide(release, |findings| plan::out_of_time(release, findings, &cause)).await;
+            plan = observer.decide(release, |facts| plan::out_of_time(release, facts, &cause)).await;
         }
         if !matches!(plan.step, Step::Wait(_)) {
             self.engine.apply(release, &plan).await.map_err(|error| match plan.step {

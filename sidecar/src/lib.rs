@@ -1,25 +1,26 @@
 //! The sidecar and the command line of helmrelease-guard.
 //!
-//! [`plan`] decides and does no I/O. The controller, the drain, `sweep` and `why` all ask it.
+//! [`stakes`] says what a deletion takes and what stands in its way, and [`plan`] what the sidecar does next. Neither does I/O.
 
-mod aftermath;
 pub mod cli;
 pub mod clock;
 mod cluster;
-mod contents;
+mod commands;
 mod controller;
 mod drain;
 pub mod duration;
 mod engine;
 pub mod helm;
-mod index;
+mod kustomization;
 pub mod manifest;
 mod marks;
+mod object;
 pub mod plan;
-mod preview;
 pub mod progress;
-pub mod record;
+mod record;
 pub mod release;
 mod selector;
+pub mod settings;
+pub mod stakes;
 mod sweep;
 pub mod timing;

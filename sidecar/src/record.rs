@@ -1,10 +1,11 @@
 //! The outcome record: what a deletion left behind. Users keep these, so the format only grows.
 
 use helmrelease::keys;
-use helmrelease::text::{clipped, shell_word};
+use helmrelease::text::clipped;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::commands::{find_objects_command, helm_command, uninstall_command};
 use crate::plan::{Ending, Outcome, Remedy};
 use crate::release::{Key, Release};
 
@@ -27,9 +28,22 @@ pub struct Record {
     pub remote: bool,
     pub owner: Option<String>,
     pub suspend_reason: Option<String>,
+    /// The reason of Flux's condition.
     pub flux_error: Option<String>,
     pub may_remain: Vec<String>,
     pub cleanup: String,
+    /// `cleanup` is an uninstall, which was seen to destroy no data.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_no_data: bool,
+    /// The data that an uninstall destroyed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub destroyed: Vec<String>,
+    /// What it left, each as `Kind namespace/name: reason`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<String>,
+    /// It was suspended, so plain Flux would have kept it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lifted: bool,
 }
 
 impl Record {
@@ -43,9 +57,6 @@ impl Record {
         may_remain.extend(ending.objects.iter().take(MOST_OBJECTS).map(|object| clip(object)));
         if ending.objects.len() > MOST_OBJECTS {
             may_remain.push(format!("{} more objects", ending.objects.len() - MOST_OBJECTS));
-        }
-        if !release.status.helm_chart.is_empty() {
-            may_remain.push(format!("HelmChart {}", clip(&release.status.helm_chart)));
         }
         let command = match ending.remedy {
             Remedy::Uninstall => uninstall_command(&storage, release.target_namespace()),
@@ -64,61 +75,36 @@ impl Record {
             remote: release.is_remote(),
             owner: release.owner(owner_annotations).map(clip),
             suspend_reason: release.annotation(keys::SUSPEND_REASON).map(clip),
-            flux_error: release.flux_error().map(clip),
+            flux_error: release.flux_failure().map(clip),
             may_remain,
             cleanup: String::new(),
+            holds_no_data: ending.remedy == Remedy::Uninstall,
+            destroyed: Vec::new(),
+            left: Vec::new(),
+            lifted: false,
         };
         Self { cleanup: record.aimed(command), ..record }
     }
 
+    /// A clean uninstall that lost and left nothing is not worth one.
+    pub fn is_worth_keeping(&self) -> bool {
+        self.outcome != Outcome::Uninstalled
+            || self.lifted
+            || !self.destroyed.is_empty()
+            || !self.left.is_empty()
+    }
+
     /// Pasted as it is, a command for another cluster must stop, and not act on a namesake in this one.
-    pub(crate) fn aimed(&self, command: String) -> String {
+    pub fn aimed(&self, command: String) -> String {
         match self.remote {
             true => format!(r#"(export KUBECONFIG="${{TENANT_KUBECONFIG:?}}"; {command})"#),
             false => command,
         }
     }
 
-    pub(crate) fn advises_uninstall(&self) -> bool {
+    pub fn advises_uninstall(&self) -> bool {
         self.cleanup.contains("helm uninstall ")
     }
-}
-
-pub fn helm_command(verb: &str, storage: &Key) -> String {
-    format!("helm {verb} -n {} -- {}", shell_word(&storage.namespace), shell_word(&storage.name))
-}
-
-/// The Helm CLI has one namespace for records and objects, and would delete namesakes of the
-/// objects in the storage namespace. So where the two differ, the records move first.
-pub fn uninstall_command(storage: &Key, target_namespace: &str) -> String {
-    let is_namespace = target_namespace.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
-    if !is_namespace {
-        return helm_command("history", storage);
-    }
-    if target_namespace.is_empty() || target_namespace == storage.namespace {
-        return helm_command("uninstall", storage);
-    }
-    let from = shell_word(&storage.namespace);
-    let records = shell_word(&format!("owner=helm,name={}", storage.name));
-    format!(
-        "kubectl -n {from} get secret -l {records} -o yaml \
-         | sed 's/^    namespace: .*/    namespace: \"{target_namespace}\"/' | kubectl create -f - \
-         && {} && kubectl -n {from} delete secret -l {records}",
-        helm_command("uninstall", &Key::new(target_namespace, &storage.name))
-    )
-}
-
-/// It only lists: a tenant can forge an inventory, and a chart can ask for objects to be kept.
-fn find_objects_command(release: &Release) -> String {
-    let labels = format!(
-        "{}={},{}={}",
-        keys::ORIGIN_NAMESPACE_LABEL,
-        release.namespace,
-        keys::ORIGIN_NAME_LABEL,
-        release.name
-    );
-    let kinds = "all,pvc,configmaps,clusterroles,clusterrolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations";
-    format!("kubectl get {kinds} -A -l {}", shell_word(&labels))
 }
 
 #[cfg(test)]
@@ -130,11 +116,5 @@ mod tests {
         let stored = include_str!("../../test_data/record-v1.json");
         let record: Record = serde_json::from_str(stored).unwrap();
         assert_eq!(serde_json::json!(record), serde_json::from_str::<serde_json::Value>(stored).unwrap());
-    }
-
-    #[test]
-    fn a_forged_namespace_gets_no_destructive_command() {
-        let command = uninstall_command(&Key::new("apps", "db"), "x/';id;'");
-        assert_eq!(command, "helm history -n apps -- db");
     }
 }

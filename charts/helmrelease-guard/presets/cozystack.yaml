@@ -1,4 +1,7 @@
 # Leave sidecar.recovery off while flux-plunger runs: both repair the same Helm records.
+# Each deletion here is a tenant's own request, and cozystack-api drops any approval.
+protection:
+  enabled: false
 policy:
   claimSets:
     cozystack:

@@ -17,21 +17,48 @@ Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants a
 {{- dict "drain" $drain "grace" $grace "sweep" $sweep "job" (add $sweep $sweepMargin) | toJson -}}
 {{- end -}}
 
+{{/* The settings of `run` and `sweep`, by the name of their flag. They are published too. */}}
+{{- define "sidecar.settings" -}}
+{{- with .Values.sidecar.selector -}}
+selector: {{ include "guard.selector" (list "sidecar.selector" .) | quote }}
+{{ end -}}
+owner-annotations: {{ join "," .Values.policy.settings.ownerAnnotations | quote }}
+require-deletion-policy: {{ quote .Values.policy.settings.requireDeletionPolicy }}
+namespace-teardown: {{ quote .Values.sidecar.namespaceTeardown.enabled }}
+marks: {{ include "guard.marks" . | quote }}
+fence-timeout: {{ include "guard.duration" (list "sidecar.fenceTimeout" .Values.sidecar.fenceTimeout) | quote }}
+data-kinds: {{ include "guard.dataKinds" . | quote }}
+{{- end -}}
+
+{{/* The same, for `run` alone. */}}
+{{- define "sidecar.runSettings" -}}
+{{- $tenants := .Values.sidecar.tenantCleanup -}}
+tenant-cleanup: {{ quote $tenants.enabled }}
+tenant-grace: {{ include "guard.duration" (list "sidecar.tenantCleanup.grace" $tenants.grace) | quote }}
+namespace-grace: {{ include "guard.duration" (list "sidecar.tenantCleanup.namespaceGrace" $tenants.namespaceGrace) | quote }}
+cluster-release-label: {{ quote $tenants.clusterReleaseLabel }}
+order-across-namespaces: {{ quote .Values.ordering.crossNamespace }}
+{{- if .Values.sidecar.recovery.enabled }}
+recovery: "true"
+recovery-margin: {{ include "guard.duration" (list "sidecar.recovery.margin" .Values.sidecar.recovery.margin) | quote }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes one of those two, as text. */}}
+{{- define "sidecar.flags" -}}
+{{- range $flag, $value := fromYaml . }}
+- {{ printf "--%s=%s" $flag $value | quote }}
+{{- end }}
+{{- end -}}
+
 {{/* What `run` and `sweep` must agree on. */}}
 {{- define "sidecar.sharedArgs" -}}
 - --namespace={{ .Release.Namespace }}
 - --own-release={{ .Release.Name }}
-{{- with .Values.sidecar.selector }}
-- {{ printf "--selector=%s" (include "guard.selector" (list "sidecar.selector" .)) | quote }}
-{{- end }}
-- {{ printf "--owner-annotations=%s" (join "," .Values.policy.settings.ownerAnnotations) | quote }}
-- --require-deletion-policy={{ .Values.policy.settings.requireDeletionPolicy }}
-- --namespace-teardown={{ .Values.sidecar.namespaceTeardown.enabled }}
-- --marks={{ include "guard.marks" . }}
-{{- with (.Values.credentialHold).defaultServiceAccount }}
+{{- include "sidecar.settings" . | include "sidecar.flags" }}
+{{- with .Values.credentialHold.defaultServiceAccount }}
 - --default-service-account={{ . }}
 {{- end }}
-- {{ include "guard.durationFlag" (list "fence-timeout" "sidecar.fenceTimeout" .Values.sidecar.fenceTimeout) }}
 - --keep-records={{ int .Values.sidecar.keepRecords }}
 - --log-level={{ .Values.sidecar.logLevel }}
 {{- end -}}

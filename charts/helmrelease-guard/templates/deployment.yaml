@@ -30,20 +30,9 @@ spec:
             - --deployment={{ include "guard.name" . }}
             - --listen=[::]:8080
             - --shutdown-drain-timeout={{ $timing.drain }}s
-            - --tenant-cleanup={{ $sidecar.tenantCleanup.enabled }}
-            - {{ include "guard.durationFlag" (list "tenant-grace" "sidecar.tenantCleanup.grace" $sidecar.tenantCleanup.grace) }}
-            - {{ include "guard.durationFlag" (list "namespace-grace" "sidecar.tenantCleanup.namespaceGrace" $sidecar.tenantCleanup.namespaceGrace) }}
-            - {{ printf "--cluster-release-label=%s" $sidecar.tenantCleanup.clusterReleaseLabel | quote }}
-            - --record-uninstalls={{ dig "recordUninstalls" true $sidecar }}
-            - --data-kinds={{ include "guard.dataKinds" . }}
-            {{- with (.Values.credentialHold).timeout }}
-            - {{ include "guard.durationFlag" (list "credential-timeout" "credentialHold.timeout" .) }}
-            {{- end }}
-            - --order-across-namespaces={{ dig "crossNamespace" true (.Values.ordering | default dict) }}
-            {{- if $sidecar.recovery.enabled }}
-            - --recovery
-            - {{ include "guard.durationFlag" (list "recovery-margin" "sidecar.recovery.margin" $sidecar.recovery.margin) }}
-            {{- end }}
+            {{- include "sidecar.runSettings" . | include "sidecar.flags" | trim | nindent 12 }}
+            - --record-uninstalls={{ $sidecar.recordUninstalls }}
+            - {{ include "guard.durationFlag" (list "credential-timeout" "credentialHold.timeout" .Values.credentialHold.timeout) }}
             {{- if $sidecar.dryRun }}
             - --dry-run
             {{- end }}

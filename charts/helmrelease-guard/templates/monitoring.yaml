@@ -52,17 +52,23 @@ spec:
           annotations:
             summary: A suspended HelmRelease has no owner. Run helmrelease-guard status -A.
         {{- if not $sidecar.dryRun }}
-        {{- if (.Values.credentialHold).enabled }}
+        {{- if .Values.credentialHold.enabled }}
         - alert: HelmReleaseCredentialHeld
           # With no leader, nothing lets a deleted credential go, and nothing reports one.
           expr: >-
-            max(helmrelease_guard_oldest_credential_hold_seconds{ {{- $ours }}}) > {{ dig "heldCredentialSeconds" 300 $sidecar.alerts | int }}
+            max(helmrelease_guard_oldest_credential_hold_seconds{ {{- $ours }}}) > {{ int $sidecar.alerts.heldCredentialSeconds }}
             or absent(helmrelease_guard_leader{ {{- $ours }}} == 1)
           for: 1m
           labels: {severity: critical}
           annotations:
             summary: A deleted credential still works, or no sidecar is there to let one go. Run helmrelease-guard status -A.
         {{- end }}
+        - alert: HelmReleaseGuardMarksStalled
+          expr: max(helmrelease_guard_oldest_unwritten_mark_seconds{ {{- $ours }}}) > 0
+          for: 10m
+          labels: {severity: critical}
+          annotations:
+            summary: The sidecar cannot keep its marks up to date, so new data may be unprotected. Its log says why.
         - alert: HelmReleaseGuardNoLeader
           expr: absent(helmrelease_guard_leader{ {{- $ours }}} == 1)
           for: 10m

@@ -42,7 +42,7 @@ spec:
           side.all(key, key == 'metadata' || variables.before[?key] == variables.after[?key])
           && side.metadata.?annotations.orValue({}).all(key,
             variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]
-            || request.resource.resource == 'kustomizations' && key == 'reconcile.fluxcd.io/requestedAt'
+            || request.resource.resource == 'kustomizations' && key in ['reconcile.fluxcd.io/requestedAt', 'helmrelease-guard.io/blocked-by']
             || request.resource.resource == 'namespaces'
               && (key == 'helmrelease-guard.io/blocked-by' || key.startsWith('internal.helmrelease-guard.io/blockers')))
           && side.metadata.?labels.orValue({}).all(key,

@@ -20,7 +20,8 @@ spec:
 {{- end }}
 
 {{- $name := include "guard.name" . }}
-{{- if or (include "guard.protects" .) (.Values.ordering).enabled }}
+{{- $marks := include "guard.writtenMarks" . | splitList "," | compact }}
+{{- if or (include "guard.protects" .) .Values.ordering.enabled (has "held" $marks) }}
 ---
 # A prune goes on after a refusal, and deletes the Namespace next.
 apiVersion: admissionregistration.k8s.io/v1
@@ -49,6 +50,41 @@ spec:
 {{- end }}
 {{- if include "guard.protects" . }}
 ---
+# One that was deleted and then refused its prune would stay Terminating after the revert, with its other releases gone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-kustomizations
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    {{- with .Values.policy.namespaceSelector }}
+    namespaceSelector: {{- toYaml . | nindent 6 }}
+    {{- end }}
+    resourceRules:
+      - {apiGroups: [kustomize.toolkit.fluxcd.io], apiVersions: ["*"], operations: [DELETE], resources: [kustomizations]}
+  variables:
+    - {name: choice, expression: "oldObject.?spec.?deletionPolicy.orValue('')"}
+    - name: prunes
+      expression: >-
+        !{{ include "cel.suspended" "oldObject" }} && variables.choice != 'Orphan'
+        && (variables.choice in ['Delete', 'WaitForTermination'] || oldObject.?spec.?prune.orValue(false))
+  validations:
+    # The namespace controller cannot choose, and refusing it would leave the namespace stuck.
+    - expression: >-
+        !{{ include "cel.has" (list "oldObject" "blocked-by") }} || !variables.prunes
+        || {{ include "cel.deleting" "oldObject" }}
+        || {{ include "cel.policy" "oldObject" }} == 'uninstall'
+        || request.userInfo.username in ['system:serviceaccount:kube-system:namespace-controller', 'system:kube-controller-manager']
+      messageExpression: >-
+        'its prune would be refused at ' + oldObject.metadata.annotations['helmrelease-guard.io/blocked-by']
+        + ', and would never end. If this is a mistake, put it back in Git. To keep what it applied, give it'
+        + ' spec.deletionPolicy: Orphan. To go ahead, settle those first: helmrelease-guard preview --kustomization '
+        + oldObject.metadata.namespace + '/' + oldObject.metadata.name
+      reason: Forbidden
+{{- include "protection.binding" (dict "root" . "name" (printf "%s-kustomizations" $name)) }}
+---
 # Deleting a CRD deletes its objects without admission.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -63,11 +99,11 @@ spec:
   validations:
     # A deletion by label has no name in its request, so the object is asked.
     - expression: >-
-        oldObject.metadata.name != 'helmreleases.helm.toolkit.fluxcd.io'
+        !(oldObject.metadata.name in ['helmreleases.helm.toolkit.fluxcd.io', 'kustomizations.kustomize.toolkit.fluxcd.io'])
         || {{ include "cel.deleting" "oldObject" }}
         || {{ include "cel.policy" "oldObject" }} == 'uninstall'
       messageExpression: >-
-        'deleting it would uninstall every HelmRelease in the cluster, protected ones too. '
+        'deleting it would delete every ' + oldObject.spec.names.kind + ' in the cluster, and so uninstall protected releases too. '
         + {{ include "protection.advice" "'crd ' + oldObject.metadata.name" | replace "\n" "" }}
       reason: Forbidden
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-crd" $name)) }}

@@ -4,7 +4,6 @@
 {{- $writes := not $sidecar.dryRun }}
 {{- $accounts := $writes | ternary (list $name (printf "%s-sweep" $name)) (list $name) }}
 {{- $marks := include "guard.marks" . | splitList "," | compact }}
-{{- $refuses := or (has "protection" $marks) (has "ordering" $marks) }}
 {{- range $accounts }}
 ---
 apiVersion: v1
@@ -23,7 +22,12 @@ metadata:
 rules:
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [get, list, watch]}
   # Helm's records. RBAC cannot narrow this by label, nor to metadata.
-  - {apiGroups: [""], resources: [secrets], verbs: [get, list]}
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}
+  # What an uninstall destroys besides its manifest, and what it leaves.
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [get]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+  - {apiGroups: [source.toolkit.fluxcd.io], resources: [helmcharts], verbs: [get]}
   {{- if $writes }}
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases, helmreleases/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
@@ -42,19 +46,19 @@ rules:
   {{- if without $marks "held" }}
   - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]}
   {{- end }}
-  {{- if $refuses }}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch]}
+  {{- if without $marks "credentials" }}
   # To see that a release really has objects in a namespace other than its own, and that kept data is still there.
   - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get]}
-  - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
   {{- range include "guard.dataKinds" . | splitList "," | compact }}
   {{- $parts := splitn "." 2 . }}
   {{- $kind := lower $parts._0 }}
   - {apiGroups: [{{ $parts._1 | default "" | quote }}], resources: [{{ $kind }}s, {{ $kind }}es, {{ trimSuffix "y" $kind }}ies, {{ $kind }}], verbs: [get]}
   {{- end }}
   {{- end }}
-  {{- if dig "recordUninstalls" true $sidecar }}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list]}
+  {{- if $sidecar.recordUninstalls }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- end }}
   {{- range $sidecar.inventory }}

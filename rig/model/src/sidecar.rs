@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use helmrelease::keys;
 use helmrelease_guard::clock::after;
-use helmrelease_guard::helm::{Contents, Revision};
+use helmrelease_guard::helm::{Header, Revision};
 use helmrelease_guard::plan::{
-    self, Authorship, Config, Edit, Ending, Facts, Findings, Objects, Outcome, Sighting, State, Step,
+    self, Authorship, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step,
 };
 use helmrelease_guard::progress::Source;
 use helmrelease_guard::release::{Key, Release};
+use helmrelease_guard::settings::Settings;
+use helmrelease_guard::stakes::contents::Contents;
 use jiff::Timestamp;
 
 use crate::api::update_status;
@@ -30,20 +32,22 @@ pub struct Sidecar {
 }
 
 /// A rule is taken out by hiding what it reads.
-fn findings(world: &World, release: &Release, removed: Option<Removed>) -> Findings {
+fn facts(world: &World, release: &Release, removed: Option<Removed>) -> Facts {
     let is_older = world.author == Author::Namesake && removed != Some(Removed::Age);
     let modified_at = Timestamp::from_second(if is_older { -1 } else { 1 }).ok();
     let revision = Revision { status: "deployed".to_owned(), modified_at, ..Revision::default() };
     let is_labelled = world.author != Author::Stranger || removed == Some(Removed::Labels);
-    let contents = Contents { origin: is_labelled.then(|| release.key()), ..Contents::default() };
+    let header = Header { origin: is_labelled.then(|| release.key()), ..Header::default() };
     let rival = (world.has_successor && removed != Some(Removed::Successor)).then(|| Key::new("apps", "new"));
     let provider = match world.tenant_is_dead {
         true => State::Deleting { uid: "provider".to_owned(), since: Timestamp::UNIX_EPOCH },
         false => State::Staying,
     };
-    Findings::from(Facts {
+    Facts {
         newest: Some(Ok(world.has_helm_record.then_some(revision))),
-        authorship: Some(Ok(Authorship { contents, rival })),
+        authorship: Some(Ok(Authorship { header, rival: rival.clone() })),
+        contents: Some(Ok(Contents::default())),
+        successor: Some(Ok(rival)),
         objects: Some(Objects {
             others: Vec::from_iter(world.installed.then(String::new)),
             ..Objects::default()
@@ -54,20 +58,21 @@ fn findings(world: &World, release: &Release, removed: Option<Removed>) -> Findi
             state: provider,
         }]),
         terminating: Some(plan::Terminating::default()),
-    })
+    }
 }
 
 impl Protocol {
     fn step_at(&self, world: &World, now: Timestamp) -> Option<Step> {
         let release = world.object.as_ref().filter(|_| self.setup != Setup::PolicyOnly)?;
-        let settings = Config { draining: world.sidecar.draining, ..Config::default() }.into();
+        let settings =
+            Settings { draining: world.sidecar.draining, features: Vec::new(), ..Settings::default() };
         let blinded = (self.removed == Some(Removed::DoubtInTheSidecar)).then(|| {
             let mut blinded = Release::clone(release);
             blinded.annotate(keys::DELETION_POLICY, "uninstall");
             blinded
         });
         let release = blinded.as_ref().unwrap_or(release);
-        match plan::decide(release, &findings(world, release, self.removed), &settings, now)
+        match plan::decide(release, &facts(world, release, self.removed), &settings, now)
             .expect("every fact is given")
             .step
         {
@@ -91,7 +96,7 @@ impl Protocol {
     pub(crate) fn sidecar_steps(&self, world: &World) -> Option<World> {
         if let Some(release) = &world.sidecar.departed {
             let ending =
-                plan::ending(release, &findings(world, release, self.removed)).expect("every fact is given");
+                plan::ending(release, &facts(world, release, self.removed)).expect("every fact is given");
             return Some(world.with(|next| {
                 next.notes.recorded |= needs_record(&ending);
                 (next.notes.judged, next.sidecar.departed) = (true, None);

@@ -1,24 +1,29 @@
 //! `delete`: preview, ask, confirm, delete, wait, and say what stayed.
 
 use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail, ensure};
-use helmrelease::intent::Intent;
+use anyhow::{Context, anyhow, ensure};
+use helmrelease::intent::{Choice, Intent};
 use helmrelease::keys;
 use helmrelease::text::printable;
-use helmrelease::write::Write;
+use jiff::Timestamp;
 use tokio::signal::ctrl_c;
 use tokio::time::{Instant, sleep};
 
 use super::args::Delete;
+use super::edit::{orphaning, write};
 use super::session::Session;
-use super::suspension::write;
-use super::{FINDINGS, orphan, output, preview, why};
+use super::{FINDINGS, explain, output, report, stakes};
+use crate::clock::after;
 use crate::cluster::objects::Finder;
 use crate::manifest::Reference;
-use crate::preview::report::{Action, Forecast, Preview};
+use crate::marks::approval::Approval;
+use crate::object::Target;
 use crate::release::{Key, Release};
+use crate::stakes::verdict::report::{Action, Forecast, Verdict};
+use crate::stakes::{View, World};
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long a running sidecar takes, at most, to see that a parent's children are settled.
@@ -26,21 +31,23 @@ const MARKS_SETTLE: Duration = Duration::from_secs(20);
 
 pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     let releases = session.find_all(&args.names).await?;
-    let preview = preview::of_releases(session, &args.data, &releases, args.orphan).await?;
-    output::print(&preview::text::plain(&preview))?;
+    let verdict = verdict_on(session, args, &releases).await?;
+    output::print(&report::plain(&verdict))?;
     for release in &releases {
-        warn_of_its_return(session, release, &preview).await;
+        warn_of_its_return(session, release, &verdict).await;
     }
-    preview::require_no_successor(&preview)?;
+    stakes::require_no_successor(&verdict)?;
     if args.dry_run {
         return Ok(0);
     }
-    preview::require_no_dependents(&preview)?;
-    if !args.yes {
+    stakes::require_no_dependents(&verdict)?;
+    if args.yes {
+        require_sight(session, &verdict).await?;
+    } else {
         if !output::confirm("Go ahead?")? {
             return Ok(FINDINGS);
         }
-        require_unchanged(session, args, &releases, &preview).await?;
+        require_unchanged(session, args, &releases, &verdict).await?;
     }
 
     let (deadline, mut interrupt) = (Instant::now() + args.timeout, pin!(ctrl_c()));
@@ -48,16 +55,41 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     let deleted = tokio::select! {
         biased;
         Ok(()) = &mut interrupt => Err(anyhow!("interrupted, so what was not yet deleted stays")),
-        deleted = confirm_and_delete(session, args, &releases, &preview, &mut approved) => deleted,
+        deleted = confirm_and_delete(session, args, &releases, &verdict, &mut approved) => deleted,
     };
-    if let Err(error) = deleted {
-        withdraw(session, approved).await;
-        return Err(error);
+    let code = match deleted {
+        Ok(()) => tokio::select! {
+            Ok(()) = interrupt => Err(anyhow!("interrupted, but the deletion goes on")),
+            code = conclude(session, &releases, &verdict, deadline) => code,
+        },
+        Err(error) => Err(error),
+    };
+    withdraw(session, &releases, &approved).await;
+    code
+}
+
+async fn verdict_on(session: &Session, args: &Delete, releases: &[Release]) -> anyhow::Result<Verdict> {
+    let mut releases = releases.to_vec();
+    for release in releases.iter_mut().filter(|_| args.orphan) {
+        orphaning(session, release, "").apply(release);
     }
-    tokio::select! {
-        Ok(()) = interrupt => bail!("interrupted, but the deletion goes on"),
-        code = report(session, &releases, &preview, deadline) => code,
+    Ok(stakes::of_deleting(session, &releases, false).await?)
+}
+
+/// `--yes` agrees to what was shown, and a loss that could not be seen was not.
+async fn require_sight(session: &Session, verdict: &Verdict) -> anyhow::Result<()> {
+    let blind = verdict.releases.iter().filter(|it| !it.lists.unknown.is_empty()).map(|it| &it.release);
+    let roots = verdict
+        .uninstalls()
+        .filter_map(|it| it.root.as_ref())
+        .filter(|_| !verdict.objects.unknown.is_empty());
+    for key in blind.chain(roots) {
+        ensure!(
+            session.require(key).await?.choice() == Choice::Uninstall,
+            "it is unknown what deleting HelmRelease {key} destroys, so nothing was deleted. Run this without --yes, or first give it the deletion policy uninstall"
+        );
     }
+    Ok(())
 }
 
 /// A question may stand for hours, and its answer covers only what was shown.
@@ -65,10 +97,10 @@ async fn require_unchanged(
     session: &Session,
     args: &Delete,
     shown_releases: &[Release],
-    shown: &Preview,
+    shown: &Verdict,
 ) -> anyhow::Result<()> {
     let releases = session.find_all(&args.names).await?;
-    let now = preview::of_releases(session, &args.data, &releases, args.orphan).await?;
+    let now = verdict_on(session, args, &releases).await?;
     let are_the_same = releases.iter().zip(shown_releases).all(|(now, shown)| now.uid == shown.uid);
     ensure!(
         are_the_same && now.has_the_stakes_of(shown),
@@ -77,32 +109,32 @@ async fn require_unchanged(
     Ok(())
 }
 
-async fn report(
+async fn conclude(
     session: &Session,
     releases: &[Release],
-    preview: &Preview,
+    verdict: &Verdict,
     deadline: Instant,
 ) -> anyhow::Result<u8> {
     let mut stuck = String::new();
-    for forecast in &preview.releases {
+    for forecast in &verdict.releases {
         stuck += &wait_for(session, forecast, releases, deadline).await?;
     }
-    let (left, is_as_previewed) = what_stayed(session, preview, deadline).await;
+    let (left, is_as_previewed) = what_stayed(session, verdict, deadline).await;
     output::print(&format!("\n{stuck}{left}"))?;
     Ok(if stuck.is_empty() && is_as_previewed { 0 } else { FINDINGS })
 }
 
-async fn warn_of_its_return(session: &Session, release: &Release, preview: &Preview) {
-    let is_listed = |object: &Reference| object.is_release() && object.key() == release.key();
+async fn warn_of_its_return(session: &Session, release: &Release, verdict: &Verdict) {
     let mut source = None;
     if let Some(key) = release.applier() {
         // What cannot be read may well list it.
         let found = session.cluster.kustomization(&key).await;
-        let lists_it = found
-            .map_or(true, |found| found.is_some_and(|it| it.inventory().any(|object| is_listed(&object))));
+        let lists_it = found.map_or(true, |found| {
+            found.is_some_and(|it| it.targets.contains(&Target::release(release.key())))
+        });
         source = lists_it.then(|| format!("Kustomization {key}"));
     } else if let Some(key) =
-        release.parent().filter(|key| preview.releases.iter().all(|it| it.release != *key))
+        release.parent().filter(|key| verdict.releases.iter().all(|it| it.release != *key))
     {
         let is_there = session.cluster.release(&key).await.map_or(true, |parent| parent.is_some());
         source = is_there.then(|| format!("HelmRelease {key}"));
@@ -113,30 +145,37 @@ async fn warn_of_its_return(session: &Session, release: &Release, preview: &Prev
     }
 }
 
-/// `approved` gets each release as it was before its approval.
+/// `approved` gets each release that it approves.
 async fn confirm_and_delete(
     session: &Session,
     args: &Delete,
     releases: &[Release],
-    preview: &Preview,
-    approved: &mut Vec<Release>,
+    verdict: &Verdict,
+    approved: &mut Vec<Key>,
 ) -> anyhow::Result<()> {
-    let (settings, user) = (session.settings(), session.user().await?);
-    // A child comes after its parent in the preview.
-    for forecast in preview.uninstalls().rev() {
-        let is_needed = |release: &Release| release.suspend || settings.intent(release) != Intent::Uninstall;
-        let before = write(session, &forecast.release, |release| {
+    let (user, until) =
+        (session.user().await?, after(Timestamp::now(), args.timeout.saturating_add(MARKS_SETTLE)));
+    // A child comes after its parent in the verdict.
+    for forecast in verdict.uninstalls().rev() {
+        let Some(root) = releases.iter().find(|it| Some(it.key()) == forecast.root) else { continue };
+        approved.push(forecast.release.clone());
+        let approve = write(session, &forecast.release, |release| {
             ensure!(
                 !release.is_marked_orphan(),
                 "HelmRelease {} is marked orphan. To keep it add --orphan, and to uninstall it run resume first",
                 release.id()
             );
-            Ok(is_needed(release).then(Write::approve))
+            let earlier = Approval::on(release).filter(|_| release.choice() == Choice::Uninstall);
+            let is_unclear = release.suspend || session.settings.intent(release) != Intent::Uninstall;
+            let is_needed = earlier.is_some() || (is_unclear && release.choice() != Choice::Uninstall);
+            let before = earlier
+                .map_or_else(|| release.annotation(keys::DELETION_POLICY).map(String::from), |it| it.before);
+            Ok(is_needed.then(|| Approval { of: root.key(), uid: root.uid.clone(), until, before }.grant()))
         });
-        approved.extend(Some(before.await?).filter(is_needed));
+        approve.await?;
     }
     for previewed in releases.iter().filter(|_| args.orphan) {
-        write(session, &previewed.key(), |release| Ok(Some(orphan::mark(session, release, &user)))).await?;
+        write(session, &previewed.key(), |release| Ok(Some(orphaning(session, release, &user)))).await?;
     }
     // Each waits for the sidecar's marks to come off, which puts them in order.
     let deletions =
@@ -168,24 +207,24 @@ async fn delete(
     Ok(())
 }
 
-/// An approval that is left standing would cover a later deletion, which nobody has previewed.
-async fn withdraw(session: &Session, approved: Vec<Release>) {
-    let mut going: Vec<Key> = Vec::new();
-    for before in approved.iter().rev() {
-        let key = before.key();
-        let restore = write(session, &key, |release| {
-            let is_going = release.deleting || release.parent().is_some_and(|parent| going.contains(&parent));
-            let restore = match before.annotation(keys::DELETION_POLICY) {
-                Some(policy) => Write::default().set(keys::DELETION_POLICY, policy),
-                None => Write::default().remove(keys::DELETION_POLICY),
-            };
-            Ok((!is_going).then_some(restore))
-        });
-        let restored = restore.await;
-        match restored {
-            Ok(release) if !release.deleting => {}
-            Ok(_) => going.push(key),
-            Err(error) => output::warn(&format!("{} may still say uninstall: {error:#}", before.id())),
+/// Takes back the approvals whose deletion is not under way. The sidecar does the same later, if that changes.
+async fn withdraw(session: &Session, named: &[Release], approved: &[Key]) {
+    let mut world = World::default();
+    for key in named.iter().map(Release::key).chain(approved.iter().cloned()) {
+        match session.cluster.release(&key).await {
+            Ok(found) => found.into_iter().for_each(|release| _ = world.index.insert(Rc::new(release))),
+            Err(error) => output::warn(&format!("{key} may still say uninstall: {error}")),
+        }
+    }
+    let view = View { world: &world, settings: &session.settings, now: Timestamp::MAX };
+    let is_over = |release: &Release| {
+        Approval::on(release).filter(|it| !release.deleting && !it.stands(release, &view))
+    };
+    for key in approved.iter().filter(|key| world.index.get(key).and_then(is_over).is_some()) {
+        if let Err(error) =
+            write(session, key, |release| Ok(is_over(release).map(|it| it.withdraw(release)))).await
+        {
+            output::warn(&format!("{key} may still say uninstall: {error:#}"));
         }
     }
 }
@@ -201,12 +240,8 @@ async fn wait_for(
     let is_the_same = |now: &Release| uid.map_or(forecast.action != Action::Damage, |uid| *uid == now.uid);
     while let Some(left) = session.cluster.release(&forecast.release).await?.filter(is_the_same) {
         if Instant::now() >= deadline {
-            let obstacles = why::explain(session, &session.settings(), &left).await;
-            return Ok(format!(
-                "HelmRelease {} is still there.\n{}\n",
-                left.id(),
-                why::obstacles::text(&obstacles)
-            ));
+            let holds = explain::deletion(session, &left).await;
+            return Ok(format!("HelmRelease {} is still there.\n{}\n", left.id(), explain::text(&holds)));
         }
         sleep(POLL).await;
     }
@@ -215,28 +250,30 @@ async fn wait_for(
 }
 
 /// And whether all of it was meant to.
-async fn what_stayed(session: &Session, preview: &Preview, deadline: Instant) -> (String, bool) {
+async fn what_stayed(session: &Session, verdict: &Verdict, deadline: Instant) -> (String, bool) {
     let finder = Finder::new(&session.cluster);
     // The garbage collector deletes claims and the contents of Namespaces a little later.
     let settled_by = deadline.min(Instant::now() + Duration::from_secs(5));
     let stays = async |object: &Reference| {
-        finder
-            .metadata(object)
-            .await
-            .is_ok_and(|found| found.is_some_and(|it| it.deletion_timestamp.is_none()))
+        finder.metadata(object).await.map(|found| found.is_some_and(|it| it.deletion_timestamp.is_none()))
     };
     let (mut rows, mut is_as_previewed) = (Vec::new(), true);
-    for lists in preview.lists() {
-        for entry in lists.deleted().filter(|entry| !entry.is_remote) {
-            while stays(&entry.object).await && Instant::now() < settled_by {
+    for lists in verdict.lists() {
+        for entry in lists.deleted().filter(|entry| !entry.is_remote()) {
+            while stays(&entry.object).await.unwrap_or(false) && Instant::now() < settled_by {
                 sleep(POLL).await;
             }
-            if stays(&entry.object).await {
-                is_as_previewed = false;
-                rows.push([entry.object.to_string(), "it should have gone".to_owned()]);
+            match stays(&entry.object).await {
+                Ok(false) => {}
+                Ok(true) => {
+                    is_as_previewed = false;
+                    rows.push([entry.object.to_string(), "it should have gone".to_owned()]);
+                }
+                Err(error) => rows.push([entry.object.to_string(), format!("unknown: {error}")]),
             }
         }
-        rows.extend(lists.leaves.iter().map(|entry| [entry.object.to_string(), entry.reason.clone()]));
+        rows.extend(lists.leaves.iter().map(|entry| [entry.object.to_string(), entry.reason.to_string()]));
+        rows.extend(lists.unknown.iter().map(|gap| ["?".to_owned(), format!("unknown: {gap}")]));
     }
     let table = output::table(["STAYED", "REASON"], rows);
     (if table.is_empty() { "Nothing stayed.\n".to_owned() } else { table }, is_as_previewed)

@@ -1,18 +1,27 @@
 //! The command line.
 
+mod aim;
 mod args;
 mod audit;
 mod connection;
 mod delete;
+mod edit;
+mod explain;
+mod installs;
+mod log;
 mod orphan;
 mod outcomes;
 mod output;
 mod preview;
+mod report;
+mod resume;
 mod service;
 mod session;
 mod several;
+mod stakes;
+mod standing;
 mod status;
-mod suspension;
+mod suspend;
 mod teardown;
 mod why;
 
@@ -23,7 +32,10 @@ use clap::{CommandFactory, Parser};
 use helmrelease::text::printable;
 
 use args::{Cli, Command};
+use installs::Question;
 use session::Session;
+
+use crate::settings::Settings;
 
 /// The command worked, and found something wrong or unfinished.
 const FINDINGS: u8 = 1;
@@ -47,27 +59,53 @@ pub async fn main() -> ExitCode {
 }
 
 async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
-    let session = || Session::open(&global);
+    // The commands that the chart starts are told everything. The others ask the cluster, and flags override that.
+    let told = || Session::open(&global);
+    let asking = async |question: Question<'_>, flags: &dyn Fn(&mut Settings)| {
+        let mut session = told().await?;
+        session.settings = installs::settings(&session, question).await;
+        global.apply(&mut session.settings);
+        flags(&mut session.settings);
+        anyhow::Ok(session)
+    };
+    let (here, none) = (Question::default(), &|_: &mut Settings| ());
+    let quietly = Question { is_quiet: true, ..here };
     match command {
-        Command::Status(args) => status::run(&session().await?, &args).await,
-        Command::Why(args) => why::run(&session().await?, &args).await,
-        Command::Preview(args) => preview::run(&session().await?, &args).await,
-        Command::Delete(args) => delete::run(&session().await?, &args).await,
-        Command::Outcomes(args) => outcomes::run(&session().await?, &args).await,
-        Command::Audit(args) => audit::run(&session().await?, &args).await,
-        Command::Suspend(args) => suspension::suspend(&session().await?, &args).await,
-        Command::Resume(args) => suspension::resume(&session().await?, &args).await,
-        Command::Orphan(args) => orphan::run(&session().await?, &args).await,
+        Command::Status(args) => {
+            status::run(
+                &asking(Question { is_everywhere: args.listing.all_namespaces, ..here }, none).await?,
+                &args,
+            )
+            .await
+        }
+        Command::Why(args) => why::run(&asking(here, &|it| args.planner.apply(it)).await?, &args).await,
+        Command::Preview(args) => {
+            let namespace = args.kustomization.as_ref().map(|key| key.namespace.as_str());
+            preview::run(&asking(Question { namespace, ..here }, &|it| args.data.apply(it)).await?, &args)
+                .await
+        }
+        Command::Delete(args) => delete::run(&asking(here, &|it| args.data.apply(it)).await?, &args).await,
+        Command::Outcomes(args) => outcomes::run(&told().await?, &args).await,
+        Command::Audit(args) => {
+            audit::run(
+                &asking(Question { is_everywhere: args.listing.all_namespaces, ..here }, none).await?,
+                &args,
+            )
+            .await
+        }
+        Command::Suspend(args) => suspend::run(&asking(quietly, none).await?, &args).await,
+        Command::Resume(args) => resume::run(&asking(quietly, none).await?, &args).await,
+        Command::Orphan(args) => orphan::run(&asking(quietly, none).await?, &args).await,
         Command::Teardown(args) => {
             anyhow::ensure!(
                 global.namespace.is_some(),
                 "teardown deletes releases, so name their namespace with -n"
             );
-            teardown::run(&session().await?, &args).await
+            teardown::run(&asking(here, &|it| args.apply(it)).await?, &args).await
         }
-        Command::Run(args) => service::run(&session().await?, &args).await,
-        Command::Sweep(args) => service::sweep(&session().await?, &args).await,
-        Command::Unmark(args) => service::unmark(&session().await?, &args).await,
+        Command::Run(args) => service::run(&told().await?, &args).await,
+        Command::Sweep(args) => service::sweep(&told().await?, &args).await,
+        Command::Unmark(args) => service::unmark(&told().await?, &args).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "helmrelease-guard", &mut script);

@@ -5,16 +5,17 @@ use std::time::Duration;
 use helmrelease::keys;
 use helmrelease::text::printable;
 use helmrelease::write::Write;
-use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
 use super::args::Orphan;
+use super::edit::{SUSPEND, orphaning, undone_by_git, warn_if_undone, write};
+use super::output::{self, done};
 use super::session::Session;
-use super::suspension::{SUSPEND, done, undone_by_git, warn_if_undone, write};
-use super::{FINDINGS, output, several, why};
+use super::{FINDINGS, explain, installs, several};
 use crate::cluster::ApiResult;
+use crate::cluster::releases::namespace_path;
 use crate::duration::age;
-use crate::engine::Engine;
+use crate::object::Marked;
 use crate::plan::{Edit, Step};
 use crate::release::Release;
 
@@ -41,7 +42,8 @@ async fn orphan(session: &Session, args: &Orphan, name: &str, user: &str) -> any
     let with_reason = |write: Write| {
         args.reason.iter().fold(write, |write, reason| write.set(keys::SUSPEND_REASON, reason))
     };
-    let release = write(session, &key, |release| Ok(Some(with_reason(mark(session, release, user))))).await?;
+    let release =
+        write(session, &key, |release| Ok(Some(with_reason(orphaning(session, release, user))))).await?;
     let id = release.id();
     if !release.deleting {
         warn_if_undone(&release, resumes.filter(|_| !release.suspend), "the suspension");
@@ -53,9 +55,9 @@ async fn orphan(session: &Session, args: &Orphan, name: &str, user: &str) -> any
     let started = Instant::now();
     while let Some(left) = session.find(name).await?.filter(|left| left.uid == release.uid) {
         if started.elapsed() >= args.timeout {
-            let obstacles = why::explain(session, &session.settings(), &left).await;
+            let obstacles = explain::deletion(session, &left).await;
             let waited = age(args.timeout);
-            let text = why::obstacles::text(&obstacles);
+            let text = explain::text(&obstacles);
             output::print(&format!(
                 "HelmRelease {id} is an orphan, and after {waited} it is still there.\n{text}"
             ))?;
@@ -69,21 +71,35 @@ async fn orphan(session: &Session, args: &Orphan, name: &str, user: &str) -> any
         }
         sleep(POLL).await;
     }
+    wait_until_blocked(session, &release).await;
     done(&format!("HelmRelease {id} is gone as an orphan, and what was still installed is kept"))
 }
 
-pub fn mark(session: &Session, release: &Release, user: &str) -> Write {
-    Write::orphan(release, &session.owner_annotations, user, &Timestamp::now().to_string())
+/// A release that was being uninstalled has not been blocking its Namespace, whose deletion may be the user's next step.
+async fn wait_until_blocked(session: &Session, release: &Release) {
+    let is_blocked = async || {
+        let namespace = session.cluster.get_metadata(&namespace_path(release.target_namespace())).await;
+        !matches!(namespace, Ok(Some(it)) if Marked::of(it.clone()).annotation(keys::BLOCKED_BY).is_none() && it.deletion_timestamp.is_none())
+    };
+    let (started, has_data) =
+        (Instant::now(), release.annotation(keys::HOLDS).is_some() && !release.is_remote());
+    while session.settings.protects()
+        && has_data
+        && started.elapsed() < SIDECARS_TURN / 2
+        && !is_blocked().await
+    {
+        sleep(POLL).await;
+    }
 }
 
 /// Does what the absent sidecar would have done.
 async fn unfence(session: &Session, args: &Orphan, release: &Release) -> ApiResult<()> {
-    let plan = session.observer(&session.settings()).plan(release).await;
-    match session.guard_namespace(&args.records).await {
+    let plan = session.observer().plan(release).await;
+    match installs::guard_namespace(session, &args.records).await {
         Ok(namespace) => {
             let engine = session.engine(&namespace);
             engine.apply(release, &plan).await?;
-            show_unwritten_record(&engine, release);
+            output::unwritten(engine.unwritten_record(&release.uid));
         }
         Err(error) => {
             let unfence = Edit::of(&Step::Unfence, release, &[]).unwrap_or_default();
@@ -94,16 +110,4 @@ async fn unfence(session: &Session, args: &Orphan, release: &Release) -> ApiResu
         }
     }
     Ok(())
-}
-
-/// True if there is one.
-pub fn show_unwritten_record(engine: &Engine, release: &Release) -> bool {
-    let record = engine.unwritten_record(&release.uid);
-    if let Some(record) = &record {
-        let (id, json) = (release.id(), serde_json::json!(record));
-        output::note(&printable(&format!(
-            "The outcome record of HelmRelease {id} could not be written: {json}"
-        )));
-    }
-    record.is_some()
 }

@@ -5,26 +5,27 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::args::{Format, Outcomes};
-use super::output;
 use super::session::Session;
-use crate::aftermath::FullRecord;
+use super::{installs, output};
 use crate::clock::between;
+use crate::commands::helm_command;
 use crate::duration::age;
-use crate::record::helm_command;
+use crate::record::Record;
 
 #[derive(Serialize)]
 struct Report {
-    records: Vec<FullRecord>,
+    records: Vec<Record>,
 }
 
 pub async fn run(session: &Session, args: &Outcomes) -> anyhow::Result<u8> {
-    let (now, (mut records, unreadable)) = (Timestamp::now(), session.records(&args.records).await?);
-    records.retain(|FullRecord { record, .. }| {
+    let (now, (mut records, unreadable)) =
+        (Timestamp::now(), installs::records(session, &args.records).await?);
+    records.retain(|record| {
         (args.all_namespaces || record.release.namespace == session.namespace)
             && args.since.is_none_or(|since| between(record.recorded_at, now) <= since)
     });
     // An uninstall is offered only by `why`, which first checks that nothing has taken the release over.
-    for FullRecord { record, .. } in records.iter_mut().filter(|full| full.record.advises_uninstall()) {
+    for record in records.iter_mut().filter(|record| record.advises_uninstall()) {
         record.cleanup = record.aimed(helm_command("history", &record.storage));
     }
     for name in unreadable {
@@ -35,14 +36,14 @@ pub async fn run(session: &Session, args: &Outcomes) -> anyhow::Result<u8> {
     }
     let report = Report { records };
     output::emit(args.output, &report, || {
-        let rows = report.records.iter().map(|FullRecord { record, aftermath }| {
+        let rows = report.records.iter().map(|record| {
             [
                 record.release.namespace.clone(),
                 record.release.name.clone(),
                 record.outcome.name().to_owned(),
                 age(between(record.recorded_at, now)),
-                aftermath.destroyed.len().to_string(),
-                aftermath.left.len().to_string(),
+                record.destroyed.len().to_string(),
+                record.left.len().to_string(),
                 clipped(&record.reason, 100),
             ]
         });

@@ -8,12 +8,18 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::args::Format;
+use crate::record::Record;
 
 /// Longer than any message of ours, so only a user's text is ever cut.
 const LONGEST_LINE: usize = 2500;
 
 pub fn print(text: &str) -> anyhow::Result<()> {
     print_while_read(text).map(drop)
+}
+
+/// The line that a command ends well with.
+pub fn done(line: &str) -> anyhow::Result<u8> {
+    print(&format!("{}\n", printable(line))).map(|()| 0)
 }
 
 /// False once nothing reads the output.
@@ -30,6 +36,18 @@ pub fn print_while_read(text: &str) -> anyhow::Result<bool> {
 /// A line on standard error.
 pub fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// The log of a command that has none. True if there is such a record.
+pub fn unwritten(record: Option<Record>) -> bool {
+    let said = record.map(|it| {
+        format!(
+            "The outcome record of HelmRelease {} could not be written: {}",
+            it.release,
+            serde_json::json!(it)
+        )
+    });
+    said.inspect(|line| note(&printable(line))).is_some()
 }
 
 pub fn warn(text: &str) {

@@ -6,6 +6,7 @@
 pub mod contents;
 pub mod deployment;
 pub mod events;
+pub mod installs;
 pub mod kustomizations;
 pub mod lease;
 pub mod marks;
@@ -14,11 +15,13 @@ pub mod records;
 pub mod releases;
 pub mod storage;
 pub mod summaries;
+pub mod survey;
 pub mod tenant;
-pub mod watched;
+pub mod watch;
 
 use std::error::Error;
 use std::fmt;
+use std::time::Duration;
 
 use helmrelease::text::clipped;
 use http::{Method, header};
@@ -28,7 +31,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::timing::CALL_TIMEOUT;
 
@@ -37,6 +40,9 @@ pub const FIELD_MANAGER: &str = "helmrelease-guard";
 /// Small, because a page of HelmReleases holds all their values.
 pub const PAGE_SIZE: u32 = 100;
 const METADATA_PAGE_SIZE: u32 = 500;
+/// Between tries, when the API server asks for a pause.
+const FIRST_PAUSE: Duration = Duration::from_millis(125);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 const WHOLE: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -68,9 +74,9 @@ struct Page<T> {
     items: Option<Vec<T>>,
 }
 
-#[derive(Deserialize)]
-struct MetadataOnly {
-    metadata: ObjectMeta,
+#[derive(Clone, Debug, Deserialize)]
+pub struct MetadataOnly {
+    pub metadata: ObjectMeta,
 }
 
 impl Path {
@@ -201,17 +207,29 @@ impl Cluster {
         labels: &str,
         each: impl FnMut(T),
     ) -> ApiResult<()> {
-        self.pages(path, labels, WHOLE, PAGE_SIZE, each).await
+        self.pages(path, ("labelSelector", labels), WHOLE, PAGE_SIZE, each).await
     }
 
     pub async fn list_metadata(
         &self,
         path: &Path,
         labels: &str,
+        each: impl FnMut(ObjectMeta),
+    ) -> ApiResult<()> {
+        self.list_metadata_by(path, ("labelSelector", labels), each).await
+    }
+
+    /// `selector` is the parameter's name and its value.
+    async fn list_metadata_by(
+        &self,
+        path: &Path,
+        selector: (&str, &str),
         mut each: impl FnMut(ObjectMeta),
     ) -> ApiResult<()> {
-        self.pages(path, labels, METADATA_LIST, METADATA_PAGE_SIZE, |item: MetadataOnly| each(item.metadata))
-            .await
+        self.pages(path, selector, METADATA_LIST, METADATA_PAGE_SIZE, |item: MetadataOnly| {
+            each(item.metadata)
+        })
+        .await
     }
 
     /// Whether any object has these fields.
@@ -253,7 +271,7 @@ impl Cluster {
     async fn pages<T: DeserializeOwned>(
         &self,
         path: &Path,
-        labels: &str,
+        (parameter, selector): (&str, &str),
         accept: &str,
         size: u32,
         mut each: impl FnMut(T),
@@ -261,7 +279,7 @@ impl Cluster {
         let mut next = String::new();
         loop {
             let uri =
-                format!("{path}?limit={size}&labelSelector={}&continue={}", escaped(labels), escaped(&next));
+                format!("{path}?limit={size}&{parameter}={}&continue={}", escaped(selector), escaped(&next));
             let page: Page<T> = self.call(Method::GET, uri, accept, None).await?;
             page.items.into_iter().flatten().for_each(&mut each);
             next = page.metadata.continue_.unwrap_or_default();
@@ -286,7 +304,21 @@ impl Cluster {
             .header(header::CONTENT_TYPE, content_type)
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
             .map_err(kube::Error::HttpError)?;
-        let text = within_deadline(self.client.request_text(request)).await?;
+        // A 429 was not carried out, so even a write may be sent again. The deadline covers every try.
+        let patiently = async {
+            let mut pause = FIRST_PAUSE;
+            loop {
+                match self.client.request_text(request.clone()).await {
+                    Err(kube::Error::Api(status)) if status.code == 429 && pause <= LONGEST_PAUSE => {
+                        let asked_for = status.details.map_or(0, |details| details.retry_after_seconds);
+                        sleep(pause.max(Duration::from_secs(asked_for.into()).min(LONGEST_PAUSE))).await;
+                        pause *= 2;
+                    }
+                    answer => return answer,
+                }
+            }
+        };
+        let text = within_deadline(patiently).await?;
         Ok(serde_json::from_str(&text).map_err(kube::Error::SerdeError)?)
     }
 }

@@ -8,17 +8,21 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     APIGroup, APIGroupList, APIResource, APIResourceList, ObjectMeta,
 };
 
+use tokio::sync::OnceCell;
+
 use super::{ApiError, ApiResult, Cluster, Path, found};
-use crate::contents::{Item, is_in_series};
 use crate::manifest::Reference;
 use crate::plan::Objects;
 use crate::release::InventoryEntry;
+use crate::stakes::contents::{Item, is_in_series};
 
 /// Remembers what each API version serves, so it should not live long.
 pub struct Finder<'a> {
     pub cluster: &'a Cluster,
-    served: RefCell<HashMap<String, Rc<[APIResource]>>>,
+    served: RefCell<HashMap<String, Rc<OnceCell<Resources>>>>,
 }
+
+type Resources = Rc<[APIResource]>;
 
 /// A kind, as this cluster serves it.
 #[derive(Clone, Debug)]
@@ -46,16 +50,17 @@ impl<'a> Finder<'a> {
         Self { cluster, served: RefCell::default() }
     }
 
-    async fn resources(&self, api_version: &str) -> ApiResult<Rc<[APIResource]>> {
-        if let Some(known) = self.served.borrow().get(api_version) {
-            return Ok(known.clone());
-        }
-        let list: Option<APIResourceList> = self.cluster.get(&Path::api(api_version)).await?;
-        let resources = list.into_iter().flat_map(|list| list.resources);
-        let resources: Rc<[APIResource]> =
-            resources.filter(|resource| !resource.name.contains('/')).collect();
-        self.served.borrow_mut().insert(api_version.to_owned(), resources.clone());
-        Ok(resources)
+    async fn resources(&self, api_version: &str) -> ApiResult<Resources> {
+        let known = self.served.borrow_mut().entry(api_version.to_owned()).or_default().clone();
+        let ask = async || {
+            let list: Option<APIResourceList> = self.cluster.get(&Path::api(api_version)).await?;
+            Ok(list
+                .into_iter()
+                .flat_map(|list| list.resources)
+                .filter(|resource| !resource.name.contains('/'))
+                .collect())
+        };
+        known.get_or_try_init(ask).await.cloned()
     }
 
     /// How the cluster serves an object's kind, in its own version or else in the group's preferred one.

@@ -4,15 +4,16 @@ use helmrelease::keys;
 use http::Method;
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{ApiResult, Cluster, Path};
-use crate::aftermath::FullRecord;
+use super::{ApiResult, Cluster, Path, found};
 use crate::plan::Outcome;
 use crate::record::Record;
+use crate::selector::is_label_text;
 
 /// Records of uninstalls have a label of their own, so that they never push the others out.
 pub const LABELS: [&str; 2] = [keys::OUTCOME_LABEL, keys::UNINSTALL_LABEL];
+const LEFT_IN: &str = "internal.helmrelease-guard.io/left-in";
 const DATA_KEY: &str = "record.json";
 /// A creation time has whole seconds only, which cannot order a burst.
 const RECORDED_AT: &str = "internal.helmrelease-guard.io/recorded-at";
@@ -32,26 +33,42 @@ pub fn name(record: &Record) -> String {
     format!("{}-{}", if record.outcome == Outcome::Uninstalled { "uninstall" } else { "outcome" }, record.uid)
 }
 
-fn parse(config_map: ConfigMap) -> Option<FullRecord> {
+fn parse(config_map: ConfigMap) -> Option<Record> {
     serde_json::from_str(config_map.data?.get(DATA_KEY)?).ok()
 }
 
+/// A record that names leftovers in the target namespace may have to be amended. No other ever changes.
+fn config_map(record: &Record) -> Value {
+    let label =
+        if record.outcome == Outcome::Uninstalled { keys::UNINSTALL_LABEL } else { keys::OUTCOME_LABEL };
+    let mut labels = json!({label: record.outcome.name()});
+    let is_final = record.left.is_empty()
+        || !is_label_text(&record.target_namespace)
+        || record.target_namespace.len() > 63;
+    if !is_final {
+        labels[LEFT_IN] = json!(record.target_namespace);
+    }
+    json!({
+        "metadata": {"name": name(record), "labels": labels, "annotations": {RECORDED_AT: format!("{:.9}", record.recorded_at)}},
+        "immutable": is_final,
+        "data": {DATA_KEY: format!("{:#}\n", json!(record))},
+    })
+}
+
 impl Cluster {
+    /// The records of uninstalls that left something in the namespace `target`.
+    pub async fn records_left_in(&self, namespace: &str, target: &str) -> ApiResult<Vec<Record>> {
+        Ok(self.records(namespace, &format!("{LEFT_IN}={target}")).await?.0)
+    }
+
+    pub async fn amend_record(&self, namespace: &str, record: &Record) -> ApiResult<()> {
+        let path = collection(namespace).join(&name(record));
+        found(self.write::<IgnoredAny>(Method::PUT, &path, &config_map(record)).await).map(drop)
+    }
+
     /// False when this deletion already has a record, which then stands.
-    pub async fn create_record(&self, namespace: &str, full: &FullRecord) -> ApiResult<bool> {
-        let record = &full.record;
-        let label =
-            if record.outcome == Outcome::Uninstalled { keys::UNINSTALL_LABEL } else { keys::OUTCOME_LABEL };
-        let config_map = json!({
-            "metadata": {
-                "name": name(record),
-                "labels": {label: record.outcome.name()},
-                "annotations": {RECORDED_AT: format!("{:.9}", record.recorded_at)},
-            },
-            "immutable": true,
-            "data": {DATA_KEY: format!("{:#}\n", json!(full))},
-        });
-        match self.write::<IgnoredAny>(Method::POST, &collection(namespace), &config_map).await {
+    pub async fn create_record(&self, namespace: &str, record: &Record) -> ApiResult<bool> {
+        match self.write::<IgnoredAny>(Method::POST, &collection(namespace), &config_map(record)).await {
             Ok(_) => Ok(true),
             Err(error) if error.is_conflict() => Ok(false),
             Err(error) => Err(error),
@@ -61,11 +78,11 @@ impl Cluster {
     /// The record of a deletion that did not end in an uninstall.
     pub async fn record(&self, namespace: &str, uid: &str) -> ApiResult<Option<Record>> {
         let stored = self.get(&collection(namespace).join(&format!("outcome-{uid}"))).await?;
-        Ok(stored.and_then(parse).map(|full| full.record))
+        Ok(stored.and_then(parse))
     }
 
     /// Those with one of [`LABELS`], oldest first, and the names of those that cannot be read.
-    pub async fn records(&self, namespace: &str, label: &str) -> ApiResult<(Vec<FullRecord>, Vec<String>)> {
+    pub async fn records(&self, namespace: &str, label: &str) -> ApiResult<(Vec<Record>, Vec<String>)> {
         let (mut records, mut unreadable) = (Vec::new(), Vec::new());
         self.list(&collection(namespace), label, |config_map: ConfigMap| {
             let name = config_map.metadata.name.clone().unwrap_or_default();
@@ -75,7 +92,7 @@ impl Cluster {
             }
         })
         .await?;
-        records.sort_by_key(|full| full.record.recorded_at);
+        records.sort_by_key(|record| record.recorded_at);
         Ok((records, unreadable))
     }
 

@@ -1,16 +1,38 @@
 //! Helm's revisions. They are listed as metadata, fetched one at a time, and never cached.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
+use tokio::sync::Semaphore;
 
 use super::{ApiError, ApiResult, Cluster, Path};
-use crate::helm::{self, Contents, Details, RecordError, Revision};
+use crate::helm::{self, Header, RecordError, Revision};
+use crate::object::key_of;
 use crate::release::Key;
 use crate::selector::is_label_text;
+
+/// Selects them by what no edit can change.
+pub const REVISIONS: &str = "type=helm.sh/release.v1";
+/// For reading and rewriting a revision's header, so that no deletion waits behind the parsing of manifests.
+static TURN: Semaphore = Semaphore::const_new(1);
+
+/// A tenant's revision can keep a thread busy for a second, so that must not be the one that renews the Lease. Taking
+/// turns bounds the memory.
+pub async fn off_thread<T: Send + 'static>(
+    turns: &'static Semaphore,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    let turn = turns.acquire().await;
+    let task = tokio::task::spawn_blocking(move || (work(), drop(turn)).0);
+    task.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+}
+
+pub async fn header(revision: &Revision, payload: Vec<u8>) -> ApiResult<Header> {
+    off_thread(&TURN, move || helm::decode(&payload)).await.map_err(|error| unreadable(revision, error))
+}
 
 pub fn secrets(namespace: Option<&str>) -> Path {
     Path::of("v1", namespace, "secrets")
@@ -46,12 +68,8 @@ impl Cluster {
         Ok(newest)
     }
 
+    /// The API server reads every Secret of the namespace for this.
     pub async fn newest_revision(&self, storage: &Key) -> ApiResult<Option<Revision>> {
-        Ok(self.revisions(storage).await?.pop())
-    }
-
-    /// Oldest first. The API server reads every Secret of the namespace for this.
-    pub async fn revisions(&self, storage: &Key) -> ApiResult<Vec<Revision>> {
         let mut revisions = Vec::new();
         // Helm could not have stored such a name, and it must not extend the selector.
         if is_label_text(&storage.name) {
@@ -59,29 +77,42 @@ impl Cluster {
             let keep = |metadata: ObjectMeta| revisions.extend(Revision::from_metadata(metadata));
             self.list_metadata(&secrets(Some(&storage.namespace)), &labels, keep).await?;
         }
-        revisions.sort_by_key(|revision| revision.number);
-        Ok(revisions)
+        Ok(revisions.into_iter().max_by_key(|revision| revision.number))
     }
 
-    /// One revision and its payload, by the name that Helm gives it.
-    pub async fn numbered(&self, storage: &Key, number: u64) -> ApiResult<Option<(Revision, Vec<u8>)>> {
-        let name = format!("sh.helm.release.v1.{}.v{number}", storage.name);
-        let secret: Option<Secret> = self.get(&secrets(Some(&storage.namespace)).join(&name)).await?;
-        Ok(secret.and_then(|secret| {
-            Some((Revision::from_metadata(secret.metadata)?, secret.data?.remove("release")?.0))
+    /// For each Helm release of a namespace, the numbers of its revisions.
+    pub async fn revision_numbers(&self, namespace: &str) -> ApiResult<HashMap<Key, Vec<u64>>> {
+        let mut numbers: HashMap<Key, Vec<u64>> = HashMap::new();
+        let keep = |metadata: ObjectMeta| {
+            if let Some((storage, number)) = helm::revision_named(&key_of(&metadata)) {
+                numbers.entry(storage).or_default().push(number);
+            }
+        };
+        self.list_metadata_by(&secrets(Some(namespace)), ("fieldSelector", REVISIONS), keep).await?;
+        Ok(numbers)
+    }
+
+    pub async fn revision_secret(&self, key: &Key) -> ApiResult<Option<(ObjectMeta, Vec<u8>)>> {
+        let secret: Option<Secret> = self.get(&secrets(Some(&key.namespace)).join(&key.name)).await?;
+        Ok(secret.map(|secret| {
+            (secret.metadata, secret.data.and_then(|mut data| data.remove("release")).unwrap_or_default().0)
         }))
     }
 
     /// `None` when the revision has gone since it was listed.
-    pub async fn contents(&self, revision: &Revision) -> ApiResult<Option<(Contents, Details)>> {
-        let payload = self.payload(revision).await?;
-        payload.map(|payload| helm::read(&payload).map_err(|error| unreadable(revision, error))).transpose()
+    pub async fn header(&self, revision: &Revision) -> ApiResult<Option<Header>> {
+        match self.payload(revision).await? {
+            Some(payload) => header(revision, payload).await.map(Some),
+            None => Ok(None),
+        }
     }
 
     /// Rewrites the very version that was listed, in payload and label.
     pub async fn mark_failed(&self, revision: &Revision) -> ApiResult<()> {
         let payload = self.payload(revision).await?.unwrap_or_default();
-        let payload = helm::mark_failed(&payload).map_err(|error| unreadable(revision, error))?;
+        let payload = off_thread(&TURN, move || helm::mark_failed(&payload))
+            .await
+            .map_err(|error| unreadable(revision, error))?;
         let patch = json!({
             "metadata": {
                 "uid": revision.uid,
@@ -94,7 +125,9 @@ impl Cluster {
     }
 
     pub async fn payload(&self, revision: &Revision) -> ApiResult<Option<Vec<u8>>> {
-        let secret: Option<Secret> = self.get(&path(revision)).await?;
-        Ok(secret.map(|secret| secret.data.and_then(|mut data| data.remove("release")).unwrap_or_default().0))
+        Ok(self
+            .revision_secret(&Key::new(&revision.storage.namespace, &revision.secret))
+            .await?
+            .map(|(_, payload)| payload))
     }
 }

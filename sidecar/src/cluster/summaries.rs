@@ -2,7 +2,6 @@
 //! On a release, a tenant could forge its own. Losing one only costs a read.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 
 use http::Method;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -11,8 +10,8 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{ApiResult, Cluster, Path};
-use crate::marks::summary::Summary;
 use crate::release::Key;
+use crate::stakes::summary::Summary;
 
 const LABEL: &str = "internal.helmrelease-guard.io/summaries-of";
 
@@ -27,13 +26,12 @@ pub fn bucket(uid: &str) -> u8 {
 
 impl Cluster {
     /// By the release's uid.
-    pub async fn summaries(&self, lease: &Key) -> ApiResult<HashMap<String, Rc<Summary>>> {
+    pub async fn summaries(&self, lease: &Key) -> ApiResult<HashMap<String, Summary>> {
         let mut summaries = HashMap::new();
         let keep = |config_map: ConfigMap| {
             let entries = config_map.data.into_iter().flatten();
-            summaries.extend(
-                entries.filter_map(|(uid, json)| Some((uid, Rc::new(serde_json::from_str(&json).ok()?)))),
-            );
+            summaries
+                .extend(entries.filter_map(|(uid, json)| Some((uid, serde_json::from_str(&json).ok()?))));
         };
         self.list(&collection(lease), &format!("{LABEL}={}", lease.name), keep).await?;
         Ok(summaries)

@@ -1,6 +1,7 @@
 //! Prometheus metrics and readiness. No label holds an object's name.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
@@ -23,6 +24,7 @@ pub struct Metrics {
     overdue: Gauge,
     oldest_deletion: Gauge,
     oldest_credential_hold: Gauge,
+    oldest_unwritten_mark: Gauge,
 }
 
 impl Metrics {
@@ -57,6 +59,10 @@ impl Metrics {
                 "oldest_credential_hold_seconds",
                 "How long ago the oldest credential that is still held was deleted",
             ),
+            oldest_unwritten_mark: gauge(
+                "oldest_unwritten_mark_seconds",
+                "How long the sidecar has been failing to bring some mark up to date",
+            ),
             ready: AtomicBool::new(false),
             errors,
             registry,
@@ -68,11 +74,16 @@ impl Metrics {
         self.leader.set(leads.into());
         self.count(std::iter::empty(), &[]);
         self.set_oldest_hold(None);
+        self.set_marks_behind(Duration::ZERO);
     }
 
     pub fn set_oldest_hold(&self, since: Option<Timestamp>) {
         let held_for = since.map_or(0, |since| between(since, Timestamp::now()).as_secs());
         self.oldest_credential_hold.set(held_for.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn set_marks_behind(&self, by: Duration) {
+        self.oldest_unwritten_mark.set(by.as_secs().try_into().unwrap_or(i64::MAX));
     }
 
     /// Losing a race is ordinary, and no error to count.

@@ -8,7 +8,6 @@ mod reconcile;
 mod server;
 mod watch;
 
-use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +22,6 @@ use self::reconcile::Reconciler;
 use crate::cluster::lease::Election;
 use crate::drain::Drain;
 use crate::engine::Engine;
-use crate::marks::Marking;
-use crate::plan::Settings;
 use crate::release::Key;
 use crate::timing::{LEASE_ATTEMPT, LEASE_POLL};
 
@@ -34,35 +31,34 @@ pub struct Options {
     pub deployment: Option<String>,
     pub drain_timeout: Duration,
     pub keep_records: usize,
-    pub marking: Marking,
 }
 
-pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> anyhow::Result<()> {
+pub async fn run(engine: &Engine, options: &Options) -> anyhow::Result<()> {
     let stop = stop_on_signal().context("cannot listen for signals")?;
     let metrics = Arc::new(Metrics::new(engine));
     server::start(options.listen, metrics.clone()).await?;
-    let reconciler = || Reconciler::new(engine, config, &options.marking, &metrics, options.keep_records);
+    let reconciler = || Reconciler::new(engine, &metrics, options.keep_records);
 
     if engine.dry_run {
         tracing::info!("dry run: taking no Lease and writing nothing");
-        stop.run_until_cancelled(reconciler().run(&RefCell::default())).await;
+        stop.run_until_cancelled(reconciler().run()).await;
         return Ok(());
     }
     let mut election = Election::new(&engine.cluster, engine.lease.clone());
     while campaign(&mut election, &stop, &metrics).await {
         tracing::info!(lease = %engine.lease, "leading");
         metrics.set_leader(true);
-        let (reconciler, cache) = (reconciler(), RefCell::default());
+        let reconciler = reconciler();
         let lead = async {
             // Stopping drops the reconciles in flight. The drain settles any fence that they sent.
-            stop.run_until_cancelled(reconciler.run(&cache)).await;
+            stop.run_until_cancelled(reconciler.run()).await;
             let deadline = Instant::now() + options.drain_timeout;
             if is_restart(engine, options, deadline).await {
                 let _ = timeout(LEASE_POLL / 2, reconciler.save_summaries()).await;
                 return tracing::info!("restarting, so the fences and marks stay for the next leader");
             }
-            let departures = timeout_at(deadline, reconciler.finish_departures(&cache));
-            let drain = Drain::new(engine, config);
+            let departures = timeout_at(deadline, reconciler.finish_departures());
+            let drain = Drain::new(engine);
             let _ = tokio::join!(departures, drain.on_shutdown(deadline));
         };
         let lost = tokio::select! {
@@ -73,9 +69,10 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> anyho
         if !lost {
             election.release().await;
             // No later leader will see these. A record is written once, so this needs no Lease.
-            let _ = timeout(LEASE_ATTEMPT, reconciler.finish_departures(&cache)).await;
+            let _ = timeout(LEASE_ATTEMPT, reconciler.finish_departures()).await;
             return Ok(());
         }
+        engine.cache.take();
         tracing::warn!("lost the Lease: the fences are the next leader's");
     }
     tracing::info!("stopping without the Lease, so draining nothing");
@@ -88,7 +85,7 @@ async fn is_restart(engine: &Engine, options: &Options, deadline: Instant) -> bo
     let deployment = Key::new(&engine.lease.namespace, name);
     let ask = async {
         loop {
-            match engine.cluster.wants_a_sidecar(&deployment, &engine.selector).await {
+            match engine.cluster.wants_a_sidecar(&deployment, &engine.settings.shard).await {
                 Ok(wanted) => return wanted,
                 Err(error) => {
                     tracing::warn!(%error, "cannot tell a restart from a removal");

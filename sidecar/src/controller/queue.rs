@@ -1,11 +1,15 @@
 //! A work queue: each job waits once, runs once at a time, and backs off when it fails.
+//!
+//! kube-rs's scheduler cannot put one job before a backlog, nor keep a backoff when a neighbour changes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+/// A burst of changes around a job is taken as one.
+pub const SETTLE: Duration = Duration::from_millis(100);
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
@@ -14,7 +18,14 @@ pub struct Queue<Job> {
     due: HashMap<Job, Instant>,
     /// Jobs that are running, and when each must run again.
     running: HashMap<Job, Option<Instant>>,
-    failures: HashMap<Job, u32>,
+    nudged: HashSet<Job>,
+    failures: HashMap<Job, Failures>,
+}
+
+struct Failures {
+    count: u32,
+    since: Instant,
+    backs_off_until: Instant,
 }
 
 impl<Job: Clone + Ord + Hash> Queue<Job> {
@@ -23,11 +34,26 @@ impl<Job: Clone + Ord + Hash> Queue<Job> {
             order: BTreeSet::new(),
             due: HashMap::new(),
             running: HashMap::new(),
+            nudged: HashSet::new(),
             failures: HashMap::new(),
         }
     }
 
-    /// The earlier of two times wins.
+    /// For a change of something else, which is no reason to think that a failing job would now succeed.
+    pub fn nudge(&mut self, job: Job, at: Instant) {
+        match self.running.get(&job) {
+            Some(_) => _ = self.nudged.insert(job),
+            None if self.failures.get(&job).is_some_and(|it| at < it.backs_off_until) => {}
+            None => self.add(job, at),
+        }
+    }
+
+    /// When the job that has been failing longest first failed.
+    pub fn failing_since(&self) -> Option<Instant> {
+        self.failures.values().map(|it| it.since).min()
+    }
+
+    /// For a change of the job's own object. The earlier of two times wins.
     pub fn add(&mut self, job: Job, at: Instant) {
         if let Some(again) = self.running.get_mut(&job) {
             *again = Some(again.map_or(at, |again| again.min(at)));
@@ -57,23 +83,46 @@ impl<Job: Clone + Ord + Hash> Queue<Job> {
     }
 
     pub fn succeeded(&mut self, job: Job, again_in: Option<Duration>) {
-        self.failures.remove(&job);
-        self.finish(job, again_in);
+        self.finish(&job);
+        self.went_well(job, again_in);
     }
 
     pub fn failed(&mut self, job: Job) {
-        let failures = self.failures.entry(job.clone()).or_default();
-        let backoff = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(*failures)).min(LONGEST_BACKOFF);
-        *failures = failures.saturating_add(1);
-        self.finish(job, Some(backoff));
+        self.went_wrong(job.clone());
+        self.finish(&job);
     }
 
-    fn finish(&mut self, job: Job, again_in: Option<Duration>) {
-        let asked_for = self.running.remove(&job).flatten();
-        let again = again_in.and_then(|delay| Instant::now().checked_add(delay));
-        for at in [asked_for, again].into_iter().flatten() {
+    /// It has stopped running. If its work goes on elsewhere, one of the next two says how that went.
+    pub fn finish(&mut self, job: &Job) {
+        if let Some(at) = self.running.remove(job).flatten() {
             self.add(job.clone(), at);
         }
+        if self.nudged.remove(job) {
+            self.add(
+                job.clone(),
+                self.failures.get(job).map_or(Instant::now() + SETTLE, |it| it.backs_off_until),
+            );
+        }
+    }
+
+    pub fn went_well(&mut self, job: Job, again_in: Option<Duration>) {
+        self.failures.remove(&job);
+        if let Some(at) = again_in.and_then(|delay| Instant::now().checked_add(delay)) {
+            self.add(job, at);
+        }
+    }
+
+    pub fn went_wrong(&mut self, job: Job) {
+        let now = Instant::now();
+        let failures = self.failures.entry(job.clone()).or_insert(Failures {
+            count: 0,
+            since: now,
+            backs_off_until: now,
+        });
+        let until =
+            now + FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.count)).min(LONGEST_BACKOFF);
+        (failures.count, failures.backs_off_until) = (failures.count.saturating_add(1), until);
+        self.add(job, until);
     }
 }
 
@@ -95,6 +144,21 @@ mod tests {
         assert_eq!(queue.next().now_or_never(), Some("a"));
         queue.succeeded("a", None);
         assert!(queue.order.is_empty());
+    }
+
+    #[tokio::test]
+    async fn only_a_jobs_own_change_cuts_its_backoff_short() {
+        let mut queue = Queue::new();
+        (0..10).for_each(|_| queue.went_wrong("a"));
+        (queue.order, queue.due) = Default::default();
+        queue.add("a", Instant::now());
+        assert_eq!(queue.next().now_or_never(), Some("a"));
+        queue.nudge("a", Instant::now());
+        queue.failed("a");
+        queue.nudge("a", Instant::now());
+        assert_eq!(queue.due["a"], queue.failures["a"].backs_off_until);
+        queue.add("a", Instant::now());
+        assert_eq!(queue.next().now_or_never(), Some("a"));
     }
 
     #[test]

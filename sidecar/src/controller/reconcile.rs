@@ -6,10 +6,11 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use futures::stream::{FuturesUnordered, StreamExt};
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
-use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, interval, sleep};
 
 use super::inspections::Inspections;
@@ -19,12 +20,11 @@ use super::queue::Queue;
 use super::watch::{self, Departure, Tracker};
 use crate::clock::between;
 use crate::cluster::{ApiError, ApiResult};
-use crate::engine::cache::Cache;
 use crate::engine::{Engine, Observer};
 use crate::helm::Revision;
-use crate::marks::Marking;
-use crate::plan::{self, Findings, Lookup, Outcome, Plan, Reason, Settings, Step};
+use crate::plan::{self, Facts, Lookup, Outcome, Plan, Reason, Step};
 use crate::release::{Key, Release};
+use crate::settings::Settings;
 
 const WORKERS: usize = 8;
 const INSPECTORS: usize = 2;
@@ -41,6 +41,8 @@ enum Job {
     Look(Key),
     /// By uid.
     Judge(String),
+    /// The records of what was left in this namespace.
+    Amend(String),
 }
 
 /// What follows a job.
@@ -53,11 +55,12 @@ enum Next {
 
 pub struct Reconciler<'a> {
     engine: &'a Engine,
-    config: &'a Settings,
-    marking: &'a Marking,
+    settings: &'a Settings,
     metrics: &'a Metrics,
     keep_records: usize,
     marker: Marker<'a>,
+    to_marker: UnboundedSender<News>,
+    news: RefCell<Option<UnboundedReceiver<News>>>,
     /// By uid: releases that are gone and not yet judged.
     departed: RefCell<HashMap<String, (Departure, Instant)>>,
     /// By uid: what has been warned of, so that it is said once.
@@ -65,35 +68,31 @@ pub struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(
-        engine: &'a Engine,
-        config: &'a Settings,
-        marking: &'a Marking,
-        metrics: &'a Metrics,
-        keep_records: usize,
-    ) -> Self {
+    pub fn new(engine: &'a Engine, metrics: &'a Metrics, keep_records: usize) -> Self {
+        let (to_marker, news) = unbounded_channel();
         Self {
             engine,
-            config,
-            marking,
+            settings: &engine.settings,
             metrics,
             keep_records,
-            marker: Marker::new(engine, config, marking, metrics),
+            marker: Marker::new(engine, metrics),
+            to_marker,
+            news: RefCell::new(Some(news)),
             departed: RefCell::default(),
             warned: RefCell::default(),
         }
     }
 
     /// Never returns.
-    pub async fn run(&self, cache: &RefCell<Cache>) {
-        let (to_marker, news) = unbounded_channel();
-        tokio::join!(self.work(cache, &to_marker), self.marker.run(cache, news), self.keep_records(cache));
+    pub async fn run(&self) {
+        let marker = OptionFuture::from(self.news.take().map(|news| self.marker.run(news)));
+        tokio::join!(self.work(), marker, self.keep_records());
     }
 
-    pub async fn finish_departures(&self, cache: &RefCell<Cache>) {
+    pub async fn finish_departures(&self) {
         let uids: Vec<String> = self.departed.borrow().keys().cloned().collect();
         let judge = async |uid: String| {
-            if let Err(error) = self.judge(&uid, cache, Duration::ZERO).await {
+            if let Err(error) = self.judge(&uid, Duration::ZERO).await {
                 tracing::warn!(uid, %error, "cannot record a deletion before stopping");
             }
         };
@@ -105,93 +104,103 @@ impl<'a> Reconciler<'a> {
         self.marker.save_summaries().await;
     }
 
-    async fn work(&self, cache: &RefCell<Cache>, to_marker: &UnboundedSender<News>) {
-        let mut updates = watch::updates(&self.engine.cluster, self.config.namespace_teardown);
+    async fn work(&self) {
+        let mut updates = watch::updates(&self.engine.cluster, self.settings);
         let (mut tracker, mut queue, mut running) =
             (Tracker::default(), Queue::new(), FuturesUnordered::new());
         let (mut inspections, mut inspecting) = (Inspections::new(), FuturesUnordered::new());
-        let mut count = interval(COUNT_EVERY);
+        let (mut count, cache) = (interval(COUNT_EVERY), &self.engine.cache);
         loop {
             tokio::select! {
                 Some(update) = updates.next() => {
                     let was_whole = cache.borrow().is_whole;
-                    let changes = tracker.apply(update, &mut cache.borrow_mut(), self.config);
-                    let versions = changes.versions.iter().chain(changes.departed.iter().map(|gone| &gone.release));
-                    let listed = (cache.borrow().is_whole && !was_whole).then_some(News::Listed);
-                    // The marker runs for as long as this does.
-                    versions.cloned().map(News::Release).chain(listed).for_each(|news| drop(to_marker.send(news)));
+                    let changes = tracker.apply(update, &mut cache.borrow_mut(), self.settings);
+                    if cache.borrow().is_whole && !was_whole {
+                        self.tell(News::Listed);
+                    }
                     self.enqueue(changes, &mut queue);
                     self.metrics.set_ready(tracker.has_listed);
                 }
                 job = queue.next(), if cache.borrow().is_whole && running.len() < WORKERS => {
-                    running.push(self.perform(job, cache));
+                    running.push(self.perform(job));
                 }
                 Some((job, result)) = running.next() => match (job, result) {
                     (Job::Look(key), Ok(Next::Inspect(namespace))) => {
                         inspections.add(namespace, key.clone());
-                        queue.succeeded(Job::Look(key), None);
+                        queue.finish(&Job::Look(key));
                     }
                     (job, Ok(Next::Look(again_in))) => queue.succeeded(job, again_in),
                     (job, _) => queue.failed(job),
                 },
                 (namespace, keys) = inspections.next(), if cache.borrow().is_whole && inspecting.len() < INSPECTORS => {
-                    inspecting.push(self.inspect(namespace, keys, cache));
+                    inspecting.push(self.inspect(namespace, keys));
                 }
                 Some((namespace, listed, again)) = inspecting.next() => {
                     inspections.finished(namespace, listed);
-                    for (key, again_in) in again {
-                        queue.add(Job::Look(key), Instant::now() + again_in);
+                    for (key, result) in again {
+                        match result {
+                            Ok(again_in) => queue.went_well(Job::Look(key), again_in),
+                            Err(()) => queue.went_wrong(Job::Look(key)),
+                        }
                     }
                 }
                 _ = count.tick() => {
                     let cache = cache.borrow();
-                    let ours = cache.index.releases().values().map(Rc::as_ref).filter(|release| self.marking.is_ours(release));
-                    self.metrics.count(ours, &self.config.owner_annotations);
+                    let ours = cache.world.index.releases().values().map(Rc::as_ref).filter(|release| self.settings.is_ours(release));
+                    self.metrics.count(ours, &self.settings.owner_annotations);
                     self.metrics.set_oldest_hold(self.marker.oldest_hold());
+                    self.metrics.set_marks_behind(self.marker.behind_by());
                 }
             }
         }
     }
 
+    /// Once the marker has stopped, the next leader finds out for itself.
+    fn tell(&self, news: News) {
+        let _ = self.to_marker.send(news);
+    }
+
     fn enqueue(&self, changes: watch::Changes, queue: &mut Queue<Job>) {
         let now = Instant::now();
-        // The marker drops a summary as soon as it hears that the release is gone.
-        let going = changes
-            .versions
-            .iter()
-            .filter(|it| it.deleting)
-            .chain(changes.departed.iter().map(|it| &it.release));
-        for release in
-            going.filter(|release| self.marking.records_uninstalls && self.marking.is_ours(release))
-        {
-            self.engine.expect(&release.uid, self.marker.summary(&release.uid));
+        if changes.versions.iter().any(Option::is_some) {
+            self.tell(News::Release(changes.versions));
+        }
+        if let Some((name, begins_to_go)) = changes.namespace {
+            if begins_to_go && self.settings.records_uninstalls && !self.engine.dry_run {
+                // A record that is being written just now has not seen this.
+                queue.add(Job::Amend(name.clone()), now + Duration::from_secs(1));
+            }
+            self.tell(News::Namespace(name));
         }
         for key in changes.look_at {
             queue.add(Job::Look(key), now);
         }
-        for gone in changes.departed.into_iter().filter(|gone| self.marking.is_ours(&gone.release)) {
+        if let Some(gone) = changes.departed.filter(|gone| self.settings.is_ours(&gone.release)) {
             queue.add(Job::Judge(gone.release.uid.clone()), now);
             self.departed.borrow_mut().insert(gone.release.uid.clone(), (gone, now));
         }
     }
 
-    async fn perform(&self, job: Job, cache: &RefCell<Cache>) -> (Job, Result<Next, ()>) {
+    async fn perform(&self, job: Job) -> (Job, Result<Next, ()>) {
         let (subject, result) = match &job {
-            Job::Look(key) => (key.to_string(), self.look(key, cache).await),
+            Job::Look(key) => (key.to_string(), self.look(key).await),
             Job::Judge(uid) => {
-                (uid.clone(), self.judge(uid, cache, LOOKUP_PATIENCE).await.map(|()| Next::Look(None)))
+                (uid.clone(), self.judge(uid, LOOKUP_PATIENCE).await.map(|()| Next::Look(None)))
+            }
+            Job::Amend(name) => {
+                (name.clone(), self.engine.amend_records(name).await.map(|()| Next::Look(None)))
             }
         };
         (job, result.map_err(|error| self.metrics.note_failure(&subject, &error)))
     }
 
-    async fn look(&self, key: &Key, cache: &RefCell<Cache>) -> ApiResult<Next> {
-        let release = cache.borrow().index.releases().get(key).cloned();
-        let Some(release) = release.filter(|release| self.marking.is_ours(release)) else {
+    async fn look(&self, key: &Key) -> ApiResult<Next> {
+        let release = self.engine.cache.borrow().world.index.releases().get(key).cloned();
+        let Some(release) = release.filter(|release| self.settings.is_ours(release)) else {
             return Ok(Next::Look(None));
         };
-        match self.observer(cache).plan_if_urgent(&release).await {
-            Some(plan) => self.act(&release, plan, cache).await.map(Next::Look),
+        match self.observer().plan_if_urgent(&release).await {
+            Some(plan) => self.act(&release, plan).await.map(Next::Look),
             None => Ok(Next::Inspect(release.storage().namespace)),
         }
     }
@@ -202,42 +211,41 @@ impl<'a> Reconciler<'a> {
         &self,
         namespace: String,
         keys: BTreeSet<Key>,
-        cache: &RefCell<Cache>,
-    ) -> (String, u32, Vec<(Key, Duration)>) {
+    ) -> (String, u32, Vec<(Key, Result<Option<Duration>, ()>)>) {
         // Before the listing, so that it is no older than any of them.
-        let releases: Vec<Rc<Release>> =
-            keys.iter().filter_map(|key| cache.borrow().index.releases().get(key).cloned()).collect();
+        let releases: Vec<Rc<Release>> = keys
+            .iter()
+            .filter_map(|key| self.engine.cache.borrow().world.index.releases().get(key).cloned())
+            .collect();
         let (mut listed, mut again) = (0, Vec::new());
         let revisions = self.engine.cluster.newest_revisions(Some(&namespace), "", || listed += 1).await;
         for release in releases
             .iter()
-            .filter(|it| self.marking.is_ours(it) && !it.deleting && it.storage().namespace == namespace)
+            .filter(|it| self.settings.is_ours(it) && !it.deleting && it.storage().namespace == namespace)
         {
             let newest: Lookup<Option<Revision>> = revisions
                 .as_ref()
                 .map(|all| all.get(&release.storage()).cloned())
                 .map_err(ToString::to_string);
-            let plan = self.observer(cache).plan_given(release, newest).await;
-            let again_in = self.act(release, plan, cache).await.unwrap_or_else(|error| {
-                self.metrics.note_failure(&release.id(), &error);
-                Some(AFTER_WRITE)
-            });
-            again.extend(again_in.map(|again_in| (release.key(), again_in)));
+            let plan = self.observer().plan_given(release, newest).await;
+            let result = self.act(release, plan).await;
+            again.push((
+                release.key(),
+                result.map_err(|error| self.metrics.note_failure(&release.id(), &error)),
+            ));
         }
         (namespace, listed, again)
     }
 
     /// Takes one step, and says when to look again.
-    async fn act(
-        &self,
-        release: &Rc<Release>,
-        plan: Plan,
-        cache: &RefCell<Cache>,
-    ) -> ApiResult<Option<Duration>> {
+    async fn act(&self, release: &Rc<Release>, plan: Plan) -> ApiResult<Option<Duration>> {
         // The watch moved on during the look-ups, and has queued what follows. If the release is
         // gone it may be judged already, and this plan would count it again.
-        if !cache
+        if !self
+            .engine
+            .cache
             .borrow()
+            .world
             .index
             .releases()
             .get(&release.key())
@@ -272,7 +280,7 @@ impl<'a> Reconciler<'a> {
             _ => {}
         }
         if let Some(deadline) = release.suspended_until().filter(|_| release.is_overdue(now)) {
-            let owner = release.owner(&self.config.owner_annotations).unwrap_or("nobody");
+            let owner = release.owner(&self.settings.owner_annotations).unwrap_or("nobody");
             let note = format!(
                 "the suspension was due to end at {deadline}. Ask its owner whether it is still needed: {owner}"
             );
@@ -289,14 +297,14 @@ impl<'a> Reconciler<'a> {
     }
 
     /// Gives a release that is gone its outcome, unless it got one at the fence.
-    async fn judge(&self, uid: &str, cache: &RefCell<Cache>, patience: Duration) -> ApiResult<()> {
+    async fn judge(&self, uid: &str, patience: Duration) -> ApiResult<()> {
         let Some((Departure { release, witnessed }, since)) = self.departed.borrow().get(uid).cloned() else {
             return Ok(());
         };
-        if !self.engine.has_reported(uid) {
+        if self.engine.reported(uid).is_none() {
             let judge =
-                |facts: &Findings| Ok((plan::ending(&release, facts)?, facts.failure().map(String::from)));
-            let (ending, failure) = self.observer(cache).decide(&release, judge).await;
+                |facts: &Facts| Ok((plan::ending(&release, facts)?, facts.failure().map(String::from)));
+            let (ending, failure) = self.observer().decide(&release, judge).await;
             if let Some(cause) = failure.filter(|_| since.elapsed() < patience) {
                 return Err(ApiError::unanswered(cause));
             }
@@ -309,18 +317,20 @@ impl<'a> Reconciler<'a> {
             let ending = if witnessed { ending } else { ending.unwitnessed() };
             self.engine.report(&release, &ending).await;
         }
+        let is_kept = self.engine.reported(uid) != Some(Outcome::Uninstalled);
+        self.tell(News::Judged { uid: uid.to_owned(), is_kept });
         self.departed.borrow_mut().remove(uid);
         self.warned.borrow_mut().remove(uid);
         self.engine.forget(uid);
         Ok(())
     }
 
-    async fn keep_records(&self, cache: &RefCell<Cache>) {
+    async fn keep_records(&self) {
         if self.engine.dry_run {
             return;
         }
         loop {
-            self.engine.prune_records(self.keep_records, Some(cache)).await;
+            self.engine.prune_records(self.keep_records).await;
             sleep(PRUNE_AT_MOST_EVERY).await;
             if self.engine.write_late_records().await {
                 self.engine.recorded.notified().await;
@@ -328,7 +338,7 @@ impl<'a> Reconciler<'a> {
         }
     }
 
-    fn observer<'b>(&'b self, cache: &'b RefCell<Cache>) -> Observer<'b> {
-        Observer { cache: Some(cache), ..self.engine.observer(self.config) }
+    fn observer(&self) -> Observer<'_> {
+        Observer { cache: Some(&self.engine.cache), ..self.engine.observer() }
     }
 }

@@ -22,10 +22,10 @@ impl Engine {
             return Ok(());
         }
         match &plan.step {
-            Step::Rearm(revision, contents) => {
+            Step::Rearm(revision, header) => {
                 self.confirm_no_rival(release).await?;
                 let status = releases::path(&release.key()).join("status");
-                self.cluster.patch(&status, &Edit::rearm_patch(release, revision, contents)).await?;
+                self.cluster.patch(&status, &Edit::rearm_patch(release, revision, header)).await?;
             }
             Step::Repair(revision) => {
                 self.confirm_no_rival(release).await?;
@@ -43,7 +43,7 @@ impl Engine {
         if plan.step == Step::Resume {
             self.resumed.borrow_mut().insert(release.uid.clone());
         }
-        if let Some(edit) = Edit::of(&plan.step, release, &self.owner_annotations) {
+        if let Some(edit) = Edit::of(&plan.step, release, &self.settings.owner_annotations) {
             let written = match plan.step {
                 Step::Fence => self.fence(release, &edit).await,
                 // Flux's last status write would win the race for the version, and nothing can undo an uninstall.

@@ -1,17 +1,12 @@
 //! Reports outcomes, and keeps their records. Letting a release go never waits for a record.
 
-use std::cell::RefCell;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use helmrelease::identity::Identity;
 use helmrelease::keys;
-use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
 use super::Engine;
-use super::cache::Cache;
-use crate::aftermath::{Aftermath, FullRecord, leak_among};
-use crate::cluster::objects::Finder;
 use crate::cluster::{ApiError, ApiResult, records};
 use crate::plan::{Ending, Outcome};
 use crate::record::Record;
@@ -27,15 +22,10 @@ impl Engine {
         if earlier.is_some_and(|earlier| earlier == ending.outcome || earlier != Outcome::Uninstalled) {
             return;
         }
-        let (ending, aftermath) = self.look_back(release, ending).await;
-        let (id, outcome) = (release.id(), ending.outcome.name());
-        let full = FullRecord {
-            record: Record::new(release, &ending, &self.owner_annotations, Timestamp::now()),
-            aftermath,
-        };
-        let (record, needs_record) = (&full.record, full.is_worth_keeping());
-        let written = if needs_record && !self.dry_run { self.write_once(&full).await } else { Ok(true) };
-        self.reported.borrow_mut().insert(release.uid.clone(), ending.outcome);
+        let record = &self.record_of(release, ending).await;
+        let (id, outcome, needs_record) = (release.id(), record.outcome.name(), record.is_worth_keeping());
+        let written = if needs_record && !self.dry_run { self.write_once(record).await } else { Ok(true) };
+        self.reported.borrow_mut().insert(release.uid.clone(), record.outcome);
         if matches!(written, Ok(false)) {
             return;
         }
@@ -52,12 +42,12 @@ impl Engine {
             Ok(_) => format!("See ConfigMap {}/{}", self.lease.namespace, records::name(record)),
             Err(error) => {
                 self.record_failures.inc();
-                let record = serde_json::json!(full).to_string();
+                let record = serde_json::json!(record).to_string();
                 tracing::error!(release = id, %error, record, "cannot write an outcome record");
                 "Its outcome record could not be written, and is in the log".to_owned()
             }
         };
-        let (type_, event) = match ending.outcome {
+        let (type_, event) = match record.outcome {
             Outcome::Orphaned => (EventType::Normal, "Orphaned"),
             Outcome::Abandoned => (EventType::Warning, "Abandoned"),
             Outcome::Leaked => (EventType::Warning, "Leaked"),
@@ -67,60 +57,40 @@ impl Engine {
         self.events.about(release, type_, event, &format!("{place}: {}", record.reason)).await;
     }
 
-    /// What an uninstall destroyed and left, and its outcome in the light of that.
-    async fn look_back(&self, release: &Release, ending: &Ending) -> (Ending, Aftermath) {
-        let contents = self.expected.borrow().get(&release.uid).cloned();
-        let Some(contents) = contents.filter(|_| ending.outcome == Outcome::Uninstalled) else {
-            return (ending.clone(), Aftermath::default());
-        };
-        let mut survivors = Finder::new(&self.cluster).survivors(contents.leaves.iter()).await;
-        let namespaces: BTreeSet<String> =
-            survivors.iter().map(|item| item.object.namespace.clone()).collect();
-        for name in namespaces.iter().filter(|name| !name.is_empty()) {
-            if self.cluster.is_terminating_or_gone(name).await.unwrap_or(false) {
-                survivors.retain(|item| item.object.namespace != *name);
-            }
-        }
-        let was_lifted = release.is_uninstall_pending() || self.resumed.borrow().contains(&release.uid);
-        let ending = leak_among(&survivors).unwrap_or_else(|| ending.clone());
-        (ending, Aftermath::new(&contents.destroys, &survivors, was_lifted))
-    }
-
     /// False when the deletion has a record already. A try that a deadline cut short counts as the one try.
-    async fn write_once(&self, full: &FullRecord) -> ApiResult<bool> {
-        let record = &full.record;
+    async fn write_once(&self, record: &Record) -> ApiResult<bool> {
         let is_first_try = self.being_recorded.borrow_mut().insert(record.uid.clone());
         let written = match is_first_try {
-            true => self.cluster.create_record(&self.lease.namespace, full).await,
+            true => self.cluster.create_record(&self.lease.namespace, record).await,
             false => Err(ApiError::unanswered("the API server did not answer in time")),
         };
         self.being_recorded.borrow_mut().remove(&record.uid);
         if written.is_err() && self.unwritten.borrow().len() < MOST_UNWRITTEN {
-            self.unwritten.borrow_mut().insert(record.uid.clone(), full.clone());
+            self.unwritten.borrow_mut().insert(record.uid.clone(), record.clone());
         }
         written
     }
 
-    pub fn unwritten_record(&self, uid: &str) -> Option<FullRecord> {
+    pub fn unwritten_record(&self, uid: &str) -> Option<Record> {
         self.unwritten.borrow().get(uid).cloned()
     }
 
     /// Tries the unwritten records again, up to the first failure. True once none is left.
     pub async fn write_late_records(&self) -> bool {
-        let late: Vec<FullRecord> = self.unwritten.borrow().values().cloned().collect();
-        for full in &late {
-            if self.cluster.create_record(&self.lease.namespace, full).await.is_err() {
+        let late: Vec<Record> = self.unwritten.borrow().values().cloned().collect();
+        for record in &late {
+            if self.cluster.create_record(&self.lease.namespace, record).await.is_err() {
                 return false;
             }
-            self.unwritten.borrow_mut().remove(&full.record.uid);
+            self.unwritten.borrow_mut().remove(&record.uid);
         }
         true
     }
 
     /// Deletes all but the newest `keep`. Without its record, an orphan would look like a leak, so that
     /// one stays while its Helm release is installed and no HelmRelease resolves to it.
-    /// Without a cache to show that, every orphan's record stays.
-    pub async fn prune_records(&self, keep: usize, cache: Option<&RefCell<Cache>>) {
+    /// Without a whole cache to show that, every orphan's record stays.
+    pub async fn prune_records(&self, keep: usize) {
         let prune = async {
             let namespace = &self.lease.namespace;
             let mut old = Vec::new();
@@ -131,8 +101,8 @@ impl Engine {
             for stored in &others {
                 self.cluster.delete_record(namespace, stored).await?;
             }
-            if let Some(cache) = cache.filter(|_| !orphans.is_empty()) {
-                let needed = self.records_of_standing_orphans(cache).await?;
+            if !orphans.is_empty() && self.cache.borrow().is_whole {
+                let needed = self.records_of_standing_orphans().await?;
                 for stored in orphans.iter().filter(|stored| !needed.contains(&stored.name)) {
                     self.cluster.delete_record(namespace, stored).await?;
                 }
@@ -145,14 +115,15 @@ impl Engine {
     }
 
     /// By name: for each such Helm release, the newest record of each HelmRelease that left it.
-    async fn records_of_standing_orphans(&self, cache: &RefCell<Cache>) -> ApiResult<HashSet<String>> {
-        let (all, unreadable) = self.cluster.records(&self.lease.namespace, keys::OUTCOME_LABEL).await?;
-        let mut all: Vec<Record> = all.into_iter().map(|full| full.record).collect();
+    async fn records_of_standing_orphans(&self) -> ApiResult<HashSet<String>> {
+        let (mut all, unreadable) = self.cluster.records(&self.lease.namespace, keys::OUTCOME_LABEL).await?;
         all.retain(|record| {
             record.outcome == Outcome::Orphaned
                 && !record.remote
-                && cache
+                && self
+                    .cache
                     .borrow()
+                    .world
                     .index
                     .claimants(&Identity::local(record.storage.clone()))
                     .iter()

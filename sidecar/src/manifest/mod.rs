@@ -4,10 +4,10 @@ mod skim;
 
 use std::cell::Cell;
 use std::fmt;
+use std::rc::Rc;
 
 use helmrelease::identity::Key;
 use helmrelease::keys;
-use helmrelease::text::shell_word;
 use serde::de::DeserializeSeed;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
@@ -30,7 +30,20 @@ pub(crate) const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 const NAMED: Shape = Map(&[("name", &Scalar), ("kind", &Scalar)]);
 const ANNOTATIONS: Shape =
     Map(&[(RESOURCE_POLICY, &Scalar), (keys::DELETION_POLICY, &Scalar), (keys::REINSTALL, &Scalar)]);
+const CONTAINERS: Shape = List(&Map(&[
+    ("env", &List(&Map(&[("valueFrom", &Map(&[("secretKeyRef", &NAMED)]))]))),
+    ("envFrom", &List(&Map(&[("secretRef", &NAMED)]))),
+]));
+const VOLUMES: Shape = List(&Map(&[
+    ("persistentVolumeClaim", &Map(&[("claimName", &Scalar)])),
+    ("secret", &Map(&[("secretName", &Scalar)])),
+    ("projected", &Map(&[("sources", &List(&Map(&[("secret", &NAMED)])))])),
+]));
+const POD: Shape =
+    Map(&[("volumes", &VOLUMES), ("containers", &CONTAINERS), ("initContainers", &CONTAINERS)]);
 const SPEC: Shape = Map(&[
+    // The claims and Secrets that a workload uses.
+    ("template", &Map(&[("spec", &POD)])),
     // A StatefulSet's claims.
     ("volumeClaimTemplates", &List(&Map(&[("metadata", &NAMED)]))),
     ("persistentVolumeClaimRetentionPolicy", &Map(&[("whenDeleted", &Scalar)])),
@@ -55,9 +68,8 @@ static OBJECT: Shape = Map(&[
 ]);
 
 /// Which object it is. A cluster-scoped one has no namespace.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Reference {
     pub api_version: String,
     pub kind: String,
@@ -66,7 +78,6 @@ pub struct Reference {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Object {
     /// With the namespace as it was written.
     pub reference: Reference,
@@ -75,7 +86,6 @@ pub struct Object {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ManifestError {
     #[error("it is larger than {} MiB", MOST_BYTES >> 20)]
     TooLarge,
@@ -119,17 +129,13 @@ impl Reference {
         self.is("apiextensions.k8s.io", "CustomResourceDefinition")
     }
 
-    pub(crate) fn delete_command(&self) -> String {
-        let kind = format!("{}.{}", self.kind.to_lowercase(), self.group());
-        let namespace = if self.namespace.is_empty() {
-            String::new()
-        } else {
-            format!(" -n {}", shell_word(&self.namespace))
-        };
-        format!(
-            "kubectl{namespace} delete {}",
-            shell_word(&format!("{}/{}", kind.trim_end_matches('.'), self.name))
-        )
+    pub(crate) fn is_namespace(&self) -> bool {
+        self.is("", "Namespace")
+    }
+
+    /// Of a kind that a CRD brings.
+    pub(crate) fn is_custom(&self) -> bool {
+        self.group().contains('.') && !self.group().ends_with(".k8s.io")
     }
 
     /// The same for every API version of one object.
@@ -198,16 +204,32 @@ fn flatten(mut object: Value, objects: &mut Vec<Object>) {
     }
 }
 
+/// What is left of the caps, for texts that count as one: a revision's manifest, hooks and `crds/`.
+pub struct Allowance {
+    bytes: usize,
+    nodes: usize,
+    objects: usize,
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self { bytes: MOST_BYTES, nodes: MOST_NODES, objects: MOST_OBJECTS }
+    }
+}
+
 /// The objects of YAML or JSON documents, with each `List` opened.
 pub fn read(text: &str) -> Result<Vec<Object>, ManifestError> {
-    if text.len() > MOST_BYTES {
-        return Err(ManifestError::TooLarge);
-    }
+    read_within(text, &mut Allowance::default())
+}
+
+/// The same, at the cost of `allowance`.
+pub fn read_within(text: &str, allowance: &mut Allowance) -> Result<Vec<Object>, ManifestError> {
+    allowance.bytes = allowance.bytes.checked_sub(text.len()).ok_or(ManifestError::TooLarge)?;
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_documents: 2 * MOST_OBJECTS,
-            max_nodes: MOST_NODES,
-            max_events: 2 * MOST_NODES,
+            max_nodes: allowance.nodes,
+            max_events: 2 * allowance.nodes,
             max_depth: DEEPEST,
             max_recorded_anchor_events: 5 * MOST_REPLAYED,
             max_recorded_anchor_bytes: 4 << 20,
@@ -223,14 +245,21 @@ pub fn read(text: &str) -> Result<Vec<Object>, ManifestError> {
         emit_comments: false,
         with_snippet: false,
     };
+    let spent = Rc::new(Cell::new(0));
+    let meter = spent.clone();
+    // The report does not say how much the aliases stood for, so they cost all that they may.
+    let options = options
+        .with_budget_report(move |report| meter.set(report.nodes + report.aliases.min(1) * MOST_REPLAYED));
     let documents: Vec<Document> =
         serde_saphyr::from_multiple_with_options(text, options).map_err(|error| cause(&error))?;
     let objects: Vec<Object> = documents.into_iter().flat_map(|document| document.0).collect();
     let is_incomplete = |Object { reference, .. }: &Object| {
         [&reference.api_version, &reference.kind, &reference.name].iter().any(|part| part.is_empty())
     };
+    allowance.nodes = allowance.nodes.saturating_sub(spent.get());
+    allowance.objects =
+        allowance.objects.checked_sub(objects.len().max(1)).ok_or(ManifestError::TooComplex)?;
     match objects.iter().position(is_incomplete) {
-        _ if objects.len() > MOST_OBJECTS => Err(ManifestError::TooComplex),
         Some(index) => Err(ManifestError::Incomplete(index + 1)),
         None => Ok(objects),
     }
@@ -301,6 +330,14 @@ mod tests {
             let (start, reader) = (format!("{text:.80}"), std::thread::Builder::new().stack_size(8 << 20));
             assert_eq!(reader.spawn(move || names(&text)).unwrap().join().unwrap(), Err(error), "{start}");
         }
+    }
+
+    #[test]
+    fn texts_that_share_an_allowance_count_as_one() {
+        let (text, mut allowance) =
+            (format!("{CLAIM}a: [{}]", "x,".repeat(600)), Allowance { nodes: 1000, ..Allowance::default() });
+        assert!(read_within(&text, &mut allowance).is_ok());
+        assert_eq!(read_within(&text, &mut allowance), Err(ManifestError::TooComplex));
     }
 
     #[test]

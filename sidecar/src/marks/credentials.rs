@@ -8,10 +8,12 @@ use jiff::Timestamp;
 use k8s_openapi::api::rbac::v1::{RoleRef, Subject};
 use serde::Deserialize;
 
-use super::{Kind, Marked, Target, View};
+use super::{prunes, shared};
 use crate::clock::after;
-use crate::index::Link;
+use crate::object::{Credential, Kind, Marked, Target};
 use crate::release::{Key, Release};
+use crate::stakes::index::Link;
+use crate::stakes::{View, World};
 
 /// How long a deleted credential waits for its release's DELETE, which a parent chart sends later.
 /// The deletion time is rounded down, and a revocation may take ten seconds in all.
@@ -70,8 +72,8 @@ impl Grant {
         };
         Self {
             role: match binding.role_ref.kind.as_str() {
-                "Role" => Target::new(Kind::Role, Key::new(own_namespace, &binding.role_ref.name)),
-                _ => Target::new(Kind::ClusterRole, Key::new("", &binding.role_ref.name)),
+                "Role" => Credential::Role.named(Key::new(own_namespace, &binding.role_ref.name)),
+                _ => Credential::ClusterRole.named(Key::new("", &binding.role_ref.name)),
             },
             accounts: accounts.iter().map(account).collect(),
             reaches_people: !others.iter().all(is_flux),
@@ -79,7 +81,7 @@ impl Grant {
     }
 
     fn named(&self) -> impl Iterator<Item = Target> {
-        let accounts = self.accounts.iter().map(|key| Target::new(Kind::ServiceAccount, key.clone()));
+        let accounts = self.accounts.iter().map(|key| Credential::ServiceAccount.named(key.clone()));
         accounts.chain([self.role.clone()])
     }
 }
@@ -116,7 +118,7 @@ impl Grants {
 
     /// The accounts that would lose a right with this binding or role. None, if people would too.
     fn accounts_behind(&self, target: &Target) -> BTreeSet<&Key> {
-        let grants: Vec<&Grant> = match target.kind.is_binding() {
+        let grants: Vec<&Grant> = match matches!(target.kind, Kind::Credential(kind) if kind.is_binding()) {
             true => self.by_binding.get(target).into_iter().collect(),
             false => self.bindings_of(target).map(|(_, grant)| grant).collect(),
         };
@@ -128,18 +130,18 @@ impl Grants {
 }
 
 /// The credentials that a release may be using.
-pub fn of(release: &Release, view: &View<'_>) -> Vec<Target> {
+pub fn of(release: &Release, grants: &Grants, view: &View<'_>) -> Vec<Target> {
     let mut targets = Vec::new();
     for link in Link::all_of(release) {
         match link {
-            Link::KubeconfigSecret(key) => targets.push(Target::new(Kind::Secret, key)),
-            Link::KubeconfigConfigMap(key) => targets.push(Target::new(Kind::ConfigMap, key)),
-            Link::Account(mut key) if !(key.name.is_empty() && view.marking.default_account.is_empty()) => {
+            Link::KubeconfigSecret(key) => targets.push(Credential::Secret.named(key)),
+            Link::KubeconfigConfigMap(key) => targets.push(Credential::ConfigMap.named(key)),
+            Link::Account(mut key) if !(key.name.is_empty() && view.settings.default_account.is_empty()) => {
                 if key.name.is_empty() {
-                    key.name.clone_from(&view.marking.default_account);
+                    key.name.clone_from(&view.settings.default_account);
                 }
-                let account = Target::new(Kind::ServiceAccount, key);
-                let bindings = view.known.grants.bindings_of(&account);
+                let account = Credential::ServiceAccount.named(key);
+                let bindings = grants.bindings_of(&account);
                 targets.extend(bindings.flat_map(|(binding, grant)| [binding.clone(), grant.role.clone()]));
                 targets.push(account);
             }
@@ -150,34 +152,45 @@ pub fn of(release: &Release, view: &View<'_>) -> Vec<Target> {
 }
 
 /// The releases, of every shard, whose uninstall needs it.
-pub fn users<'a>(target: &Target, current: &Marked, view: &View<'a>) -> Vec<&'a Release> {
+pub fn users<'a>(target: &Target, current: &Marked, grants: &Grants, view: &View<'a>) -> Vec<&'a Release> {
     let as_account = |key: &Key| {
-        let by_default = (key.name == view.marking.default_account).then(|| Key::new(&key.namespace, ""));
+        let by_default = (key.name == view.settings.default_account).then(|| Key::new(&key.namespace, ""));
         by_default.into_iter().chain([key.clone()]).map(Link::Account)
     };
     let links: Vec<Link> = match target.kind {
-        _ if current.is_built_in => Vec::new(),
-        Kind::Secret => vec![Link::KubeconfigSecret(target.key.clone())],
-        Kind::ConfigMap => vec![Link::KubeconfigConfigMap(target.key.clone())],
-        Kind::ServiceAccount => as_account(&target.key).collect(),
-        _ => view.known.grants.accounts_behind(target).into_iter().flat_map(as_account).collect(),
+        // Whoever made it by hand replaces it by deleting and creating, which a finalizer would turn into a deletion.
+        _ if !current.is_managed => Vec::new(),
+        Kind::Credential(Credential::Secret) => vec![Link::KubeconfigSecret(target.key.clone())],
+        Kind::Credential(Credential::ConfigMap) => vec![Link::KubeconfigConfigMap(target.key.clone())],
+        Kind::Credential(Credential::ServiceAccount) => as_account(&target.key).collect(),
+        _ => grants.accounts_behind(target).into_iter().flat_map(as_account).collect(),
     };
     // Helm waits for a chart's objects to go, so one cannot be held for the very uninstall that deletes it.
-    let origin = current.origin.as_ref().and_then(|key| view.index.releases().get(key));
-    let owners: Vec<&String> =
-        origin.into_iter().flat_map(|it| view.index.lineage(it)).map(|it| &it.uid).collect();
-    let users = links.iter().flat_map(|link| view.index.with(link));
+    let owners: Vec<&String> = providers(view.world, current).map(|it| &it.uid).collect();
+    let users = links.iter().flat_map(|link| view.world.index.with(link));
     users.filter(|release| release.has_uninstall_ahead() && !owners.contains(&&release.uid)).collect()
 }
 
-pub fn hold<'a>(target: &Target, current: &Marked, view: &View<'a>) -> Hold<'a> {
-    let users = users(target, current, view);
+/// The release whose chart made it, and that one's ancestors.
+fn providers<'a>(world: &'a World, current: &Marked) -> impl Iterator<Item = &'a Release> + use<'a> {
+    let origin = current.origin.as_ref().and_then(|key| world.index.get(key));
+    origin.into_iter().flat_map(|it| world.index.lineage(it))
+}
+
+pub fn hold<'a>(target: &Target, current: &Marked, grants: &Grants, view: &View<'a>) -> Hold<'a> {
+    let mut users = users(target, current, grants, view);
     let Some(deleted_at) = current.deleted_at else {
-        return Hold::Live(view.marking.shared(users.into_iter()));
+        return Hold::Live(shared::wanted(view.settings, users.into_iter()));
     };
-    let timeout = after(deleted_at, view.marking.credential_timeout);
+    let timeout = after(deleted_at, view.settings.credential_timeout);
     let grace = after(deleted_at, GRACE).min(timeout);
-    let going: Vec<&Release> = users.iter().copied().filter(|release| is_going(release, view)).collect();
+    // An uninstall that waits for it would hang. It waits for its own children anyway, so those may go on using it.
+    let waiting = providers(view.world, current).take_while(|it| it.deleting).last();
+    if let Some(waiting) = waiting.filter(|_| view.now >= grace) {
+        users.retain(|user| view.world.index.lineage(user).any(|it| it.uid == waiting.uid));
+    }
+    let going: Vec<&Release> =
+        users.iter().copied().filter(|release| is_going(view.world, release)).collect();
     match (users.is_empty(), going.is_empty()) {
         (true, _) => Hold::Over,
         _ if view.now < grace => Hold::Until(grace),
@@ -189,6 +202,6 @@ pub fn hold<'a>(target: &Target, current: &Marked, view: &View<'a>) -> Hold<'a> 
 }
 
 /// It or an ancestor is being deleted, or would be but for a refusal.
-pub fn is_going(release: &Release, view: &View<'_>) -> bool {
-    view.index.lineage(release).any(|release| release.deleting || super::prunes::is_pending(release, view))
+pub fn is_going(world: &World, release: &Release) -> bool {
+    world.index.lineage(release).any(|release| release.deleting || prunes::is_pending(world, release))
 }

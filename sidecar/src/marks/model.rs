@@ -6,13 +6,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use helmrelease::keys;
+use jiff::Timestamp;
 use serde_json::json;
 
-use super::credentials::{self, GRACE, Hold};
-use super::prunes::{self, Prune, Refused};
-use super::*;
-use crate::plan::Config;
+use super::credentials::{self, GRACE, Grants, Hold};
+use super::{protection, prunes};
+use crate::kustomization::Kustomization;
+use crate::object::{Credential, Marked};
 use crate::release::tests::read;
+use crate::release::{Key, Release};
+use crate::settings::{Feature, Settings};
+use crate::stakes::summary::Summary;
+use crate::stakes::{self, View};
 
 const N: usize = 3;
 
@@ -71,10 +76,23 @@ impl World {
         }))
     }
 
+    fn kustomization(&self) -> Kustomization {
+        let refused = || (0..N).filter(|it| self.refused[*it]).map(key);
+        let message: String =
+            refused().map(|key| format!("HelmRelease/{key} delete failed: helmrelease-guard; ")).collect();
+        let ids = refused().map(
+            |key| json!({"id": format!("apps_{}_helm.toolkit.fluxcd.io_HelmRelease", key.name), "v": "v2"}),
+        );
+        let status = json!({
+            "conditions": [{"type": "Ready", "status": "False", "reason": "PruneFailed", "message": message}],
+            "inventory": {"entries": ids.collect::<Vec<_>>()},
+        });
+        serde_json::from_value(json!({"metadata": {"namespace": "apps", "name": "git"}, "spec": {"prune": true}, "status": status})).unwrap()
+    }
+
     /// DELETE, as admission answers it.
     fn delete(&mut self, index: usize, shape: &Shape) -> bool {
-        let settings = Settings::from(Config::default());
-        let refusal = self.release(index, shape).deletion_refusal(&[], settings.require_deletion_policy);
+        let refusal = Settings::default().deletion_refusal(&self.release(index, shape));
         if self.releases[index] == Life::Live && refusal.is_none() {
             self.releases[index] = Life::Deleting;
         }
@@ -84,24 +102,23 @@ impl World {
     /// The sidecar's possible writes. Any of them may be late.
     fn sidecar(&self, shape: &Shape) -> Vec<Self> {
         let present = || (0..N).filter(|index| self.releases[*index] != Life::Gone);
-        let (mut index, mut known) = (Index::default(), Known::default());
-        present().for_each(|it| _ = index.insert(Rc::new(self.release(it, shape))));
-        let refused = (0..N)
-            .filter(|it| self.refused[*it])
-            .map(|it| Refused { target: Target::release(key(it)), is_retried: true });
-        let prune = Prune { refused: Some(refused.collect()), is_reconciling: false, is_ours: true };
-        if shape.without != "refused prunes" {
-            known.prunes.insert(Key::new("apps", "git"), prune.clone());
+        let mut world = stakes::World::default();
+        for it in present() {
+            let children = (0..N).filter(|child| shape.parent[*child] == Some(it)).map(key).collect();
+            world.index.insert(Rc::new(self.release(it, shape)));
+            world.set_summary(
+                &key(it).name,
+                Some(Summary { release: key(it), children, ..Summary::default() }),
+            );
         }
-        let marking = Marking { credential_timeout: Duration::MAX, ..Marking::default() };
+        let git = self.kustomization();
+        if shape.without != "refused prunes" {
+            world.kustomizations.insert(git.key.clone(), git.clone());
+        }
+        let features = vec![Feature::Protection, Feature::Ordering, Feature::Credentials];
+        let settings = Settings { features, credential_timeout: Duration::MAX, ..Settings::default() };
         let deleted_at = Timestamp::UNIX_EPOCH;
-        let view = View {
-            index: &index,
-            known: &known,
-            marking: &marking,
-            settings: &Config::default().into(),
-            now: deleted_at + GRACE,
-        };
+        let view = View { world: &world, settings: &settings, now: deleted_at + GRACE };
 
         let mut next = Vec::new();
         let mut write = |change: &dyn Fn(&mut Self)| {
@@ -110,27 +127,28 @@ impl World {
             next.push(world);
         };
         for it in present() {
-            let release = &index.releases()[&key(it)];
+            let release = &world.index.releases()[&key(it)];
             let is_needed = match shape.without {
-                "cycles" => index.dependents(key(it)).next().is_some(),
+                "cycles" => world.index.dependents(key(it)).next().is_some(),
                 "order" => false,
-                _ => order::needed_by(release, &view).0.is_some(),
+                _ => protection::on_release(release, &view).0.annotations[keys::NEEDED_BY].is_some(),
             };
             write(&|world| world.needed[it] = is_needed && !release.deleting);
-            if !prunes::due_for_parent(release, &view).is_empty() && shape.without != "requests" {
+            if !prunes::due_for_uninstall(release, &view).is_empty() && shape.without != "requests" {
                 write(&|world| world.releases[it] = Life::Deleting);
             }
         }
-        if !prunes::due_for_kustomization(&prune, &view).is_empty() && shape.without != "requests" {
+        if !prunes::due_for_kustomization(&git, &view).is_empty() && shape.without != "requests" {
             write(&|world| world.is_asked = true);
         }
         let account = (
-            Target::new(Kind::ServiceAccount, Key::new("apps", "deployer")),
-            Marked { deleted_at: Some(deleted_at), ..Marked::default() },
+            Credential::ServiceAccount.named(Key::new("apps", "deployer")),
+            Marked { deleted_at: Some(deleted_at), is_managed: true, ..Marked::default() },
         );
-        let is_over =
-            matches!(credentials::hold(&account.0, &account.1, &view), Hold::Over | Hold::Revoked(_))
-                || shape.without == "credentials";
+        let is_over = matches!(
+            credentials::hold(&account.0, &account.1, &Grants::default(), &view),
+            Hold::Over | Hold::Revoked(_)
+        ) || shape.without == "credentials";
         if self.account == Life::Deleting && is_over {
             write(&|world| world.account = Life::Gone);
         }

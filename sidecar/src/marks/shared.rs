@@ -6,11 +6,22 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::Target;
 use crate::clock::after;
+use crate::object::Target;
+use crate::release::Release;
+use crate::settings::Settings;
 
 /// Longer than a dead watch goes unnoticed.
 pub const LONGEST_LAG: Duration = Duration::from_secs(600);
+
+/// Our releases set the mark, and it comes off when no shard's release needs it. `None` leaves it to another shard.
+pub fn wanted<'a>(settings: &Settings, needers: impl Iterator<Item = &'a Release>) -> Option<bool> {
+    let mut needers = needers.peekable();
+    match needers.peek() {
+        None => Some(false),
+        Some(_) => needers.any(|release| settings.is_ours(release)).then_some(true),
+    }
+}
 
 enum Cause {
     Seen,

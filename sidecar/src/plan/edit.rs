@@ -5,7 +5,7 @@ use helmrelease::write::Write;
 use serde_json::{Value, json};
 
 use super::Step;
-use crate::helm::{Contents, Revision};
+use crate::helm::{Header, Revision};
 use crate::release::Release;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,12 +57,6 @@ impl Edit {
         self
     }
 
-    /// Removes the annotations of a suspension, and the deletion policy whoever set it.
-    pub fn clear_record(mut self, owner_annotations: &[String]) -> Self {
-        self.annotations.extend(keys::record_keys(owner_annotations).map(|key| (key.to_owned(), None)));
-        self
-    }
-
     /// A merge patch that applies only to the very version that was read. Later annotations win.
     pub fn patch(&self, release: &Release) -> Value {
         let mut patch = preconditions(release);
@@ -82,7 +76,7 @@ impl Edit {
     }
 
     /// The status that makes Flux remember a Helm release.
-    pub fn rearm_patch(release: &Release, record: &Revision, contents: &Contents) -> Value {
+    pub fn rearm_patch(release: &Release, record: &Revision, header: &Header) -> Value {
         // Flux requires digests, and for an uninstall only checks that the first one changes.
         let digest = format!("sha256:{}", "0".repeat(64));
         let time = |time: Option<jiff::Timestamp>| format!("{:.0}", time.unwrap_or_default());
@@ -91,13 +85,13 @@ impl Edit {
             "storageNamespace": record.storage.namespace,
             "history": [{
                 "name": record.storage.name,
-                "namespace": contents.target_namespace,
+                "namespace": header.target_namespace,
                 "version": record.number,
                 "status": record.status,
-                "chartName": contents.chart_name,
-                "chartVersion": contents.chart_version,
-                "firstDeployed": time(contents.first_deployed),
-                "lastDeployed": time(contents.last_deployed),
+                "chartName": header.chart_name,
+                "chartVersion": header.chart_version,
+                "firstDeployed": time(header.first_deployed),
+                "lastDeployed": time(header.last_deployed),
                 "digest": digest,
                 "configDigest": digest,
             }],

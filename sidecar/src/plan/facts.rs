@@ -2,10 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::Decided;
-use crate::helm::{Contents, Revision};
+use crate::helm::{Header, Revision};
 use crate::progress::Source;
 use crate::release::{Key, Release};
+use crate::stakes::contents::Contents;
+
+/// A decision, or the fact that must be looked up first.
+pub type Answer<T> = Result<T, Question>;
 
 /// A failed look-up holds its cause, and is never taken for "absent".
 pub type Lookup<T> = Result<T, String>;
@@ -15,6 +18,10 @@ pub struct Facts {
     /// The highest revision in Helm's storage.
     pub newest: Option<Lookup<Option<Revision>>>,
     pub authorship: Option<Lookup<Authorship>>,
+    /// What uninstalling that revision deletes.
+    pub contents: Option<Lookup<Contents>>,
+    /// Another live HelmRelease that resolves to the same Helm release, in whichever cluster.
+    pub successor: Option<Lookup<Option<Key>>>,
     pub objects: Option<Objects>,
     pub sightings: Option<Vec<Sighting>>,
     pub terminating: Option<Terminating>,
@@ -24,6 +31,8 @@ pub struct Facts {
 pub enum Question {
     Newest,
     Authorship,
+    Contents,
+    Successor,
     Objects,
     Sightings,
     Terminating,
@@ -31,7 +40,7 @@ pub enum Question {
 
 #[derive(Clone, Debug, Default)]
 pub struct Authorship {
-    pub contents: Contents,
+    pub header: Header,
     /// Another HelmRelease that resolves to the same Helm release.
     pub rival: Option<Key>,
 }
@@ -71,15 +80,16 @@ pub struct Terminating {
     pub target: bool,
 }
 
-impl Authorship {
-    /// The part of "ours" that needs no times: the labels, no rival, and a Flux that has run.
-    pub fn is_of(&self, release: &Release) -> bool {
-        self.carries_labels_of(release) && self.rival.is_none() && release.has_run()
-    }
-
-    pub fn carries_labels_of(&self, release: &Release) -> bool {
-        self.contents.origin == Some(release.key())
-    }
+/// Whose a live revision is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Ownership {
+    Ours,
+    /// Another HelmRelease resolves to it too.
+    Shared(Key),
+    /// An earlier HelmRelease of the same name made it, and may have left it on purpose.
+    Inherited,
+    /// It carries the labels of another HelmRelease, or of none.
+    Foreign,
 }
 
 impl Facts {
@@ -92,30 +102,70 @@ impl Facts {
     }
 
     /// The highest revision, unless its status is `uninstalled`.
-    pub(super) fn live_revision(&self) -> Decided<Lookup<Option<&Revision>>> {
+    pub(super) fn live_revision(&self) -> Answer<Lookup<Option<&Revision>>> {
         Ok(match self.newest.as_ref().ok_or(Question::Newest)? {
             Ok(newest) => Ok(newest.as_ref().filter(|revision| revision.is_live())),
             Err(cause) => Err(cause.clone()),
         })
     }
 
-    pub(super) fn authorship(&self) -> Decided<&Lookup<Authorship>> {
+    pub(super) fn authorship(&self) -> Answer<&Lookup<Authorship>> {
         self.authorship.as_ref().ok_or(Question::Authorship)
     }
 
-    pub(super) fn carries_labels_of(&self, release: &Release) -> bool {
-        matches!(&self.authorship, Some(Ok(authorship)) if authorship.carries_labels_of(release))
+    /// The newest revision's, once its authorship has been looked up.
+    pub(super) fn header(&self) -> Option<&Header> {
+        Some(&self.authorship.as_ref()?.as_ref().ok()?.header)
     }
 
-    pub(super) fn objects(&self) -> Decided<&Objects> {
+    pub(super) fn carries_labels_of(&self, release: &Release) -> bool {
+        self.header().is_some_and(|header| header.origin == Some(release.key()))
+    }
+
+    pub(super) fn ownership(&self, release: &Release, revision: &Revision) -> Answer<Lookup<Ownership>> {
+        Ok(match self.authorship()? {
+            Err(cause) => Err(cause.clone()),
+            Ok(Authorship { rival: Some(rival), .. }) => Ok(Ownership::Shared(rival.clone())),
+            Ok(_) if !self.carries_labels_of(release) => Ok(Ownership::Foreign),
+            Ok(Authorship { header, .. }) if release.has_run() && is_recent(release, revision, header) => {
+                Ok(Ownership::Ours)
+            }
+            Ok(_) => Ok(Ownership::Inherited),
+        })
+    }
+
+    pub(super) fn contents(&self) -> Answer<&Lookup<Contents>> {
+        self.contents.as_ref().ok_or(Question::Contents)
+    }
+
+    pub(super) fn successor(&self) -> Answer<&Lookup<Option<Key>>> {
+        self.successor.as_ref().ok_or(Question::Successor)
+    }
+
+    pub(super) fn objects(&self) -> Answer<&Objects> {
         self.objects.as_ref().ok_or(Question::Objects)
     }
 
-    pub(super) fn sightings(&self) -> Decided<&[Sighting]> {
+    pub(super) fn sightings(&self) -> Answer<&[Sighting]> {
         self.sightings.as_deref().ok_or(Question::Sightings)
     }
 
-    pub(super) fn terminating(&self) -> Decided<Terminating> {
+    pub(super) fn terminating(&self) -> Answer<Terminating> {
         self.terminating.ok_or(Question::Terminating)
     }
+}
+
+/// No older than the HelmRelease, or already being uninstalled. That Flux has run proves nothing:
+/// it says so before an upgrade that then fails to render.
+fn is_recent(release: &Release, revision: &Revision, header: &Header) -> bool {
+    let has_released = release.has_history()
+        || release
+            .condition("Released")
+            .is_some_and(|released| !matches!(&*released.reason, "InstallFailed" | "UpgradeFailed"));
+    let is_younger = match release.status.created_at {
+        // Both times are in whole seconds, so a tie says nothing.
+        Some(created) if revision.modified_at == Some(created) => has_released,
+        created => revision.modified_at >= created,
+    };
+    is_younger || revision.is_uninstalling() || header.uninstall_began.is_some()
 }

@@ -3,16 +3,17 @@
 use helmrelease::keys;
 use jiff::Timestamp;
 
-use super::findings::{Answer, Findings, Ownership};
-use super::{Config, Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
+use super::facts::{Answer, Facts, Ownership};
+use super::{Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
 use crate::clock::after;
-use crate::helm::{Details, Revision};
+use crate::helm::{Header, Revision};
 use crate::progress::{Progress, Repair};
 use crate::release::Release;
+use crate::settings::Settings;
 
-pub fn next(release: &Release, facts: &Findings, config: &Config, now: Timestamp) -> Answer<Plan> {
+pub fn next(release: &Release, facts: &Facts, settings: &Settings, now: Timestamp) -> Answer<Plan> {
     let fenced = release.is_fenced();
-    if config.draining {
+    if settings.draining {
         return Ok(if fenced { Step::Unfence } else { Step::Wait(None) }.because(Reason::Draining));
     }
     if let Some(section) = release.unreadable {
@@ -25,7 +26,7 @@ pub fn next(release: &Release, facts: &Findings, config: &Config, now: Timestamp
     if !release.suspend && release.annotations.contains_key(keys::SUSPENDED_AT) {
         return Ok(Step::ClearRecord.because(Reason::StaleSuspensionRecord));
     }
-    if let Some(plan) = tenant::note_provider(release, facts, config)? {
+    if let Some(plan) = tenant::note_provider(release, facts, settings)? {
         return Ok(plan);
     }
     let stuck = match stuck_revision(release, facts)? {
@@ -35,7 +36,7 @@ pub fn next(release: &Release, facts: &Findings, config: &Config, now: Timestamp
     if stuck.is_some() && !fenced {
         return Ok(Step::Fence.because(Reason::Stuck));
     }
-    if let Some(plan) = recover(release, stuck, &facts.details, config, now) {
+    if let Some(plan) = recover(release, stuck, facts.header(), settings, now) {
         return Ok(plan);
     }
     Ok(match asked_for.or(stuck.map(|_| Reason::Stuck)) {
@@ -57,7 +58,7 @@ fn fence_asked_for(release: &Release) -> Option<Reason> {
 }
 
 /// The live revision of ours that Flux has forgotten, or that an uninstall left half done.
-fn stuck_revision<'a>(release: &Release, facts: &'a Findings) -> Answer<Lookup<Option<&'a Revision>>> {
+fn stuck_revision<'a>(release: &Release, facts: &'a Facts) -> Answer<Lookup<Option<&'a Revision>>> {
     if release.is_ready() || release.is_remote() || !release.has_run() || !release.has_flux_finalizer() {
         return Ok(Ok(None));
     }
@@ -73,17 +74,17 @@ fn stuck_revision<'a>(release: &Release, facts: &'a Findings) -> Answer<Lookup<O
 fn recover(
     release: &Release,
     stuck: Option<&Revision>,
-    details: &Details,
-    config: &Config,
+    header: Option<&Header>,
+    settings: &Settings,
     now: Timestamp,
 ) -> Option<Plan> {
-    let margin = config.recovery.filter(|_| !release.suspend)?;
+    let margin = (settings.recovers && !release.suspend).then_some(settings.recovery_margin)?;
     let mut progress = Progress::of(release);
     let Some(revision) = stuck.filter(|revision| revision.is_uninstalling()) else {
         progress.repair.as_mut().filter(|repair| repair.pending)?.pending = false;
         return Some(Step::request(progress, true, now).because(Reason::Repaired));
     };
-    let due = after(revision.uninstalling_since(details)?, release.uninstall_timeout()? + margin);
+    let due = after(revision.uninstalling_since(header?)?, release.uninstall_timeout()? + margin);
     if now < due {
         return Some(Step::Wait(Some(due)).because(Reason::MayStillBeUninstalling));
     }

@@ -4,7 +4,7 @@ use helmrelease::{commands, keys};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::findings::{Answer, Findings, Ownership};
+use super::facts::{Answer, Facts, Ownership};
 use crate::helm::Revision;
 use crate::release::{Key, Release};
 
@@ -80,6 +80,10 @@ impl Ending {
         }
     }
 
+    pub(super) fn kept(self, cause: impl std::fmt::Display) -> Self {
+        self.after(&format!("The guard kept it: {cause}"))
+    }
+
     /// Adds what cut the deletion short.
     pub(super) fn after(self, cause: &str) -> Self {
         Self { reason: format!("{}. {cause}", self.reason), ..self }
@@ -89,7 +93,7 @@ impl Ending {
 const PROVEN: &str = "Flux reported that the Helm uninstall succeeded";
 
 /// The outcome of a deletion that is over, or that nobody will wait for any longer.
-pub fn ending(release: &Release, facts: &Findings) -> Answer<Ending> {
+pub fn ending(release: &Release, facts: &Facts) -> Answer<Ending> {
     let ending = by_the_evidence(release, facts)?;
     Ok(match commands::mark(release, keys::TIMED_OUT).filter(|_| ending.outcome != Outcome::Uninstalled) {
         Some(credential) => {
@@ -99,7 +103,7 @@ pub fn ending(release: &Release, facts: &Findings) -> Answer<Ending> {
     })
 }
 
-fn by_the_evidence(release: &Release, facts: &Findings) -> Answer<Ending> {
+fn by_the_evidence(release: &Release, facts: &Facts) -> Answer<Ending> {
     let unverified = |remedy: Remedy, reason: &str| Ending::new(Outcome::Unverified, remedy, reason);
     if release.is_orphan() {
         // Nothing waits for this look-up: an orphan goes the same way with or without a successor.
@@ -145,7 +149,7 @@ fn by_the_evidence(release: &Release, facts: &Findings) -> Answer<Ending> {
     }
 }
 
-fn with_live_revision(release: &Release, revision: &Revision, facts: &Findings) -> Answer<Ending> {
+fn with_live_revision(release: &Release, revision: &Revision, facts: &Facts) -> Answer<Ending> {
     let leaked = |remedy: Remedy, detail: &str| {
         let reason = format!("revision {} is still {}{detail}", revision.number, revision.status);
         Ending::new(Outcome::Leaked, remedy, &reason)
@@ -174,7 +178,7 @@ fn with_live_revision(release: &Release, revision: &Revision, facts: &Findings) 
     })
 }
 
-pub(super) fn out_of_time(release: &Release, facts: &Findings, cause: &str) -> Answer<Ending> {
+pub(super) fn out_of_time(release: &Release, facts: &Facts, cause: &str) -> Answer<Ending> {
     let mut ending = ending(release, facts)?;
     if ending.outcome == Outcome::Leaked && release.has_flux_finalizer() && !release.suspend {
         ending = Ending::new(Outcome::Unverified, Remedy::Inspect, "Flux may yet uninstall it");

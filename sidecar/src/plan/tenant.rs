@@ -6,14 +6,15 @@
 use helmrelease::keys;
 use jiff::Timestamp;
 
-use super::{Config, Decided, Ending, Facts, POLL, Plan, Reason, Sighting, State, Step};
+use super::{Answer, Ending, Facts, POLL, Plan, Reason, Sighting, State, Step};
 use crate::clock::after;
 use crate::progress::{Evidence, Progress, Source};
 use crate::release::Release;
+use crate::settings::Settings;
 
 /// For a deleting release that still has Flux's finalizer.
-pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -> Decided<Plan> {
-    let applies = config.tenant_cleanup && !config.draining && release.is_remote();
+pub fn next(release: &Release, facts: &Facts, settings: &Settings, now: Timestamp) -> Answer<Plan> {
+    let applies = settings.tenant_cleanup && !settings.draining && release.is_remote();
     // Flux does not try a suspended release, so its echo would prove nothing.
     if !applies || release.suspend || release.unreadable.is_some() {
         return Ok(Step::Wait(None).because(Reason::FluxWorking));
@@ -33,8 +34,11 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
     }
 
     let grace_end = |evidence: &Evidence| {
-        let grace =
-            if evidence.source == Source::Namespace { config.namespace_grace } else { config.tenant_grace };
+        let grace = if evidence.source == Source::Namespace {
+            settings.namespace_grace
+        } else {
+            settings.tenant_grace
+        };
         after(evidence.since.max(release.deleted_at.unwrap_or(now)), grace)
     };
     let readable = progress.evidence.iter().filter(|evidence| !is(evidence.source, State::Unknown));
@@ -67,8 +71,8 @@ pub fn next(release: &Release, facts: &Facts, config: &Config, now: Timestamp) -
 }
 
 /// A provider may be gone before its children are deleted, so live children take note too.
-pub fn note_provider(release: &Release, facts: &Facts, config: &Config) -> Decided<Option<Plan>> {
-    if !config.tenant_cleanup || config.provider(release).is_none() {
+pub fn note_provider(release: &Release, facts: &Facts, settings: &Settings) -> Answer<Option<Plan>> {
+    if !settings.tenant_cleanup || settings.provider(release).is_none() {
         return Ok(None);
     }
     Ok(note_changes(release, facts.sightings()?))

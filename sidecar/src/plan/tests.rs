@@ -1,11 +1,13 @@
 //! The planner's edges. The scenarios and the model check cover its main paths.
 
+use helmrelease::keys;
 use serde_json::{Value, json};
 
 use super::*;
 use crate::progress::Source;
 use crate::release::Key;
 use crate::release::tests::read;
+use crate::stakes::contents::Contents;
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap()
@@ -23,10 +25,12 @@ fn left_by_flux(progress: Value) -> Release {
 
 fn storage(status: &str) -> Facts {
     let revision = Revision { status: status.to_owned(), modified_at: Some(at(0)), ..Revision::default() };
-    let contents = Contents { origin: Some(Key::new("apps", "db")), ..Contents::default() };
+    let header = Header { origin: Some(Key::new("apps", "db")), ..Header::default() };
     Facts {
         newest: Some(Ok((!status.is_empty()).then_some(revision))),
-        authorship: Some(Ok(Authorship { contents, rival: None })),
+        authorship: Some(Ok(Authorship { header, rival: None })),
+        contents: Some(Ok(Contents::default())),
+        successor: Some(Ok(None)),
         objects: Some(Objects::default()),
         sightings: Some(Vec::new()),
         terminating: Some(Terminating::default()),
@@ -34,8 +38,9 @@ fn storage(status: &str) -> Facts {
 }
 
 fn step(release: &Release, facts: &Facts, seconds: i64) -> Step {
-    let config = Config { recovery: Some(Duration::from_secs(60)), ..Config::default() };
-    next(release, facts, &config, at(seconds)).unwrap().step
+    let settings =
+        Settings { recovers: true, recovery_margin: Duration::from_secs(60), ..Settings::default() };
+    decide(release, facts, &settings, at(seconds)).unwrap().step
 }
 
 #[test]
@@ -90,9 +95,9 @@ fn a_revision_is_ours_only_if_it_is_no_older_or_was_being_uninstalled() {
         release.conditions = serde_json::from_value(conditions.clone()).unwrap();
         let revision =
             Revision { status: status.to_owned(), modified_at: Some(at(written_at)), ..Revision::default() };
-        let mut findings = Findings::from(Facts { newest: Some(Ok(Some(revision))), ..storage(status) });
-        findings.details.uninstall_began = began;
-        let plan = decide(&release, &findings, &Config::default().into(), at(100)).unwrap();
+        let mut facts = Facts { newest: Some(Ok(Some(revision))), ..storage(status) };
+        facts.authorship.as_mut().unwrap().as_mut().unwrap().header.uninstall_began = began;
+        let plan = decide(&release, &facts, &Settings::default(), at(100)).unwrap();
         assert_eq!(plan.step.name(), expected, "{status} at {written_at}");
     }
 }
@@ -103,9 +108,8 @@ fn a_suspended_release_is_kept_when_its_successor_cannot_be_looked_for() {
     release.finalizers.push(keys::FLUX_FINALIZER.to_owned());
     release.suspend = true;
     release.annotate(keys::DELETION_POLICY, "uninstall");
-    let findings = Findings { successor: Some(Err("timeout".to_owned())), ..storage("deployed").into() };
-    let step =
-        |seconds| decide(&release, &findings, &Config::default().into(), at(seconds)).unwrap().step.name();
+    let facts = Facts { successor: Some(Err("timeout".to_owned())), ..storage("deployed") };
+    let step = |seconds| decide(&release, &facts, &Settings::default(), at(seconds)).unwrap().step.name();
     assert_eq!([699, 700].map(step), ["wait", "keep"]);
 }
 
@@ -142,9 +146,9 @@ fn only_this_deletions_success_is_proof() {
         let released = json!([{"type": "Released", "reason": "UninstallSucceeded", "message": message,
                                "observedGeneration": generation, "lastTransitionTime": at(written_at)}]);
         release.conditions = serde_json::from_value(released).unwrap();
-        assert_eq!(judge(&release, &storage("")).unwrap().outcome, outcome, "{message} at {written_at}");
+        assert_eq!(ending(&release, &storage("")).unwrap().outcome, outcome, "{message} at {written_at}");
     }
-    assert_eq!(judge(&left_by_flux(json!({})), &storage("")).unwrap().reason, "it was never installed");
+    assert_eq!(ending(&left_by_flux(json!({})), &storage("")).unwrap().reason, "it was never installed");
 }
 
 #[test]

@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::duration::parse_duration;
+use crate::manifest::Reference;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Release {
@@ -44,6 +45,8 @@ pub struct Spec {
     cluster: Option<Box<KubeConfigRef>>,
     /// `uninstall.deletionPropagation` is `orphan`.
     pub(crate) orphans_dependents: bool,
+    /// It has `upgrade.remediation`, so a failed upgrade is undone.
+    pub(crate) remediates: bool,
     chart: Option<Box<ChartName>>,
 }
 
@@ -57,7 +60,7 @@ struct ChartName {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Snapshot {
     pub version: u64,
-    pub digest: String,
+    pub is_uninstalled: bool,
     chart_name: String,
 }
 
@@ -93,6 +96,8 @@ pub struct Status {
     pub(crate) newest: Snapshot,
     /// Its inventory has a CRD.
     pub(crate) has_crds: bool,
+    /// Stands for the chart and the values that Flux last tried.
+    pub(crate) attempted: u64,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -109,7 +114,31 @@ pub struct InventoryEntry {
     pub version: String,
 }
 
+impl Inventory {
+    /// `None` where Flux keeps none.
+    pub(crate) fn references(&self) -> Option<Vec<Reference>> {
+        Some(
+            self.entries
+                .as_ref()?
+                .iter()
+                .filter_map(|it| Reference::from_inventory(&it.id, &it.version))
+                .collect(),
+        )
+    }
+}
+
 impl Release {
+    /// Stands for a Helm release that has no HelmRelease, so that its stakes can be asked for.
+    pub(crate) fn standing_for(storage: &Key) -> Self {
+        let base = HelmRelease {
+            namespace: storage.namespace.clone(),
+            name: storage.name.clone(),
+            ..HelmRelease::default()
+        };
+        let spec = Spec { release_name: storage.name.clone(), ..Spec::default() };
+        Self { base, spec, uid: storage.to_string(), ..Self::default() }
+    }
+
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }
@@ -170,18 +199,28 @@ impl Release {
         static UNNAMED: LazyLock<KubeConfigRef> = LazyLock::new(KubeConfigRef::default);
         let (spec, status) = (&self.spec, &self.status);
         let (name, target) = status.history.first().map_or(("", ""), |entry| (&entry.name, &entry.namespace));
-        let mut naming = Naming::new(
-            &self.namespace,
-            &self.name,
-            self.is_remote().then(|| spec.cluster.as_deref().unwrap_or(&UNNAMED)),
-            Names::new(&spec.release_name, &spec.target_namespace, &spec.storage_namespace),
-            Names::new(name, target, &status.storage_namespace),
-        );
-        naming.chart = spec.chart.as_ref().map_or_else(Chart::default, |chart| {
-            Chart::new(&chart.reference, &chart.source_kind, &chart.change_strategy, "")
+        let chart = spec.chart.as_ref().map_or_else(Chart::default, |chart| Chart {
+            reference: &chart.reference,
+            source_kind: &chart.source_kind,
+            change_strategy: &chart.change_strategy,
+            installed: "",
         });
-        naming.chart.installed = &status.newest.chart_name;
-        naming
+        Naming {
+            namespace: &self.namespace,
+            name: &self.name,
+            kube_config: self.is_remote().then(|| spec.cluster.as_deref().unwrap_or(&UNNAMED)),
+            spec: Names {
+                release: &spec.release_name,
+                target_namespace: &spec.target_namespace,
+                storage_namespace: &spec.storage_namespace,
+            },
+            installed: Names {
+                release: name,
+                target_namespace: target,
+                storage_namespace: &status.storage_namespace,
+            },
+            chart: Chart { installed: &status.newest.chart_name, ..chart },
+        }
     }
 
     pub(crate) fn identity(&self) -> Identity {
@@ -240,6 +279,16 @@ impl Release {
         self.suspend && self.owner(owner_annotations).is_none()
     }
 
+    /// The suspension's owner, unless it is this user or this user named it.
+    pub fn other_owner(&self, owner_annotations: &[String], user: &str) -> Option<&str> {
+        self.owner(owner_annotations)
+            .filter(|owner| self.suspend && *owner != user && !self.is_suspended_via(user))
+    }
+
+    pub fn is_suspended_via(&self, user: &str) -> bool {
+        self.annotation(keys::SUSPENDED_VIA) == Some(user)
+    }
+
     pub fn suspended_until(&self) -> Option<Timestamp> {
         let seconds = parse_until(self.annotation(keys::SUSPEND_UNTIL).filter(|_| self.suspend)?)?;
         Timestamp::from_second(seconds).ok()
@@ -255,16 +304,41 @@ impl Release {
         failed.filter(|_| !self.reports_uninstalled()).map(|condition| condition.message.as_str())
     }
 
-    /// The last thing that went wrong for Flux, in any action.
-    pub fn flux_error(&self) -> Option<&str> {
+    /// The reason of the last thing that went wrong for Flux. Its message may quote values.
+    pub fn flux_failure(&self) -> Option<&str> {
         let ready = self.condition("Ready");
         let failed = ready.filter(|ready| ready.status == "False" && ready.reason != "UninstallSucceeded");
-        self.uninstall_error().or(failed.map(|condition| condition.message.as_str()))
+        self.uninstall_error()
+            .map(|_| "UninstallFailed")
+            .or(failed.map(|condition| condition.reason.as_str()))
+    }
+
+    /// Two versions of it that nothing else's marks could tell apart.
+    pub(crate) fn has_the_standing_of(&self, other: &Self) -> bool {
+        let standing = |it: &'_ Self| (it.deleting, it.status.has_crds, it.storage(), it.has_history());
+        (&self.uid, &self.spec, &self.labels, &self.annotations, &self.finalizers)
+            == (&other.uid, &other.spec, &other.labels, &other.annotations, &other.finalizers)
+            && standing(self) == standing(other)
+    }
+
+    /// Flux has undone a failed upgrade.
+    pub(crate) fn is_remediated(&self) -> bool {
+        self.condition("Remediated").is_some_and(|it| it.status == "True")
+    }
+
+    /// The revision that Flux believes Helm to have.
+    pub(crate) fn remembered_revision(&self) -> Option<u64> {
+        (self.has_history() && !self.status.newest.is_uninstalled).then_some(self.status.newest.version)
     }
 
     fn reports_uninstalled(&self) -> bool {
         self.condition("Released").is_some_and(|released| released.reason == "UninstallSucceeded")
     }
+}
+
+/// A short digest that stays the same from one version of the program to the next.
+pub(crate) fn fingerprint(parts: &[&str]) -> u64 {
+    u64::from_str_radix(&short_digest(&parts.join("\n")), 16).unwrap_or_default()
 }
 
 pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);

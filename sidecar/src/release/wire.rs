@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use helmrelease::identity::{Key, KubeConfigRef};
 use helmrelease::{Condition, HelmRelease};
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{ChartName, Inventory, KubeConfig, Release, Snapshot, Spec, Status, Uninstall};
+use super::{ChartName, Inventory, KubeConfig, Release, Snapshot, Spec, Status, Uninstall, fingerprint};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -58,6 +58,7 @@ struct SourceRef {
 #[serde(default, rename_all = "camelCase")]
 struct Upgrade {
     chart_name_change_strategy: String,
+    remediation: Option<IgnoredAny>,
 }
 
 impl From<SpecWire> for Spec {
@@ -83,6 +84,7 @@ impl From<SpecWire> for Spec {
             },
             cluster: wire.kube_config,
             orphans_dependents: wire.uninstall.deletion_propagation == "orphan",
+            remediates: wire.upgrade.remediation.is_some(),
             chart: wire.chart.map(|ChartTemplate { spec }| {
                 Box::new(ChartName {
                     reference: spec.chart,
@@ -100,6 +102,8 @@ pub struct StatusWire {
     observed_generation: Option<i64>,
     conditions: Vec<Condition>,
     last_attempted_generation: Option<i64>,
+    last_attempted_revision: String,
+    last_attempted_config_digest: String,
     last_handled_reconcile_at: Option<String>,
     storage_namespace: String,
     helm_chart: String,
@@ -113,7 +117,7 @@ struct HistoryEntry {
     namespace: String,
     name: String,
     version: u64,
-    digest: String,
+    status: String,
     chart_name: String,
 }
 
@@ -138,9 +142,10 @@ impl From<StatusWire> for Status {
                 .any(|it| it.id.ends_with("_CustomResourceDefinition")),
             inventory: wire.inventory,
             created_at: None,
+            attempted: fingerprint(&[&wire.last_attempted_revision, &wire.last_attempted_config_digest]),
             newest: newest.map_or_else(Snapshot::default, |entry| Snapshot {
                 version: entry.version,
-                digest: entry.digest,
+                is_uninstalled: entry.status == "uninstalled",
                 chart_name: entry.chart_name,
             }),
         }

@@ -1,6 +1,7 @@
 //! `helmrelease-guard sweep`: stop the sidecar, take its Lease, and leave no fence or mark behind.
 
 mod takeover;
+mod unmark;
 
 use std::time::Duration;
 
@@ -15,8 +16,7 @@ use crate::cluster::lease::Election;
 use crate::cluster::{Path, by};
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
-use crate::marks::Marking;
-use crate::plan::{Outcome, Settings};
+use crate::plan::Outcome;
 use crate::timing::SWEEP_CLOSING;
 
 pub struct Options {
@@ -24,7 +24,6 @@ pub struct Options {
     pub job: Option<String>,
     pub timeout: Duration,
     pub keep_records: usize,
-    pub marking: Marking,
 }
 
 #[derive(Serialize)]
@@ -64,7 +63,7 @@ impl Report {
     }
 }
 
-pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Report {
+pub async fn run(engine: &Engine, options: &Options) -> Report {
     let closing = SWEEP_CLOSING.min(options.timeout / 2);
     let started = Instant::now();
     let spent = timeout_at(started + closing / 4, job_age(engine, options)).await.unwrap_or_default();
@@ -73,7 +72,7 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Repor
     let stop_waiting = (started + patience).max(Instant::now() + closing / 8);
     let end = stop_waiting + closing;
 
-    let drain = Drain::new(engine, config);
+    let drain = Drain::new(engine);
     let mut election = Election::new(&engine.cluster, engine.lease.clone());
     let takeover = Takeover::new(engine, options.deployment.as_deref());
     let take_over_by = Instant::now() + stop_waiting.saturating_duration_since(Instant::now()) * 2 / 3;
@@ -89,7 +88,7 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Repor
         }
         takeover.wait_for_the_stop(stop_waiting).await;
         // After the fences: what is protected must still look so when its deletion is judged.
-        let unmarked = engine.cluster.unmark(&options.marking, end - closing / 4).await;
+        let unmarked = engine.cluster.unmark(&engine.settings, end - closing / 4).await;
         (unmarked, drain.list(end - closing / 8).await)
     };
     let (unmarked, last_listing) = takeover.during(&mut election, work).await;
@@ -107,7 +106,7 @@ pub async fn run(engine: &Engine, config: &Settings, options: &Options) -> Repor
     for entry in entries {
         fences.push(account_for(engine, entry, end).await);
     }
-    let _ = timeout_at(end, engine.prune_records(options.keep_records, None)).await;
+    let _ = timeout_at(end, engine.prune_records(options.keep_records)).await;
     let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
     election.release().await;
     Report { fences, remaining, unmarked: unmarked.removed, problems }

@@ -1,17 +1,19 @@
 //! The command line. Doc comments here are the help text.
 
 mod service;
+mod settings;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use helmrelease::keys;
 
-pub use self::service::{Data, Planner, Run, Shard, Sweep, Unmark};
+pub use self::service::{Run, Shard, Sweep, Unmark};
+pub use self::settings::{Data, Planner, published};
 use crate::duration::parse_duration;
 use crate::release::Key;
 use crate::selector::Selector;
+use crate::settings::Settings;
 
 #[derive(Parser)]
 #[command(name = "helmrelease-guard", version, about)]
@@ -40,9 +42,9 @@ pub struct Global {
     /// A group to impersonate with it. It may be repeated
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "user")]
     pub groups: Vec<String>,
-    /// Other tools' annotations that name an owner, as in the policy's settings
-    #[arg(long, global = true, value_name = "KEYS", default_value = keys::DEFAULT_OWNER_ANNOTATIONS.join(","))]
-    owner_annotations: String,
+    /// Other tools' annotations that name an owner, comma-separated [default: as published, or Flux Operator's and Weave GitOps']
+    #[arg(long, global = true, value_name = "KEYS")]
+    owner_annotations: Option<String>,
 }
 
 #[derive(Subcommand)]
@@ -79,7 +81,6 @@ pub enum Command {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
-    #[value(alias = "text")]
     Table,
     Json,
     Yaml,
@@ -123,7 +124,7 @@ pub struct Chosen {
 
 #[derive(Args)]
 pub struct Records {
-    /// The sidecar's namespace, where outcome records are [default: found by its Lease]
+    /// The sidecar's namespace, where outcome records are [default: as published]
     #[arg(long, value_name = "NAMESPACE", value_parser = object_name)]
     pub guard_namespace: Option<String>,
 }
@@ -137,7 +138,7 @@ pub struct Why {
     pub output: Format,
     #[command(flatten)]
     pub records: Records,
-    #[command(flatten, next_help_heading = "The sidecar's settings, if they are not the defaults")]
+    #[command(flatten, next_help_heading = "The sidecar's settings, to override what it publishes")]
     pub planner: Planner,
 }
 
@@ -157,7 +158,6 @@ pub struct Audit {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum PreviewFormat {
-    #[value(alias = "text")]
     Table,
     Json,
     Yaml,
@@ -275,9 +275,9 @@ pub struct Teardown {
     /// Then delete the namespace
     #[arg(long)]
     pub delete_namespace: bool,
-    /// The label that names the release that provides a release's cluster, as in the sidecar's settings
-    #[arg(long, default_value = keys::CLUSTER_RELEASE_LABEL, value_name = "KEY")]
-    pub cluster_release_label: String,
+    /// The label that names the release that provides a release's cluster [default: as published]
+    #[arg(long, value_name = "KEY")]
+    cluster_release_label: Option<String>,
     /// Only show the plan
     #[arg(long)]
     pub dry_run: bool,
@@ -297,9 +297,27 @@ impl Chosen {
 }
 
 impl Global {
-    pub fn owner_annotations(&self) -> Vec<String> {
-        words(&self.owner_annotations).map(String::from).collect()
+    pub fn apply(&self, settings: &mut Settings) {
+        set(&mut settings.owner_annotations, self.owner_annotations.as_deref().map(list));
     }
+}
+
+impl Teardown {
+    pub fn apply(&self, settings: &mut Settings) {
+        set(&mut settings.cluster_release_label, self.cluster_release_label.clone());
+        self.data.apply(settings);
+    }
+}
+
+/// A flag that was not given leaves its setting as it is.
+fn set<T>(setting: &mut T, flag: Option<T>) {
+    if let Some(value) = flag {
+        *setting = value;
+    }
+}
+
+fn list(text: &str) -> Vec<String> {
+    words(text).map(String::from).collect()
 }
 
 fn words(list: &str) -> impl Iterator<Item = &str> {
@@ -333,20 +351,5 @@ fn object_name(text: &str) -> Result<String, &'static str> {
     {
         true => Ok(text.to_owned()),
         false => Err("a Kubernetes name has only lower-case letters, digits, - and ."),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::plan::Config;
-
-    /// The model check and `teardown` use the planner's defaults, and users get the flags'.
-    #[test]
-    fn the_flags_default_to_the_planners_defaults() {
-        let Cli { command: Command::Run(run), global } = Cli::parse_from(["helmrelease-guard", "run"]) else {
-            panic!()
-        };
-        assert_eq!(run.shard.planner.settings(&global.owner_annotations()), Config::default().into());
     }
 }

@@ -3,55 +3,21 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, ValueEnum};
-use helmrelease::intent::RequireDeletionPolicy;
-use helmrelease::keys;
+use clap::{ArgAction, Args};
 
-use super::{Format, object_name, words};
-use crate::contents::WELL_KNOWN_DATA_KINDS;
+use super::settings::{Data, Features, Planner, features};
+use super::{Format, object_name, set};
 use crate::duration::parse_duration;
-use crate::marks::{Feature, Marking};
-use crate::plan::{Config, Settings};
 use crate::selector::Selector;
+use crate::settings::Settings;
 use crate::timing::DEFAULT_DRAIN_TIMEOUT;
-
-#[derive(Args)]
-pub struct Planner {
-    /// Which suspended releases need a deletion policy, as in the policy's settings: never, unowned or always
-    #[arg(long, default_value = "unowned", value_name = "WHICH", value_parser = required_policy)]
-    require_deletion_policy: RequireDeletionPolicy,
-    /// How long a fence may hold a deletion after Flux has let go
-    #[arg(long, default_value = "10m", value_parser = parse_duration, allow_hyphen_values = true)]
-    fence_timeout: Duration,
-    /// Repair Helm revisions that an interrupted uninstall left as "uninstalling"
-    #[arg(long)]
-    recovery: bool,
-    /// How long past its uninstall timeout such a revision must be
-    #[arg(long, default_value = "1m", value_parser = parse_duration, allow_hyphen_values = true)]
-    recovery_margin: Duration,
-    /// Let go of deleting releases whose cluster is being torn down
-    #[arg(long, default_value = "true", action = ArgAction::Set)]
-    tenant_cleanup: bool,
-    /// How long Flux may try once a release's cluster is being torn down
-    #[arg(long, default_value = "2m", value_parser = parse_duration, allow_hyphen_values = true)]
-    tenant_grace: Duration,
-    /// The same, when the only evidence is a terminating namespace
-    #[arg(long, default_value = "10m", value_parser = parse_duration, allow_hyphen_values = true)]
-    namespace_grace: Duration,
-    /// The label that names the release that provides a release's cluster
-    #[arg(long, default_value = keys::CLUSTER_RELEASE_LABEL, value_name = "KEY")]
-    cluster_release_label: String,
-    /// Disable the delete hooks of releases in terminating namespaces
-    #[arg(long, default_value = "true", action = ArgAction::Set)]
-    namespace_teardown: bool,
-}
 
 #[derive(Args)]
 pub struct Shard {
     /// Only releases with these labels. Each selector has its own Lease
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
-    /// The features whose marks to write or to remove, comma-separated: protection, ordering, credentials, held [default: none for run, all for sweep]
+    /// The features whose marks to write or to remove, comma-separated: protection, ordering, credentials, held [default: protection,held for run, all for sweep]
     #[arg(long, value_name = "FEATURES", value_parser = features)]
     pub marks: Option<Features>,
     /// helm-controller's flag of the same name, so that the credential hold knows that account
@@ -68,6 +34,8 @@ pub struct Shard {
     pub log_level: tracing::Level,
     #[command(flatten)]
     pub planner: Planner,
+    #[command(flatten)]
+    pub data: Data,
 }
 
 #[derive(Args)]
@@ -93,8 +61,6 @@ pub struct Run {
     /// Let a dependent in another namespace delay a release's deletion
     #[arg(long, default_value = "true", action = ArgAction::Set)]
     pub order_across_namespaces: bool,
-    #[command(flatten)]
-    pub data: Data,
     #[command(flatten)]
     pub shard: Shard,
 }
@@ -133,52 +99,12 @@ pub struct Unmark {
     pub timeout: Duration,
 }
 
-#[derive(Args)]
-pub struct Data {
-    /// Further kinds whose objects are data, as Kind.group, comma-separated [default: well-known databases, VMs, storage and clusters]
-    #[arg(long, value_name = "KINDS")]
-    data_kinds: Option<String>,
-}
-
-/// clap would take a bare `Vec` for a flag that may be repeated.
-#[derive(Clone)]
-pub struct Features(pub Vec<Feature>);
-
-impl Data {
-    pub fn kinds(&self) -> Vec<String> {
-        words(self.data_kinds.as_deref().unwrap_or(WELL_KNOWN_DATA_KINDS)).map(String::from).collect()
-    }
-}
-
 impl Shard {
-    pub fn marking(&self, by_default: &[Feature]) -> Marking {
-        let features = self.marks.as_ref().map_or(by_default, |marks| &marks.0).to_vec();
-        let default_account = self.default_service_account.clone();
-        Marking { features, shard: self.selector.clone(), default_account, ..Marking::default() }
+    pub fn apply(&self, settings: &mut Settings) {
+        set(&mut settings.features, self.marks.clone().map(|marks| marks.0));
+        (settings.shard, settings.default_account) =
+            (self.selector.clone(), self.default_service_account.clone());
+        self.planner.apply(settings);
+        self.data.apply(settings);
     }
-}
-
-fn features(list: &str) -> Result<Features, String> {
-    words(list).map(|word| Feature::from_str(word, true)).collect::<Result<_, _>>().map(Features)
-}
-
-impl Planner {
-    pub fn settings(&self, owner_annotations: &[String]) -> Settings {
-        let config = Config {
-            draining: false,
-            owner_annotations: owner_annotations.to_vec(),
-            fence_timeout: self.fence_timeout,
-            recovery: self.recovery.then_some(self.recovery_margin),
-            tenant_cleanup: self.tenant_cleanup,
-            tenant_grace: self.tenant_grace,
-            namespace_grace: self.namespace_grace,
-            cluster_release_label: self.cluster_release_label.clone(),
-            namespace_teardown: self.namespace_teardown,
-        };
-        Settings { config, require_deletion_policy: self.require_deletion_policy, own_release: None }
-    }
-}
-
-fn required_policy(text: &str) -> Result<RequireDeletionPolicy, &'static str> {
-    RequireDeletionPolicy::parse(text).ok_or("write never, unowned or always")
 }

@@ -14,15 +14,18 @@ use serde::Serialize;
 
 use super::args::Audit;
 use super::session::Session;
-use super::{ERROR, FINDINGS, output};
+use super::{ERROR, FINDINGS, installs, output};
 use crate::clock::between;
 use crate::cluster::ApiResult;
+use crate::cluster::survey::Surveyor;
+use crate::commands::{guard_command, helm_command, uninstall_command};
 use crate::duration::age;
-use crate::helm::{Contents, Details, Revision};
+use crate::helm::{Header, Revision};
 use crate::manifest::Reference;
 use crate::plan::Outcome;
-use crate::record::{Record, helm_command, uninstall_command};
+use crate::record::Record;
 use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
+use crate::stakes::words::some_of;
 
 const AT_ONCE: usize = 8;
 /// Beyond its timeout, so that an uninstall that is still running is not called stuck.
@@ -53,7 +56,14 @@ struct Item {
     status: String,
     modified_at: Option<Timestamp>,
     helm_release: Option<Key>,
+    /// An uninstall only where that destroys no data.
     cleanup: String,
+    /// What an uninstall would or might destroy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    destroys: Vec<String>,
+    /// No HelmRelease resolves to it.
+    #[serde(skip)]
+    is_unclaimed: bool,
 }
 
 /// An object or a HelmRelease that nothing manages any longer.
@@ -159,11 +169,12 @@ async fn audit(
             Class::Gone => {}
         }
     }
+    report.weigh(session).await;
     let mut records = Vec::new();
     if !report.findings.is_empty() || args.objects {
-        match session.records(&args.records).await {
+        match installs::records(session, &args.records).await {
             Ok((found, unreadable)) => {
-                records = found.into_iter().map(|full| full.record).collect();
+                records = found;
                 report.set_orphans_aside(&records);
                 report
                     .unread
@@ -210,21 +221,20 @@ async fn classify(
     if claim.is_some() && !revision.is_uninstalling() {
         return Class::Managed;
     }
-    let (Contents { origin, target_namespace, .. }, details) = match session.cluster.contents(&revision).await
-    {
+    let header = match session.cluster.header(&revision).await {
         Ok(Some(read)) => read,
         Ok(None) => return Class::Gone,
         Err(error) => return Class::Unread(format!("Helm release {}: {error}", revision.storage)),
     };
     if let Some(claim) = claim {
-        return claim.classify(session, revision, &details);
+        return claim.classify(session, revision, &header);
     }
     let cleanup = session.command(&match sees_all {
-        true => uninstall_command(&revision.storage, &target_namespace),
+        true => uninstall_command(&revision.storage, &header.target_namespace),
         false => helm_command("history", &revision.storage),
     });
-    let Some(origin) = origin else {
-        return match is_stuck(&revision, &details, DEFAULT_UNINSTALL_TIMEOUT) {
+    let Some(origin) = header.origin.clone() else {
+        return match is_stuck(&revision, &header, DEFAULT_UNINSTALL_TIMEOUT) {
             true => Class::Finding(Item::new(Kind::Stuck, revision, None, cleanup)),
             false => Class::HelmCli,
         };
@@ -235,7 +245,7 @@ async fn classify(
             Class::Unread(format!("HelmRelease {origin}: it is malformed"))
         }
         Ok(Some(release)) if release.claims(&revision.storage) => {
-            Claim::of(&release).classify(session, revision, &details)
+            Claim::of(&release).classify(session, revision, &header)
         }
         // With a kubeconfig it may point back at this very cluster.
         Ok(Some(release)) if release.storage() == revision.storage => Class::Managed,
@@ -247,8 +257,8 @@ async fn classify(
     }
 }
 
-fn is_stuck(revision: &Revision, details: &Details, timeout: Duration) -> bool {
-    let since = revision.uninstalling_since(details);
+fn is_stuck(revision: &Revision, header: &Header, timeout: Duration) -> bool {
+    let since = revision.uninstalling_since(header);
     since.is_some_and(|since| between(since, Timestamp::now()) > timeout + STUCK_MARGIN)
 }
 
@@ -261,20 +271,32 @@ impl Claim {
     }
 
     /// A HelmRelease still wants this one, so the next step is `why` and not an uninstall.
-    fn classify(&self, session: &Session, revision: Revision, details: &Details) -> Class {
-        if !is_stuck(&revision, details, self.uninstall_timeout) {
+    fn classify(&self, session: &Session, revision: Revision, header: &Header) -> Class {
+        if !is_stuck(&revision, header, self.uninstall_timeout) {
             return Class::Managed;
         }
-        let command =
-            session.command(&format!("helmrelease-guard why -n {} {}", self.key.namespace, self.key.name));
-        Class::Finding(Item::new(Kind::Stuck, revision, Some(self.key.clone()), command))
+        let command = session.command(&guard_command("why", &self.key));
+        Class::Finding(Item {
+            is_unclaimed: false,
+            ..Item::new(Kind::Stuck, revision, Some(self.key.clone()), command)
+        })
     }
 }
 
 impl Item {
     fn new(kind: Kind, revision: Revision, helm_release: Option<Key>, cleanup: String) -> Self {
         let Revision { storage, number, status, modified_at, .. } = revision;
-        Self { kind, storage, revision: number, status, modified_at, helm_release, cleanup }
+        Self {
+            kind,
+            storage,
+            revision: number,
+            status,
+            modified_at,
+            helm_release,
+            cleanup,
+            destroys: Vec::new(),
+            is_unclaimed: true,
+        }
     }
 }
 
@@ -282,6 +304,17 @@ impl Report {
     fn count(&self) -> usize {
         let objects = self.objects.as_ref().map_or(0, |report| report.objects.len());
         self.findings.len() + objects + self.stranded.as_ref().map_or(0, |report| report.stranded.len())
+    }
+
+    /// A leak cannot be told from an orphan that has no record, so data is never offered up.
+    async fn weigh(&mut self, session: &Session) {
+        let items: Vec<&mut Item> = self.findings.iter_mut().filter(|item| item.is_unclaimed).collect();
+        let storages: Vec<Key> = items.iter().map(|item| item.storage.clone()).collect();
+        let losses = Surveyor::new(&session.cluster, &session.settings).losses(&storages).await;
+        for (item, destroys) in items.into_iter().zip(losses).filter(|(_, destroys)| !destroys.is_empty()) {
+            (item.cleanup, item.destroys) =
+                (session.command(&helm_command("history", &item.storage)), destroys);
+        }
     }
 
     /// An orphan's record counts unless something has installed the release since. It must be the newest
@@ -320,11 +353,22 @@ impl Report {
         });
         let mut text =
             output::table(["NAMESPACE", "HELM RELEASE", "FINDING", "STATUS", "AGE", "HELMRELEASE"], rows);
+        let (harmless, with_data): (Vec<&Item>, Vec<&Item>) =
+            self.findings.iter().partition(|item| item.destroys.is_empty());
         if !self.findings.is_empty() {
-            text += "\nAn orphan with no outcome record looks like a leak, and an uninstall deletes volumes.\nOnce you know that nothing needs them:\n";
-            text.extend(self.findings.iter().map(|item| format!("  {}\n", printable(&item.cleanup))));
-            text += "\n";
+            text += "\nAn orphan with no outcome record looks like a leak, so someone may have meant to keep these.\n";
         }
+        if !harmless.is_empty() {
+            text += "Once you know that nothing needs them:\n";
+            text.extend(harmless.iter().map(|item| format!("  {}\n", printable(&item.cleanup))));
+        }
+        for item in with_data {
+            let data = some_of(item.destroys.iter().cloned()).unwrap_or_default();
+            text +=
+                &printable(&format!("Uninstalling {} would destroy {data}. To look at it:", item.storage));
+            text += &format!("\n  {}\n", printable(&item.cleanup));
+        }
+        text.extend((!self.findings.is_empty()).then_some('\n'));
         text.extend(self.objects.as_ref().map(objects::Report::text));
         text.extend(self.stranded.as_ref().map(stranded::Report::text));
         text.extend(self.unread.iter().map(|what| format!("Could not read {}\n", printable(what))));

@@ -12,10 +12,13 @@ use super::{Leftover, section};
 use crate::cli::session::Session;
 use crate::cluster::objects::{Finder, Served};
 use crate::cluster::{ApiResult, Path};
+use crate::commands::delete_command;
 use crate::manifest::{RESOURCE_POLICY, Reference};
+use crate::object::Target;
 use crate::plan::Outcome;
 use crate::record::Record;
 use crate::release::{Key, origin};
+use crate::stakes::contents::is_data;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -74,7 +77,9 @@ pub async fn find(
         records.iter().filter(|it| !it.remote).map(|it| (&it.release, it.outcome)).collect();
 
     let mut report = Report::default();
-    for Labelled { object, origin, kept_by, .. } in labelled.into_iter().filter(|it| !installed.has(it)) {
+    for Labelled { object, origin, kept_by, helm_release } in
+        labelled.into_iter().filter(|it| !installed.has(it))
+    {
         let outcome = outcomes.get(&origin);
         let kept_by = kept_by.or((outcome == Some(&Outcome::Orphaned)).then_some("its release was orphaned"));
         let (list, detail, cleanup) = match kept_by {
@@ -84,10 +89,21 @@ pub async fn find(
                 "this cluster has neither that namespace nor a record of it",
                 None,
             ),
+            // Operators copy labels to what they make, and Helm's annotation is on all that Helm made.
+            None if helm_release.is_none() => (
+                &mut report.objects,
+                "Helm did not make this: something that copied its labels may be using it",
+                None,
+            ),
+            None if is_data(&object, &session.settings.data_kinds)
+                || Target::of(&object).is_some_and(|it| it.is_a_holder()) =>
+            {
+                (&mut report.objects, "so is its Helm release. Deleting it may destroy data", None)
+            }
             None => (
                 &mut report.objects,
                 "so is its Helm release",
-                Some(session.command(&object.delete_command())),
+                Some(session.command(&delete_command(&object))),
             ),
         };
         list.push(Leftover {
@@ -97,7 +113,7 @@ pub async fn find(
         });
     }
     for Labelled { object, origin, .. } in charts {
-        let cleanup = Some(session.command(&object.delete_command()));
+        let cleanup = Some(session.command(&delete_command(&object)));
         report.objects.push(Leftover {
             object,
             reason: format!("Flux made it for HelmRelease {origin}, which is gone"),
@@ -151,8 +167,8 @@ async fn installed_by(
         labelled.iter().flat_map(|it| it.helm_release.iter().chain([&it.origin.name])).collect();
     let revisions = session.cluster.newest_revisions(None, "", || ()).await?;
     for revision in revisions.into_values().filter(|it| it.is_live() && names.contains(&it.storage.name)) {
-        match session.cluster.contents(&revision).await {
-            Ok(read) => installed.origins.extend(read.and_then(|(contents, _)| contents.origin)),
+        match session.cluster.header(&revision).await {
+            Ok(read) => installed.origins.extend(read.and_then(|header| header.origin)),
             // It may be anyone's, so no object of its name is offered for deletion.
             Err(error) => {
                 unread.push(format!("whose Helm release {} is: {error}", revision.storage));

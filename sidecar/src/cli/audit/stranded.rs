@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use helmrelease::keys;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::{Leftover, section};
 use crate::cli::session::Session;
 use crate::cluster::ApiResult;
-use crate::cluster::kustomizations::{Kustomization, exemption};
-use crate::cluster::releases::{self, API_VERSION, namespace_path};
+use crate::cluster::objects::Finder;
+use crate::cluster::releases::namespace_path;
+use crate::commands::guard_command;
+use crate::kustomization::Kustomization;
 use crate::manifest::Reference;
+use crate::object::{Target, exemption};
 use crate::release::{Key, Release};
 
 #[derive(Default, Serialize)]
@@ -48,12 +50,16 @@ pub async fn find(
     let mut owned = Vec::new();
     let note = |release: Release| {
         let owner = release.applier().map(Owner::Kustomization).or(release.parent().map(Owner::Parent));
-        owned.extend(owner.filter(|_| !release.deleting).map(|owner| (release.key(), owner)));
+        owned.extend(
+            owner
+                .filter(|_| !release.deleting)
+                .map(|owner| (release.key(), owner, exemption(&release.labels, &release.annotations))),
+        );
     };
     session.cluster.each_release(scope, "", note).await?;
 
     let (mut report, mut standings) = (Report::default(), HashMap::new());
-    for (release, owner) in owned {
+    for (release, owner, exempt) in owned {
         let name = match &owner {
             Owner::Kustomization(key) => format!("Kustomization {key}"),
             Owner::Parent(key) => format!("its parent {key}"),
@@ -66,8 +72,7 @@ pub async fn find(
             });
             standings.insert(owner.clone(), standing);
         }
-        let command =
-            session.command(&format!("helmrelease-guard delete -n {} {}", release.namespace, release.name));
+        let command = session.command(&guard_command("delete", &release));
         let (list, detail, cleanup) = match standings.get(&owner) {
             Some(Standing::Lists(listed)) if !listed.contains(&release) => (
                 &mut report.stranded,
@@ -85,9 +90,7 @@ pub async fn find(
             }
             _ => continue,
         };
-        let object = Reference::new(API_VERSION, keys::KIND, &release.namespace, &release.name);
-        let exempt =
-            session.cluster.get_metadata(&releases::path(&release)).await?.as_ref().and_then(exemption);
+        let object = Target::release(release).reference();
         list.push(match exempt {
             Some(mark) => Leftover {
                 object,
@@ -107,17 +110,25 @@ async fn standing(session: &Session, owner: &Owner) -> ApiResult<Standing> {
     };
     let (key, found) = match owner {
         Owner::Kustomization(key) => {
-            let standing = |it: Kustomization| match releases_of(it.inventory().collect()) {
+            let standing = |it: Kustomization| match releases_of(it.inventory.clone().unwrap_or_default()) {
                 listed if it.has_current_inventory() => Standing::Lists(listed),
-                listed if it.has_inventory() => Standing::ListsAtLeast(listed),
+                listed if it.inventory.is_some() => Standing::ListsAtLeast(listed),
                 _ => Standing::Silent,
             };
             (key, cluster.kustomization(key).await?.map(standing))
         }
         Owner::Parent(key) => match cluster.release(key).await? {
             Some(parent) if parent.has_history() => {
-                let reading = cluster.read_contents(&parent, &[]).await?;
-                let objects = reading.contents.items.into_iter().map(|item| item.object).collect();
+                let storage = parent.storage();
+                let numbers = if parent.is_remote() {
+                    None
+                } else {
+                    cluster.revision_numbers(&storage.namespace).await?.remove(&storage)
+                };
+                let reading = Finder::new(cluster)
+                    .contents(&parent, &numbers.unwrap_or_default(), &session.settings)
+                    .await?;
+                let objects = reading.items.into_iter().map(|item| item.object).collect();
                 (
                     key,
                     Some(if reading.unknown.is_some() {

@@ -1,17 +1,25 @@
-//! What `status` says of Kustomizations: the prunes that wait or were dropped, and those that are suspended.
+//! What `status` says of Kustomizations and Namespaces: the prunes that wait or were dropped, the Kustomizations that
+//! are suspended, and the approvals that are standing.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use helmrelease::text::{printable, shell_word};
+use futures::future::join_all;
+use helmrelease::keys;
+use helmrelease::text::printable;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
 use crate::cli::args::Listing;
-use crate::cli::output;
 use crate::cli::session::Session;
-use crate::cluster::kustomizations::{Kustomization, exemption_in};
-use crate::marks::{Kind, Target};
-use crate::plan::Settings;
+use crate::cli::{output, stakes};
+use crate::cluster::marks;
+use crate::commands::{delete_command, guard_command};
+use crate::kustomization::Kustomization;
+use crate::manifest::Reference;
+use crate::object::{Kind, Marked, Target, exemption, key_of};
 use crate::release::{Key, Release};
+use crate::settings::Settings;
+use crate::stakes::World;
 
 /// The listed releases, by the Kustomization that applied them.
 #[derive(Default)]
@@ -29,6 +37,8 @@ struct Standing {
 pub struct Report {
     refused_prunes: Vec<RefusedPrune>,
     suspended_kustomizations: Vec<Suspended>,
+    /// The Namespaces and Kustomizations that say `uninstall`.
+    approvals: Vec<Reference>,
 }
 
 #[derive(Serialize)]
@@ -51,8 +61,7 @@ impl Applied {
     pub fn add(&mut self, release: &Release, settings: &Settings) {
         let Some(applier) = release.applier() else { return };
         let standing = Standing {
-            is_prunable: !release.deleting
-                && exemption_in(&[&release.labels, &release.annotations]).is_none(),
+            is_prunable: !release.deleting && exemption(&release.labels, &release.annotations).is_none(),
             would_be_refused: settings.deletion_refusal(release).is_some(),
         };
         self.0.entry(applier).or_default().insert(release.key(), standing);
@@ -60,7 +69,7 @@ impl Applied {
 }
 
 impl Report {
-    pub fn tables(&self) -> [String; 3] {
+    pub fn tables(&self) -> [String; 4] {
         let prunes = || {
             self.refused_prunes
                 .iter()
@@ -77,71 +86,117 @@ impl Report {
             output::table(["KUSTOMIZATION", "WAITS TO PRUNE"], waiting),
             output::table(["KUSTOMIZATION", "WILL NOT RETRY PRUNING", "TO FINISH IT"], dropped),
             output::table(["SUSPENDED KUSTOMIZATION", "HELMRELEASES"], suspended),
+            output::table(["APPROVED FOR DELETION"], self.approvals.iter().map(|it| [it.to_string()])),
         ]
-    }
-
-    fn add(
-        &mut self,
-        session: &Session,
-        args: &Listing,
-        scope: Option<&str>,
-        kustomization: &Kustomization,
-        applied: &Applied,
-    ) {
-        let (key, none) = (kustomization.key(), BTreeMap::new());
-        let applied = applied.0.get(&key).unwrap_or(&none);
-        if kustomization.spec.suspend && !applied.is_empty() {
-            self.suspended_kustomizations
-                .push(Suspended { kustomization: key.clone(), releases: applied.len() });
-        }
-        let listed: BTreeSet<Target> = kustomization.targets().collect();
-        let is_deleting = kustomization.metadata.deletion_timestamp.is_some();
-        let refused =
-            kustomization.prune(None, true).refused.into_iter().flatten().map(|refused| refused.target);
-        let mut targets: BTreeSet<Target> = refused
-            .filter(|target| match (target.kind, applied.get(&target.key)) {
-                (Kind::Release, standing) => {
-                    standing.is_some_and(|it| it.is_prunable && (it.would_be_refused || !is_deleting))
-                }
-                _ => {
-                    !is_deleting
-                        && args.selector.selects_all()
-                        && scope.is_none_or(|name| name == target.key.name)
-                }
-            })
-            .collect();
-        // Up to Flux 2.8, the next reconcile wipes the refusal too, and only the release is left to show it.
-        if kustomization.spec.prune && kustomization.has_current_inventory() {
-            let prunable = applied.iter().filter(|(_, standing)| standing.is_prunable);
-            targets.extend(
-                prunable.map(|(key, _)| Target::release(key.clone())).filter(|it| !listed.contains(it)),
-            );
-        }
-        for target in targets {
-            let (namespace, name) = (shell_word(&target.key.namespace), shell_word(&target.key.name));
-            let command = (!listed.contains(&target)).then(|| match target.kind {
-                Kind::Release => format!("helmrelease-guard delete -n {namespace} {name}"),
-                _ => format!("kubectl delete namespace {name}"),
-            });
-            let (object, command) =
-                (target.to_string().replace(' ', "/"), command.map(|it| session.command(&it)));
-            self.refused_prunes.push(RefusedPrune { kustomization: key.clone(), object, command });
-        }
     }
 }
 
-/// Kustomizations are seldom in their releases' namespace, so all are read where that is allowed.
+/// What the listing covers.
+struct Shown<'a> {
+    world: &'a World,
+    applied: &'a Applied,
+    scope: Option<&'a str>,
+    has_selector: bool,
+}
+
+impl Shown<'_> {
+    fn has(&self, target: &Target) -> bool {
+        let namespace = if target.kind == Kind::Namespace { &target.key.name } else { &target.key.namespace };
+        let applies_a_release =
+            target.kind == Kind::Kustomization && self.applied.0.contains_key(&target.key);
+        applies_a_release || (!self.has_selector && self.scope.is_none_or(|name| name == namespace))
+    }
+
+    /// Where Flux has not named it, only what the guard would refuse counts.
+    fn refused_prunes(&self, kustomization: &Kustomization) -> BTreeSet<Target> {
+        let applied = self.applied.0.get(&kustomization.key);
+        let is_refused = |target: &&Target| {
+            let is_named = kustomization.refusals.named.contains(target) && !kustomization.is_deleting();
+            let is_blocked = || {
+                self.world
+                    .marked(target)
+                    .is_some_and(|it| !it.passes() && it.annotation(keys::BLOCKED_BY).is_some())
+            };
+            match target.kind {
+                Kind::Release => applied
+                    .and_then(|all| all.get(&target.key))
+                    .is_some_and(|it| it.is_prunable && (is_named || it.would_be_refused)),
+                _ => self.has(target) && (is_named || is_blocked()),
+            }
+        };
+        let candidates = kustomization
+            .targets
+            .union(&kustomization.refusals.named)
+            .filter(|it| kustomization.may_be_pruning(it));
+        let mut targets: BTreeSet<Target> = candidates.filter(is_refused).cloned().collect();
+        // Up to Flux 2.8, the next reconcile wipes the refusal too, and only the release is left to show it.
+        if kustomization.spec.prune && kustomization.has_current_inventory() {
+            let prunable = applied.into_iter().flatten().filter(|(_, standing)| standing.is_prunable);
+            targets.extend(
+                prunable
+                    .map(|(key, _)| Target::release(key.clone()))
+                    .filter(|it| !kustomization.targets.contains(it)),
+            );
+        }
+        targets
+    }
+}
+
 pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, applied: &Applied) -> Report {
-    let mut report = Report::default();
-    let mut add = |kustomization: Kustomization| report.add(session, args, scope, &kustomization, applied);
-    let mut result = session.cluster.each_kustomization(None, &mut add).await;
+    let (world, mut report) = (read(session, scope).await, Report::default());
+    let shown = Shown { world: &world, applied, scope, has_selector: !args.selector.selects_all() };
+    for (key, kustomization) in BTreeMap::from_iter(&world.kustomizations) {
+        if let Some(releases) = applied.0.get(key).filter(|_| kustomization.spec.suspend) {
+            report
+                .suspended_kustomizations
+                .push(Suspended { kustomization: key.clone(), releases: releases.len() });
+        }
+        for target in shown.refused_prunes(kustomization) {
+            let command = (!kustomization.targets.contains(&target)).then(|| match target.kind {
+                Kind::Release => guard_command("delete", &target.key),
+                _ => delete_command(&target.reference()),
+            });
+            let (object, command) =
+                (target.to_string().replace(' ', "/"), command.map(|it| session.command(&it)));
+            report.refused_prunes.push(RefusedPrune { kustomization: key.clone(), object, command });
+        }
+    }
+    let all = (world.kustomizations.keys().cloned().map(Target::kustomization))
+        .chain(world.namespaces.keys().map(|name| Target::namespace(name)));
+    let approved = all.filter(|it| {
+        shown.has(it) && world.marked(it).is_some_and(|it| it.is_approved() && it.deleted_at.is_none())
+    });
+    report.approvals = approved.collect::<BTreeSet<Target>>().iter().map(Target::reference).collect();
+    report
+}
+
+/// Kustomizations are seldom in their releases' namespace, so all are read where that is allowed.
+async fn read(session: &Session, scope: Option<&str>) -> World {
+    let (cluster, mut found, mut world) = (&session.cluster, Vec::new(), World::default());
+    let mut add = |kustomization: Kustomization| found.push(kustomization.without_inventory());
+    let mut result = cluster.each_kustomization(None, &mut add).await;
     if result.as_ref().is_err_and(|error| error.is_forbidden()) && scope.is_some() {
-        result = session.cluster.each_kustomization(scope, &mut add).await;
+        result = cluster.each_kustomization(scope, &mut add).await;
     }
     if let Err(error) = result {
         output::note(&printable(&format!(
             "Refused prunes and suspended Kustomizations are not shown: {error}"
         )));
     }
-    report
+    let settled = join_all(found.into_iter().map(|it| stakes::settled(session, it))).await;
+    world.kustomizations = settled.into_iter().map(|it| (it.key.clone(), it)).collect();
+
+    let add =
+        |namespace: ObjectMeta| _ = world.namespaces.insert(key_of(&namespace).name, Marked::of(namespace));
+    let result = match scope {
+        Some(name) => cluster
+            .get_metadata(&marks::path(&Target::namespace(name)))
+            .await
+            .map(|found| found.into_iter().for_each(add)),
+        None => cluster.list_metadata(&marks::collection(Kind::Namespace, ""), "", add).await,
+    };
+    if let Err(error) = result {
+        output::note(&printable(&format!("Namespaces' approvals are not shown: {error}")));
+    }
+    world
 }

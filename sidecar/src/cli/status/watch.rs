@@ -1,28 +1,25 @@
 //! `status --watch`: what is there now, and then each change.
 
 use std::collections::{HashMap, HashSet};
-use std::pin::pin;
 
 use futures::StreamExt;
 use helmrelease::text::printable;
 use jiff::Timestamp;
-use kube::Api;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::{self, Event};
 use serde::Serialize;
 
-use super::{HEADER, Report, Summary, is_listed};
+use super::{Report, is_listed};
 use crate::cli::args::{Format, Listing};
 use crate::cli::output;
 use crate::cli::session::Session;
-use crate::cluster::PAGE_SIZE;
-use crate::cluster::watched::{Watched, failure};
-use crate::release::Key;
+use crate::cli::standing::{HEADER, Standing};
+use crate::cluster::watch::{self, Scope};
+use crate::object::Kind;
+use crate::release::{Key, Release};
 
 #[derive(Serialize)]
 struct Change<'a> {
     #[serde(flatten)]
-    release: &'a Summary,
+    release: &'a Standing,
     gone: bool,
 }
 
@@ -42,7 +39,7 @@ impl Rows {
         row.into_iter().zip(&mut self.widths).map(cell).collect::<String>().trim_end().to_owned() + "\n"
     }
 
-    fn change(&mut self, release: &Summary, gone: bool) -> anyhow::Result<String> {
+    fn change(&mut self, release: &Standing, gone: bool) -> anyhow::Result<String> {
         let mut row = release.row(Timestamp::now());
         if gone {
             "gone".clone_into(&mut row[2]);
@@ -75,40 +72,44 @@ pub async fn run(
         above.chain(first.into_iter().map(|row| rows.line(row))).collect()
     })?;
 
-    let mut shown: HashMap<Key, Summary> =
+    let mut shown: HashMap<Key, Standing> =
         report.releases.into_iter().map(|it| (Key::new(&it.namespace, &it.name), it)).collect();
-    let client = session.cluster.client.clone();
-    let api: Api<Watched> =
-        scope.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
-    let config = watcher::Config::default().page_size(PAGE_SIZE).labels(&args.selector.to_string());
-    let (mut events, mut unseen) = (pin!(watcher::watcher(api, config).default_backoff()), HashSet::new());
+    let labels = args.selector.to_string();
+    let mut changes = session.cluster.watch::<Release>(&Scope {
+        namespace: scope,
+        labels: &labels,
+        ..Scope::of(Kind::Release)
+    });
+    // What went between the report and the watch's first listing.
+    let mut unseen: HashSet<Key> = shown.keys().cloned().collect();
     while output::print_while_read(&std::mem::take(&mut text))? {
-        match events.next().await.transpose().map_err(failure) {
-            Ok(Some(Event::Init)) => unseen = shown.keys().cloned().collect(),
-            Ok(Some(Event::Apply(Watched { release, .. }) | Event::InitApply(Watched { release, .. }))) => {
-                let (key, now) =
-                    (release.key(), Summary::of(&release, &session.owner_annotations, Timestamp::now()));
-                unseen.remove(&key);
+        let gone = match changes.next().await {
+            Some(watch::Change::Set(key, release)) => {
+                let now = Standing::of(&release, &session.settings.owner_annotations, Timestamp::now());
                 if shown.remove(&key).map_or(is_listed(&release), |before| before != now) {
                     text = rows.change(&now, false)?;
                 }
+                unseen.remove(&key);
                 shown.extend(is_listed(&release).then_some((key, now)));
+                continue;
             }
-            Ok(Some(Event::Delete(Watched { release, .. }))) => {
-                text = shown
-                    .remove(&release.key())
-                    .map(|last| rows.change(&last, true))
-                    .transpose()?
-                    .unwrap_or_default();
+            Some(watch::Change::Gone(key, _)) => [key].into(),
+            Some(watch::Change::Listed) => std::mem::take(&mut unseen),
+            Some(watch::Change::Listing) => continue,
+            Some(watch::Change::Failed(error)) if error.is_forbidden() || error.code == Some(401) => {
+                return Err(error.into());
             }
-            Ok(Some(Event::InitDone)) => {
-                let vanished = unseen.drain().filter_map(|key| shown.remove(&key));
-                text = vanished.map(|last| rows.change(&last, true)).collect::<anyhow::Result<String>>()?;
+            Some(watch::Change::Failed(error)) => {
+                output::warn(&format!("the watch failed, and starts again: {error}"));
+                continue;
             }
-            Ok(None) => break,
-            Err(error) if error.is_forbidden() || error.code == Some(401) => return Err(error.into()),
-            Err(error) => output::warn(&format!("the watch failed, and starts again: {error}")),
-        }
+            None => break,
+        };
+        text = gone
+            .iter()
+            .filter_map(|key| shown.remove(key))
+            .map(|last| rows.change(&last, true))
+            .collect::<anyhow::Result<String>>()?;
     }
     Ok(())
 }

@@ -1,54 +1,57 @@
 //! Deletes the planned releases, and no namesakes of them, until they are gone or time is up.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::time::Duration;
 
 use helmrelease::identity::Identity;
 use helmrelease::intent::Intent;
 use helmrelease::text::printable;
+use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::order::blocker;
 use crate::cli::args::Teardown;
 use crate::cli::session::Session;
-use crate::cli::{orphan, output, why};
+use crate::cli::{edit, explain, output};
 use crate::cluster::{ApiError, ApiResult};
 use crate::duration::age;
 use crate::engine::Engine;
-use crate::plan::{Edit, Ending, Plan, Reason, Settings, Step};
+use crate::plan::{Edit, Ending, Plan, Reason, Step};
 use crate::release::Release;
+use crate::stakes::{View, World, order};
 
 pub const POLL: Duration = Duration::from_millis(500);
 
 pub struct Execution<'a> {
     session: &'a Session,
     args: &'a Teardown,
-    settings: &'a Settings,
     labels: &'a str,
     /// By uid: what the plan said that deleting each release would do, and to which Helm release.
     agreed: HashMap<String, (Intent, Identity)>,
     /// As last seen, in the plan's order.
     left: Vec<Release>,
+    /// The same, for their order.
+    world: World,
     /// Local releases that went, to check that they were uninstalled.
     gone: Vec<Release>,
     last_error: Option<String>,
     started: Instant,
 }
 
+pub fn world_of(releases: &[Release]) -> World {
+    let mut world = World::default();
+    releases.iter().for_each(|release| _ = world.index.insert(Rc::new(release.clone())));
+    world
+}
+
 impl<'a> Execution<'a> {
-    pub fn new(
-        session: &'a Session,
-        args: &'a Teardown,
-        settings: &'a Settings,
-        labels: &'a str,
-        planned: Vec<Release>,
-    ) -> Self {
+    pub fn new(session: &'a Session, args: &'a Teardown, labels: &'a str, planned: Vec<Release>) -> Self {
         let agreed =
-            planned.iter().map(|it| (it.uid.clone(), (settings.intent(it), it.identity()))).collect();
+            planned.iter().map(|it| (it.uid.clone(), (session.settings.intent(it), it.identity()))).collect();
         Self {
             session,
             args,
-            settings,
+            world: world_of(&planned),
             labels,
             agreed,
             left: planned,
@@ -93,14 +96,23 @@ impl<'a> Execution<'a> {
     }
 
     fn is_free(&self, release: &Release) -> bool {
-        !release.deleting
-            && self.is_as_agreed(release)
-            && blocker(release, &self.left, self.settings).is_none()
+        !release.deleting && self.is_as_agreed(release) && self.blocker(release).is_none()
+    }
+
+    /// A release that must go first.
+    fn blocker<'b>(&'b self, release: &'b Release) -> Option<&'b Release> {
+        order::goes_after(
+            release,
+            &View { world: &self.world, settings: &self.session.settings, now: Timestamp::now() },
+        )
+        .first()
+        .copied()
     }
 
     fn is_as_agreed(&self, release: &Release) -> bool {
         release.unreadable.is_none()
-            && self.agreed.get(&release.uid) == Some(&(self.settings.intent(release), release.identity()))
+            && self.agreed.get(&release.uid)
+                == Some(&(self.session.settings.intent(release), release.identity()))
     }
 
     async fn refresh(&mut self) -> ApiResult<()> {
@@ -123,6 +135,7 @@ impl<'a> Execution<'a> {
                 }
             }
         }
+        self.world = world_of(&self.left);
         Ok(())
     }
 
@@ -142,7 +155,7 @@ impl<'a> Execution<'a> {
                     release.id()
                 );
             }
-            match orphan::show_unwritten_record(&engine, release) {
+            match output::unwritten(engine.unwritten_record(&release.uid)) {
                 true => self.say(&format!("abandoned {}", release.name)),
                 false => self.say(&format!("abandoned {}, on record in namespace {records}", release.name)),
             }
@@ -164,7 +177,7 @@ impl<'a> Execution<'a> {
         if let Some(release) = read().await?.filter(|release| !release.deleting) {
             engine.report(&release, &ending).await;
             cluster
-                .edit(&release, &Edit::making(orphan::mark(self.session, &release, user), &release))
+                .edit(&release, &Edit::making(edit::orphaning(self.session, &release, user), &release))
                 .await?;
             let marked = read().await?.filter(|release| release.is_orphan());
             let changed = ApiError { code: Some(409), message: "it keeps changing".to_owned() };
@@ -186,11 +199,11 @@ impl<'a> Execution<'a> {
         let session = self.session;
         let mut text = String::new();
         for release in &self.left {
-            text += &match (release.deleting, blocker(release, &self.left, self.settings)) {
+            text += &match (release.deleting, self.blocker(release)) {
                 (true, _) => format!(
                     "{} is stuck.\n{}\n",
                     release.name,
-                    why::obstacles::text(&why::explain(session, self.settings, release).await)
+                    explain::text(&explain::deletion(session, release).await)
                 ),
                 (false, _) if !self.is_as_agreed(release) => format!(
                     "{} was not deleted: deleting it would no longer do what the plan said.\n",

@@ -1,38 +1,41 @@
 //! `teardown`: checks everything, shows its plan, asks, and only then deletes.
 
 mod execute;
-mod order;
 
 use anyhow::{Context, anyhow, bail};
 use helmrelease::commands;
-use helmrelease::intent::Intent;
+use helmrelease::intent::Doubt;
 use helmrelease::refusal::NOT_YET;
+use jiff::Timestamp;
 
-use self::execute::Execution;
+use self::execute::{Execution, world_of};
 use super::args::Teardown;
 use super::session::Session;
-use super::{FINDINGS, output, preview};
+use super::{FINDINGS, explain, installs, output, report, stakes};
 use crate::cluster::releases;
-use crate::plan::Settings;
+use crate::object::{Kind, Target};
 use crate::release::Release;
+use crate::stakes::obstacles::{Cause, Obstacle};
+use crate::stakes::verdict::report::Verdict;
+use crate::stakes::{View, order};
 
 pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     session.require_namespace().await?;
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
     let found = session.cluster.releases(Some(&session.namespace), &labels).await?;
-    let mut settings = session.settings();
-    settings.config.cluster_release_label.clone_from(&args.cluster_release_label);
-    let waves = order::waves(&found, &settings)
-        .map_err(|cycle| anyhow!("these releases depend on each other: {}", cycle.join(" -> ")))?;
-    let records = if args.abandon { Some(session.guard_namespace(&args.records).await?) } else { None };
-    check(session, &settings, &found).await?;
+    let world = world_of(&found);
+    let waves = order::waves(&View { world: &world, settings: &session.settings, now: Timestamp::now() })
+        .map_err(|names| anyhow!("these releases wait for each other: {}", names.join(", ")))?;
+    let records =
+        if args.abandon { Some(installs::guard_namespace(session, &args.records).await?) } else { None };
 
     output::print(&plan(session, args, &waves))?;
-    if !found.is_empty() {
-        let preview = preview::of_releases(session, &args.data, &found, false).await?;
-        output::print(&format!("\n{}", preview::text::plain(&preview)))?;
-        preview::require_no_successor(&preview)?;
-        preview::require_no_dependents(&preview)?;
+    if !found.is_empty() || args.delete_namespace {
+        let verdict = stakes::of_deleting(session, &found, args.delete_namespace).await?;
+        output::print(&format!("\n{}", report::plain(&verdict)))?;
+        stakes::require_no_successor(&verdict)?;
+        stakes::require_no_dependents(&verdict)?;
+        check(session, &found, &verdict).await?;
     }
     if args.dry_run || (found.is_empty() && !args.delete_namespace) {
         return Ok(0);
@@ -41,7 +44,7 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
         return Ok(FINDINGS);
     }
 
-    let mut execution = Execution::new(session, args, &settings, &labels, waves.concat());
+    let mut execution = Execution::new(session, args, &labels, waves.concat().into_iter().cloned().collect());
     execution.run().await;
     if let Some(namespace) = records
         && execution.abandon_remote(&namespace).await?
@@ -59,23 +62,19 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
 }
 
 /// Refuses before anything is deleted, so that a doubt never leaves a half-done teardown.
-async fn check(session: &Session, settings: &Settings, found: &[Release]) -> anyhow::Result<()> {
+async fn check(session: &Session, found: &[Release], verdict: &Verdict) -> anyhow::Result<()> {
+    if let Some((release, section)) =
+        found.iter().filter(|it| !it.deleting).find_map(|it| Some((it, it.unreadable?)))
+    {
+        bail!("the {section} of HelmRelease {} cannot be read, so nothing was deleted", release.id());
+    }
+    // A mark whose cause cannot be seen may be about these very releases, so admission has the last word on those.
+    let lasting = verdict.obstacles().filter(|it| !matches!(it.cause, Cause::Marked(..)));
+    if let Some(obstacle) = lasting.min_by_key(|it| (it.object.kind != Kind::Release, it.via.is_some())) {
+        output::note(&advice(session, obstacle, found).await?);
+        bail!("nothing was deleted");
+    }
     for release in found.iter().filter(|release| !release.deleting) {
-        if let Some(section) = release.unreadable {
-            bail!("the {section} of HelmRelease {} cannot be read, so nothing was deleted", release.id());
-        }
-        if let Intent::InDoubt(doubt) = settings.intent(release) {
-            output::note(&commands::unclear_deletion(release, doubt));
-            let advice = commands::choices(release, &session.user().await?);
-            for line in advice.lines() {
-                output::note(
-                    &line
-                        .strip_prefix("  ")
-                        .map_or(line.to_owned(), |command| format!("  {}", session.command(command))),
-                );
-            }
-            bail!("nothing was deleted");
-        }
         let trial = session.cluster.delete(&releases::path(&release.key()), &release.uid, true).await;
         // That refusal ends when its dependents have gone.
         let trial = trial.or_else(|error| {
@@ -90,8 +89,29 @@ async fn check(session: &Session, settings: &Settings, found: &[Release]) -> any
     Ok(())
 }
 
-fn plan(session: &Session, args: &Teardown, waves: &[Vec<Release>]) -> String {
-    let rows = waves.iter().zip(1..).flat_map(|(wave, step): (&Vec<Release>, u32)| {
+/// For one of its own releases that is in doubt, both ways to settle that.
+async fn advice(session: &Session, obstacle: &Obstacle, found: &[Release]) -> anyhow::Result<String> {
+    let (release, doubt) =
+        match (found.iter().find(|it| Target::release(it.key()) == obstacle.object), &obstacle.cause) {
+            (Some(release), Cause::Doubt(doubt)) => (release, *doubt),
+            (Some(release), Cause::Data(_)) => (release, Doubt::HoldsData),
+            _ => {
+                return Ok(explain::text(&explain::aimed(
+                    session,
+                    explain::of_obstacles(std::slice::from_ref(obstacle)),
+                )));
+            }
+        };
+    let aimed = |line: &str| {
+        line.strip_prefix("  ").map_or(line.to_owned(), |command| format!("  {}", session.command(command)))
+    };
+    let choices: Vec<String> =
+        commands::choices(release, &session.user().await?).lines().map(aimed).collect();
+    Ok(format!("{}\n{}", commands::unclear_deletion(release, doubt), choices.join("\n")))
+}
+
+fn plan(session: &Session, args: &Teardown, waves: &[Vec<&Release>]) -> String {
+    let rows = waves.iter().zip(1..).flat_map(|(wave, step): (&Vec<&Release>, u32)| {
         wave.iter().map(move |release| {
             let action = if release.is_orphan() {
                 "delete, and keep what it installed (orphan)"
@@ -126,10 +146,12 @@ async fn delete_namespace(session: &Session) -> anyhow::Result<()> {
     let path = releases::namespace_path(name);
     let uid = cluster.get_metadata(&path).await?.and_then(|namespace| namespace.uid);
     let uid = uid.with_context(|| format!("there is no namespace {name}"))?;
-    // The teardown-first refusal reads a cache, which may hold the last release for a moment.
+    // The Namespace's marks come off a moment after its last release has gone.
     for _ in 0..10 {
         match cluster.delete(&path, &uid, true).await {
-            Err(error) if error.message.contains("teardown-first") => tokio::time::sleep(execute::POLL).await,
+            Err(error) if error.message.contains("helmrelease-guard") => {
+                tokio::time::sleep(execute::POLL).await
+            }
             _ => break,
         }
     }

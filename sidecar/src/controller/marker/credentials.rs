@@ -1,6 +1,5 @@
 //! Holds a credential, lets it go, and has Flux bring it back after a revert.
 
-use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
@@ -13,30 +12,32 @@ use kube::runtime::events::EventType;
 use super::Marker;
 use super::write::Wanted;
 use crate::clock::after;
-use crate::cluster::{ApiResult, kustomizations, marks};
+use crate::cluster::{ApiResult, marks};
 use crate::duration::age;
-use crate::engine::cache::Cache;
-use crate::index::Index;
+use crate::marks::Marks;
 use crate::marks::credentials::{self, Hold};
-use crate::marks::{Known, Marked, Marks, Target, View};
+use crate::object::{Credential, Marked, Target};
 use crate::release::{Key, Release};
+use crate::stakes::World;
 
 const READS_AT_ONCE: usize = 16;
+/// How many Kustomizations, each applied by the next, are followed.
+const DEEPEST: usize = 8;
 /// For when the watches are known to be behind.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 impl Marker<'_> {
-    pub(super) async fn for_credential(&self, target: &Target, cache: &RefCell<Cache>) -> ApiResult<Wanted> {
-        let Some(current) = self.credential(target, cache).await? else { return Ok(None) };
+    pub(super) async fn for_credential(&self, kind: Credential, target: &Target) -> ApiResult<Wanted> {
+        let Some(current) = self.credential(kind, target).await? else { return Ok(None) };
         let (mut unconfirmed, mut cut_off) = (BTreeSet::new(), Vec::new());
         let (in_use, until) = {
-            let (cache, landscape) = (cache.borrow(), self.landscape.borrow());
-            match credentials::hold(target, &current, &self.view(&cache, &landscape)) {
+            let world = &self.engine.cache.borrow().world;
+            match credentials::hold(target, &current, &self.known.borrow().grants, &self.view(world)) {
                 Hold::Live(in_use) => (in_use, None),
                 Hold::Until(until) => (None, Some(until)),
                 Hold::Over => (Some(false), None),
                 Hold::Revoked(users) => {
-                    let lineages = users.into_iter().flat_map(|user| cache.index.lineage(user));
+                    let lineages = users.into_iter().flat_map(|user| world.index.lineage(user));
                     unconfirmed.extend(lineages.map(|release| (release.key(), release.applier())));
                     (Some(false), None)
                 }
@@ -62,23 +63,39 @@ impl Marker<'_> {
     /// Reads these releases and their Kustomizations afresh, since letting go cannot be undone. Each watch lags on
     /// its own: one may show that a prune has ended, and the other not yet what it deleted.
     async fn any_is_going(&self, releases: &BTreeSet<(Key, Option<Key>)>) -> ApiResult<bool> {
-        let (cluster, mut known, mut index) = (&self.engine.cluster, Known::default(), Index::default());
-        // First, so that whatever a prune that reads as over has deleted reads as deleted.
-        let appliers: BTreeSet<&Key> = releases.iter().filter_map(|(_, applier)| applier.as_ref()).collect();
-        let mut reads =
-            stream::iter(appliers).map(|key| cluster.kustomization(key)).buffer_unordered(READS_AT_ONCE);
-        while let Some(found) = reads.try_next().await? {
-            let watched = &self.landscape.borrow().known.prunes;
-            known.prunes.extend(found.map(|it| (it.key(), it.prune(watched.get(&it.key()), false))));
+        let (cluster, mut fresh) = (&self.engine.cluster, World::default());
+        // First, and from the top, so that whatever a prune that reads as over has deleted reads as deleted.
+        let mut generations: Vec<BTreeSet<Key>> =
+            vec![releases.iter().filter_map(|(_, applier)| applier.clone()).collect()];
+        while let Some(last) = generations.last().filter(|it| !it.is_empty() && generations.len() < DEEPEST) {
+            let watched = &self.engine.cache.borrow().world.kustomizations;
+            let above = last.iter().filter_map(|key| {
+                watched.get(key)?.marked.applier.as_deref().filter(|it| *it != key).cloned()
+            });
+            generations.push(above.collect());
+        }
+        for keys in generations.iter().rev() {
+            let mut reads =
+                stream::iter(keys).map(|key| cluster.kustomization(key)).buffer_unordered(READS_AT_ONCE);
+            while let Some(found) = reads.try_next().await? {
+                let watched = &self.engine.cache.borrow().world.kustomizations;
+                fresh.kustomizations.extend(
+                    found
+                        .map(|it| (it.key.clone(), watched.get(&it.key), it))
+                        .map(|(key, before, it)| (key, it.after(before))),
+                );
+            }
         }
         let mut reads =
             stream::iter(releases).map(|(key, _)| cluster.release(key)).buffer_unordered(READS_AT_ONCE);
         while let Some(found) = reads.try_next().await? {
-            found.into_iter().for_each(|release| _ = index.insert(Rc::new(release)));
+            for release in found.into_iter().map(Rc::new) {
+                let summary = self.engine.cache.borrow().world.summary(&release).cloned();
+                fresh.set_summary(&release.uid, summary);
+                fresh.index.insert(release);
+            }
         }
-        let (marking, settings) = (self.marking, self.settings);
-        let view = View { index: &index, known: &known, marking, settings, now: Timestamp::now() };
-        Ok(index.releases().values().any(|release| credentials::is_going(release, &view)))
+        Ok(fresh.index.releases().values().any(|release| credentials::is_going(&fresh, release)))
     }
 
     /// A revert that Flux applied onto a held credential changed nothing, so Flux must apply it again now that it
@@ -87,7 +104,7 @@ impl Marker<'_> {
         let Some((key, deleted_at)) = self.freed.borrow().get(target).cloned() else { return Ok(()) };
         let cluster = &self.engine.cluster;
         if cluster.kustomization(&key).await?.is_some_and(|it| it.has_applied_since(target, deleted_at)) {
-            cluster.request_reconcile(&kustomizations::path(&key), false).await?;
+            cluster.request_reconcile(&Target::kustomization(key), None).await?;
             tracing::info!(object = target.to_string(), "asked Flux to apply it again");
         }
         self.freed.borrow_mut().remove(target);
@@ -95,27 +112,25 @@ impl Marker<'_> {
     }
 
     /// A kubeconfig that was there before its release has not been kept, and is read now.
-    async fn credential(&self, target: &Target, cache: &RefCell<Cache>) -> ApiResult<Option<Marked>> {
+    async fn credential(&self, kind: Credential, target: &Target) -> ApiResult<Option<Marked>> {
         {
-            let (cache, landscape) = (cache.borrow(), self.landscape.borrow());
-            let known = landscape.known.marked.get(target).cloned();
-            let users = || credentials::users(target, &Marked::default(), &self.view(&cache, &landscape));
-            if known.is_some()
-                || !target.kind.is_kubeconfig()
-                || !users().iter().any(|it| self.marking.is_ours(it))
+            let (cache, known) = (self.engine.cache.borrow(), self.known.borrow());
+            let (kept, managed) =
+                (known.credentials.get(target).cloned(), Marked { is_managed: true, ..Marked::default() });
+            let users = || credentials::users(target, &managed, &known.grants, &self.view(&cache.world));
+            if kept.is_some() || !kind.is_kubeconfig() || !users().iter().any(|it| self.settings.is_ours(it))
             {
-                return Ok(known);
+                return Ok(kept);
             }
         }
-        let metadata = self.engine.cluster.get_metadata(&marks::path(target)).await?;
-        Ok(metadata.map(|metadata| Marked::of(target.kind, metadata).1))
+        Ok(self.engine.cluster.get_metadata(&marks::path(target)).await?.map(Marked::of))
     }
 
     /// On the release, so that `why` and its outcome record can say it. A revocation never waits for this.
     async fn note_timeout(&self, release: &Release, credential: &Target) {
         let note = format!(
             "{credential} was let go after {}, before the uninstall ended",
-            age(self.marking.credential_timeout)
+            age(self.settings.credential_timeout)
         );
         tracing::warn!(release = release.id(), event = "CredentialTimedOut", note, "needs attention");
         if release.deleting && release.annotation(keys::TIMED_OUT).is_none() {

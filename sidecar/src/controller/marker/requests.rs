@@ -1,44 +1,34 @@
 //! Asks a Kustomization or a parent release to reconcile, once what the guard has delayed can go on.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::Marker;
-use crate::cluster::{ApiResult, kustomizations, releases};
-use crate::engine::cache::Cache;
-use crate::marks::prunes::{due_for_kustomization, due_for_parent};
-use crate::release::Key;
-
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Owner {
-    Kustomization(Key),
-    /// A failed upgrade is tried again only after a reset.
-    Parent {
-        key: Key,
-        reset: bool,
-    },
-}
+use crate::cluster::ApiResult;
+use crate::marks::prunes::{due_for_kustomization, due_for_uninstall, reset_for_upgrade};
+use crate::object::Target;
 
 /// What each owner was last asked for. A restart forgets it, which costs one more request.
-pub type Requested = HashMap<Owner, Vec<String>>;
+pub type Requested = HashMap<Target, Vec<String>>;
+
+struct Due {
+    owner: Target,
+    /// What it could now delete.
+    objects: Vec<String>,
+    /// A failed upgrade is tried again only after a reset.
+    reset: Option<String>,
+}
 
 impl Marker<'_> {
-    pub(super) async fn request(&self, cache: &RefCell<Cache>) -> ApiResult<()> {
+    pub(super) async fn request(&self) -> ApiResult<()> {
         let mut result = Ok(());
-        for (owner, objects) in self.due(cache) {
-            let (name, path, reset) = match &owner {
-                Owner::Kustomization(key) => {
-                    (format!("Kustomization {key}"), kustomizations::path(key), false)
-                }
-                Owner::Parent { key, reset } => (format!("HelmRelease {key}"), releases::path(key), *reset),
-            };
+        for Due { owner, objects, reset } in self.due() {
             if self.engine.dry_run {
-                tracing::info!(object = name, "dry run: would ask Flux to prune again");
-            } else if let Err(error) = self.engine.cluster.request_reconcile(&path, reset).await {
+                tracing::info!(object = owner.to_string(), "dry run: would ask Flux to prune again");
+            } else if let Err(error) = self.engine.cluster.request_reconcile(&owner, reset.as_deref()).await {
                 result = Err(error);
                 continue;
             } else {
-                tracing::info!(object = name, "asked Flux to prune again");
+                tracing::info!(object = owner.to_string(), "asked Flux to prune again");
             }
             self.requested.borrow_mut().insert(owner, objects);
         }
@@ -46,29 +36,30 @@ impl Marker<'_> {
     }
 
     /// The owners that have not yet been asked for what they could now delete.
-    fn due(&self, cache: &RefCell<Cache>) -> Requested {
-        let (cache, landscape) = (cache.borrow(), self.landscape.borrow());
-        let (view, prunes) = (self.view(&cache, &landscape), &landscape.known.prunes);
-        let by_git = prunes.iter().map(|(key, prune)| (key, due_for_kustomization(prune, &view)));
-        let by_git = by_git
-            .filter(|(_, objects)| !objects.is_empty())
-            .map(|(key, it)| (Owner::Kustomization(key.clone()), it));
-        let failing = cache
+    fn due(&self) -> Vec<Due> {
+        let world = &self.engine.cache.borrow().world;
+        let view = self.view(world);
+        let by_git = world.kustomizations.values().map(|it| Due {
+            owner: Target::kustomization(it.key.clone()),
+            objects: due_for_kustomization(it, &view),
+            reset: None,
+        });
+        let failing = world
             .index
             .releases()
             .values()
-            .filter(|it| !it.is_ready() && !it.suspend && self.marking.is_ours(it));
-        let by_parents = failing.filter_map(|parent| {
-            let objects = Some(due_for_parent(parent, &view)).filter(|objects| !objects.is_empty())?;
-            Some((Owner::Parent { key: parent.key(), reset: !parent.deleting }, objects))
+            .filter(|it| !it.is_ready() && !it.suspend && self.settings.is_ours(it));
+        let by_parents = failing.map(|parent| {
+            let reset = reset_for_upgrade(parent, &view);
+            let objects = reset.clone().map_or_else(|| due_for_uninstall(parent, &view), |token| vec![token]);
+            Due { owner: Target::release(parent.key()), objects, reset }
         });
         let mut requested = self.requested.borrow_mut();
-        requested.retain(|owner, _| match owner {
-            Owner::Kustomization(key) => prunes.contains_key(key),
-            Owner::Parent { key, .. } => cache.index.releases().contains_key(key),
-        });
-        let is_new = |(owner, objects): &(Owner, Vec<String>)| {
-            requested.get(owner).is_none_or(|before| objects.iter().any(|object| !before.contains(object)))
+        requested.retain(|owner, _| world.release(owner).is_some() || world.marked(owner).is_some());
+        let is_new = |due: &Due| {
+            due.objects
+                .iter()
+                .any(|object| requested.get(&due.owner).is_none_or(|before| !before.contains(object)))
         };
         by_git.chain(by_parents).filter(is_new).collect()
     }

@@ -1,107 +1,253 @@
-//! The marker's own watches. Each keeps of an object only what a mark can depend on.
+//! The marker's own watches, and what it keeps of each object: only what a mark can depend on.
 
-use std::fmt::Debug;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use futures::stream::{LocalBoxStream, StreamExt};
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Object, ObjectMeta, PartialObjectMeta};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Resource};
-use serde::de::DeserializeOwned;
+use futures::stream::{LocalBoxStream, SelectAll, StreamExt};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 
-use crate::cluster::kustomizations::{self, Kustomization};
-use crate::cluster::{Cluster, PAGE_SIZE};
-use crate::marks::credentials::Binding;
-use crate::marks::{Feature, Kind, Marking};
+use super::{Job, Marker};
+use crate::cluster::marks::WholeBinding;
+use crate::cluster::storage::REVISIONS;
+use crate::cluster::watch::{Change, Scope, Watched};
+use crate::cluster::{Cluster, MetadataOnly};
+use crate::helm::{self, Revision};
+use crate::kustomization::Kustomization;
+use crate::marks::credentials::{Binding, Grants};
+use crate::marks::shared::Causes;
+use crate::object::{Credential, Kind, Marked, Target};
+use crate::release::{Key, fingerprint};
+use crate::settings::{Feature, Settings};
+use crate::stakes::World;
+use crate::stakes::claims::{Claim, Owner};
+use crate::stakes::index::Link;
+
+/// What the marker knows besides the world.
+#[derive(Default)]
+pub struct Known {
+    /// Of Secrets and ConfigMaps, only kubeconfigs.
+    pub credentials: HashMap<Target, Marked>,
+    pub grants: Grants,
+    /// By Helm release, in the order of their numbers.
+    pub revisions: HashMap<Key, Vec<Stored>>,
+    /// By Namespace: the releases whose uninstall deletes it, or did.
+    pub owners: HashMap<String, BTreeSet<Key>>,
+    /// What any change may end: deleted credentials that are held, and releases with an approval for one deletion.
+    pub lingering: HashSet<Target>,
+    pub causes: Causes,
+    /// The ConfigMaps of summaries that are out of date.
+    pub unsaved: BTreeSet<u8>,
+    /// Every kind has been listed once.
+    pub has_started: bool,
+}
+
+/// One of Helm's revisions.
+#[derive(Clone, Copy, Debug)]
+pub struct Stored {
+    pub number: u64,
+    /// Stands for its Secret's version.
+    pub version: u64,
+    pub is_live: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Watched {
-    Marked(Kind),
+pub enum Source {
+    Revisions,
     Claims,
+    StatefulSets,
     Kustomizations,
+    Credentials(Credential),
 }
 
-/// One object.
 pub enum Seen {
-    Plain(ObjectMeta),
-    Binding(ObjectMeta, Binding),
-    Kustomization(Kustomization),
+    Metadata(Box<MetadataOnly>),
+    Claim(Claim),
+    Kustomization(Box<Kustomization>),
+    Binding(Box<WholeBinding>),
 }
 
-pub enum Event {
-    Listing,
-    Present(Box<Seen>),
-    Gone(Box<Seen>),
-    Listed,
-}
+pub type Changes = LocalBoxStream<'static, (Source, Change<Seen>)>;
 
-impl Seen {
-    pub fn metadata(&self) -> &ObjectMeta {
-        match self {
-            Self::Plain(metadata) | Self::Binding(metadata, _) => metadata,
-            Self::Kustomization(kustomization) => &kustomization.metadata,
-        }
-    }
-}
-
-impl Watched {
-    pub fn all(marking: &Marking) -> Vec<Self> {
-        let marked = Kind::ALL.into_iter().filter(|kind| *kind != Kind::Release && marking.writes_to(*kind));
-        (marked.map(Self::Marked))
-            .chain(marking.has(Feature::Protection).then_some(Self::Claims))
-            .chain((marking.refuses() || marking.has(Feature::Credentials)).then_some(Self::Kustomizations))
+impl Source {
+    pub fn all(settings: &Settings) -> Vec<Self> {
+        let has_credentials = settings.has(Feature::Credentials);
+        let sources = [
+            (Self::Revisions, settings.needs_contents()),
+            (Self::Claims, settings.needs_contents()),
+            (Self::StatefulSets, settings.needs_contents()),
+            (Self::Kustomizations, settings.refuses() || has_credentials),
+        ];
+        let credentials = Credential::ALL.map(|kind| (Self::Credentials(kind), has_credentials));
+        sources
+            .into_iter()
+            .chain(credentials)
+            .filter_map(|(source, is_needed)| is_needed.then_some(source))
             .collect()
     }
 
-    pub fn events(self, cluster: &Cluster) -> LocalBoxStream<'static, (Self, Event)> {
+    pub fn watch_all(sources: &[Self], cluster: &Cluster) -> SelectAll<Changes> {
+        sources.iter().map(|source| source.watch(cluster)).collect()
+    }
+
+    fn watch(self, cluster: &Cluster) -> Changes {
+        let metadata = |it: MetadataOnly| Seen::Metadata(Box::new(it));
+        let plain = |api_version: &'static str, plural: &'static str| Scope {
+            api_version,
+            plural,
+            ..Scope::default()
+        };
         match self {
-            Self::Kustomizations => {
-                self.watch(cluster, |object: Object<kustomizations::Spec, kustomizations::Status>| {
-                    let (metadata, spec, status) =
-                        (object.metadata, object.spec, object.status.unwrap_or_default());
-                    Seen::Kustomization(Kustomization { metadata, spec, status })
+            Self::Revisions => {
+                self.read(cluster, &Scope { fields: REVISIONS, ..plain("v1", "secrets") }, metadata)
+            }
+            Self::Claims => {
+                self.read(cluster, &plain("v1", "persistentvolumeclaims"), |it: PersistentVolumeClaim| {
+                    Seen::Claim(it.into())
                 })
             }
-            Self::Marked(kind) if kind.is_binding() => self.watch(cluster, |object: DynamicObject| {
-                Seen::Binding(object.metadata, serde_json::from_value(object.data).unwrap_or_default())
-            }),
-            _ => self.watch(cluster, |object: PartialObjectMeta<DynamicObject>| Seen::Plain(object.metadata)),
+            Self::StatefulSets => self.read(cluster, &plain("apps/v1", "statefulsets"), metadata),
+            Self::Kustomizations => {
+                let scope = Scope { is_optional: true, ..Scope::of(Kind::Kustomization) };
+                self.read(cluster, &scope, |it: Kustomization| {
+                    Seen::Kustomization(Box::new(it.without_inventory()))
+                })
+            }
+            Self::Credentials(kind) if kind.is_binding() => {
+                self.read(cluster, &Scope::of(Kind::Credential(kind)), |it| Seen::Binding(Box::new(it)))
+            }
+            Self::Credentials(kind) => {
+                let fields = if kind == Credential::Secret { "type!=helm.sh/release.v1" } else { "" };
+                self.read(cluster, &Scope { fields, ..Scope::of(Kind::Credential(kind)) }, metadata)
+            }
         }
     }
 
-    fn watch<K>(self, cluster: &Cluster, read: fn(K) -> Seen) -> LocalBoxStream<'static, (Self, Event)>
-    where
-        K: Resource<DynamicType = ApiResource> + Clone + Debug + DeserializeOwned + Send + 'static,
-    {
-        let (api_version, plural) = match self {
-            Self::Marked(kind) => (kind.api_version(), kind.plural()),
-            Self::Claims => ("v1", "persistentvolumeclaims"),
-            Self::Kustomizations => ("kustomize.toolkit.fluxcd.io/v1", "kustomizations"),
+    fn read<T: Watched>(self, cluster: &Cluster, scope: &Scope<'_>, keep: fn(T) -> Seen) -> Changes {
+        cluster.watch::<T>(scope).map(move |change| (self, change.map(keep))).boxed_local()
+    }
+}
+
+/// What a change of one object calls for.
+#[derive(Default)]
+pub struct Effects {
+    /// Its own marks.
+    pub own: Option<Target>,
+    pub others: Vec<Job>,
+    /// The releases whose contents may have changed.
+    pub reread: Vec<Key>,
+}
+
+impl Marker<'_> {
+    /// Takes in one object, or with `None` its end.
+    pub(super) fn take_in(&self, source: Source, key: Key, seen: Option<Seen>) -> Effects {
+        let (mut cache, mut known) = (self.engine.cache.borrow_mut(), self.known.borrow_mut());
+        let claims_changed =
+            |namespace: String| vec![Job::Mark(Target::namespace(&namespace)), Job::Recheck(namespace)];
+        let mut effects = Effects::default();
+        match (source, seen) {
+            (Source::Revisions, seen) => {
+                effects.reread = known.note_revision(&key, seen.and_then(Seen::metadata), &cache.world)
+            }
+            (Source::Claims, Some(Seen::Claim(claim))) if cache.world.claims.get(&key) == Some(&claim) => {}
+            (Source::Claims, seen) => {
+                match seen {
+                    Some(Seen::Claim(claim)) => cache.world.claims.set(&key, Some(claim)),
+                    _ => cache.note_departed_claim(&key),
+                }
+                effects.others = claims_changed(key.namespace);
+            }
+            (Source::StatefulSets, seen) => {
+                let owners =
+                    seen.and_then(Seen::metadata).map(|it| Owner::all_of(&it.metadata)).unwrap_or_default();
+                if cache.world.claims.set_owners_of(&key, owners) {
+                    effects.others = claims_changed(key.namespace);
+                }
+            }
+            (Source::Kustomizations, seen) => {
+                let before = cache.world.kustomizations.remove(&key);
+                let above = before.iter().flat_map(|it| it.marked.above());
+                effects.others = above.map(Job::Mark).collect();
+                if let Some(Seen::Kustomization(now)) = seen {
+                    cache.world.kustomizations.insert(key.clone(), now.after(before.as_ref()));
+                }
+                effects.own = Some(Target::kustomization(key));
+            }
+            (Source::Credentials(kind), seen) => {
+                let target = kind.named(key);
+                let (metadata, binding): (_, Option<Binding>) = match seen {
+                    Some(Seen::Binding(whole)) => (Some(whole.metadata), Some(whole.binding)),
+                    seen => (seen.and_then(Seen::metadata).map(|it| it.metadata), None),
+                };
+                if kind.is_binding() {
+                    effects.others = known.grants.set(&target, binding).into_iter().map(Job::Mark).collect();
+                }
+                effects.own = known
+                    .note_credential(kind, &target, metadata.map(Marked::of), &cache.world)
+                    .then_some(target);
+            }
+        }
+        effects
+    }
+}
+
+impl Seen {
+    fn metadata(self) -> Option<MetadataOnly> {
+        if let Self::Metadata(it) = self { Some(*it) } else { None }
+    }
+}
+
+impl Known {
+    /// Returns the releases that resolve to its Helm release.
+    fn note_revision(&mut self, secret: &Key, seen: Option<MetadataOnly>, world: &World) -> Vec<Key> {
+        let Some((storage, number)) = helm::revision_named(secret) else { return Vec::new() };
+        let all = self.revisions.entry(storage.clone()).or_insert_with(|| Vec::with_capacity(1));
+        all.retain(|it| it.number != number);
+        if let Some(MetadataOnly { metadata }) = seen {
+            let version = fingerprint(&[metadata.resource_version.as_deref().unwrap_or_default()]);
+            let is_live = Revision::from_metadata(metadata).is_none_or(|it| it.is_live());
+            all.insert(all.partition_point(|it| it.number < number), Stored { number, version, is_live });
+        }
+        if all.is_empty() {
+            self.revisions.remove(&storage);
+        }
+        world
+            .index
+            .claimants(&helmrelease::identity::Identity::local(storage))
+            .iter()
+            .map(|it| it.key())
+            .collect()
+    }
+
+    /// False for one that does not matter: a cluster has far more Secrets and ConfigMaps than kubeconfigs.
+    fn note_credential(
+        &mut self,
+        kind: Credential,
+        target: &Target,
+        marked: Option<Marked>,
+        world: &World,
+    ) -> bool {
+        let link =
+            if kind == Credential::Secret { Link::KubeconfigSecret } else { Link::KubeconfigConfigMap };
+        let matters = |it: &Marked| {
+            !kind.is_kubeconfig()
+                || it.is_in_use()
+                || world.index.with(&link(target.key.clone())).next().is_some()
         };
-        let (group, version) = api_version.rsplit_once('/').unwrap_or(("", api_version));
-        let resource = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, ""), plural);
-        let config = watcher::Config::default().page_size(PAGE_SIZE);
-        let config = if plural == "secrets" { config.fields("type!=helm.sh/release.v1") } else { config };
-        let events = watcher(Api::<K>::all_with(cluster.client.clone(), &resource), config).default_backoff();
-        let convert = move |event: watcher::Result<watcher::Event<K>>| match event {
-            Ok(watcher::Event::Init) => Some(Event::Listing),
-            Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
-                Some(Event::Present(read(object).into()))
-            }
-            Ok(watcher::Event::Delete(object)) => Some(Event::Gone(read(object).into())),
-            Ok(watcher::Event::InitDone) => Some(Event::Listed),
-            // A cluster may have no kustomize-controller.
-            Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
-                if status.code == 404 && self == Self::Kustomizations =>
-            {
-                Some(Event::Listed)
-            }
-            Err(error) => {
-                tracing::warn!(kind = plural, %error, "a watch failed, and will start again");
-                None
-            }
+        let (before, marked) = (self.credentials.remove(target), marked.filter(matters));
+        match marked.as_ref().is_some_and(|it| it.is_in_use() && it.deleted_at.is_some()) {
+            true => self.lingering.insert(target.clone()),
+            false => self.lingering.remove(target),
         };
-        events
-            .filter_map(move |event| std::future::ready(convert(event).map(|event| (self, event))))
-            .boxed_local()
+        self.note_shared_mark(target, before.as_ref().is_some_and(Marked::has_shared_mark), marked.as_ref());
+        self.credentials.extend(marked.map(|it| (target.clone(), it)));
+        before.is_some() || self.credentials.contains_key(target)
+    }
+
+    pub fn note_shared_mark(&mut self, target: &Target, had_one: bool, now: Option<&Marked>) {
+        match now.map(Marked::has_shared_mark) {
+            Some(true) if !self.has_started => self.causes.note(target),
+            Some(false) if had_one => self.causes.forget(target),
+            None => self.causes.forget(target),
+            Some(_) => {}
+        }
     }
 }

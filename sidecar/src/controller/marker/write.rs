@@ -1,21 +1,19 @@
 //! Brings one object's marks up to date.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use helmrelease::keys;
 use jiff::Timestamp;
 
 use super::Marker;
 use crate::clock::{after, between};
 use crate::cluster::ApiResult;
 use crate::cluster::objects::Finder;
-use crate::engine::cache::Cache;
-use crate::manifest::Reference;
+use crate::marks::approval::Approval;
 use crate::marks::shared::LONGEST_LAG;
-use crate::marks::summary::Datum;
-use crate::marks::{Feature, Kind, Marked, Marks, Target, held, order, protection};
+use crate::marks::{self, Marks, held, protection};
+use crate::object::{Kind, Marked, Target};
+use crate::settings::Feature;
+use crate::stakes::kept;
 
 /// How often kept data that no watch shows is looked for.
 const LOOK_FOR_KEPT_DATA: Duration = Duration::from_secs(60);
@@ -25,21 +23,39 @@ pub type Wanted = Option<(Marked, Marks, Option<Timestamp>)>;
 
 impl Marker<'_> {
     /// Says when to look again, if ever.
-    pub(super) async fn mark(&self, target: &Target, cache: &RefCell<Cache>) -> ApiResult<Option<Duration>> {
+    pub(super) async fn mark(&self, target: &Target) -> ApiResult<Option<Duration>> {
+        let left = self
+            .engine
+            .cache
+            .borrow()
+            .world
+            .left
+            .get(&target.key.name)
+            .filter(|_| target.kind == Kind::Namespace)
+            .cloned();
         let wanted = match target.kind {
-            Kind::Release => self.for_release(target, &cache.borrow()),
-            Kind::Namespace => self.for_namespace(target, cache).await,
-            _ => self.for_credential(target, cache).await?,
+            Kind::Release => self.for_release(target),
+            _ if !marks::writes_to(self.settings, target.kind) => None,
+            Kind::Kustomization => self.for_kustomization(target),
+            Kind::Namespace => self.for_namespace(target).await,
+            Kind::Credential(kind) => self.for_credential(kind, target).await?,
         };
-        if let Some((current, wanted, _)) = &wanted {
-            self.write(target, current, wanted).await?;
+        let is_written = match &wanted {
+            Some((current, wanted, _)) => self.write(target, current, wanted).await?,
+            None => false,
+        };
+        // Once the watch shows that the Namespace lists what was left there, that list is the one memory of it.
+        if let Some(left) = left.filter(|_| !is_written) {
+            let all = &mut self.engine.cache.borrow_mut().world.left;
+            all.retain(|name, now| *name != target.key.name || *now != left);
         }
         self.restore(target).await?;
         Ok(wanted.and_then(|(.., until)| until).map(|until| between(Timestamp::now(), until)))
     }
 
-    async fn write(&self, target: &Target, current: &Marked, wanted: &Marks) -> ApiResult<()> {
-        let Some(changes) = wanted.changes(current) else { return Ok(()) };
+    /// False when it had these marks already.
+    async fn write(&self, target: &Target, current: &Marked, wanted: &Marks) -> ApiResult<bool> {
+        let Some(changes) = wanted.changes(current) else { return Ok(false) };
         let (object, marks) = (target.to_string(), changes.to_string());
         if self.engine.dry_run {
             tracing::info!(object, marks, "dry run: would mark");
@@ -51,7 +67,7 @@ impl Marker<'_> {
                 self.freed.borrow_mut().insert(target.clone(), (applier.clone(), deleted_at));
             }
         }
-        Ok(())
+        Ok(!self.engine.dry_run)
     }
 
     /// Until when a shared mark stays for another shard's sake, though no release is known to need it.
@@ -61,39 +77,51 @@ impl Marker<'_> {
         current: &Marked,
         is_needed: bool,
     ) -> Option<Timestamp> {
-        let causes = &mut self.landscape.borrow_mut().causes;
+        let causes = &mut self.known.borrow_mut().causes;
         match (is_needed, current.has_shared_mark()) {
-            _ if self.marking.shard.selects_all() => {}
+            _ if self.settings.shard.selects_all() => {}
             (true, _) => causes.note(target),
             (false, false) => {}
             (false, true) => {
                 let is_revoked = current.is_in_use() && current.deleted_at.is_some();
-                let limit = if is_revoked { self.marking.credential_timeout } else { Duration::MAX };
+                let limit = if is_revoked { self.settings.credential_timeout } else { Duration::MAX };
                 return causes.stays_until(target, LONGEST_LAG.min(limit), Timestamp::now());
             }
         }
         None
     }
 
-    /// With a feature off, a mark that was left would go on refusing, so it is removed.
-    fn for_release(&self, target: &Target, cache: &Cache) -> Wanted {
-        let release =
-            cache.index.releases().get(&target.key).filter(|it| self.marking.is_ours(it) && !it.deleting)?;
-        let landscape = self.landscape.borrow();
-        let view = self.view(cache, &landscape);
-        let (needed_by, until) =
-            if self.marking.has(Feature::Ordering) { order::needed_by(release, &view) } else { (None, None) };
-        let wanted = protection::on_release(release, &view).set(keys::NEEDED_BY, needed_by);
+    fn for_release(&self, target: &Target) -> Wanted {
+        let world = &self.engine.cache.borrow().world;
+        let (release, view) =
+            (world.release(target).filter(|it| self.settings.is_ours(it) && !it.deleting)?, self.view(world));
+        let (mut wanted, mut until) = protection::on_release(release, &view);
+        match Approval::on(release) {
+            Some(approval) if approval.stands(release, &view) => {
+                until = until.into_iter().chain((view.now < approval.until).then_some(approval.until)).min()
+            }
+            Some(approval) => wanted.annotations.extend(approval.withdraw(release).annotations),
+            None => {}
+        }
         Some((Marked::of_release(release), wanted, until))
     }
 
-    async fn for_namespace(&self, target: &Target, cache: &RefCell<Cache>) -> Wanted {
-        let name = &target.key.name;
+    fn for_kustomization(&self, target: &Target) -> Wanted {
+        let world = &self.engine.cache.borrow().world;
+        let it = world
+            .kustomizations
+            .get(&target.key)
+            .filter(|it| self.settings.shard.matches(&it.labels) && !it.is_deleting())?;
+        Some((it.marked.clone(), protection::on_kustomization(it, &self.view(world)), None))
+    }
+
+    async fn for_namespace(&self, target: &Target) -> Wanted {
+        let (name, cache) = (&target.key.name, &self.engine.cache);
         let unwatched = {
-            let (cache, landscape) = (cache.borrow(), self.landscape.borrow());
-            protection::unwatched(name, landscape.known.marked.get(target)?, &self.view(&cache, &landscape))
+            let world = &cache.borrow().world;
+            kept::unwatched(world, name, protection::own_blockers(world.marked(target)?, self.settings))
         };
-        let (finder, mut gone) = (Finder::new(&self.engine.cluster), Vec::<Reference>::new());
+        let (finder, mut gone) = (Finder::new(&self.engine.cluster), Vec::new());
         for object in &unwatched {
             if finder.metadata(object).await.is_ok_and(|found| found.is_none()) {
                 gone.push(object.clone());
@@ -101,22 +129,16 @@ impl Marker<'_> {
         }
         let until = (unwatched.len() > gone.len()).then(|| after(Timestamp::now(), LOOK_FOR_KEPT_DATA));
 
-        let cache = cache.borrow();
-        let mut releases = self.landscape.borrow_mut().related(name, &cache.index);
-        releases.retain(|release| self.marking.is_ours(release));
-        let (current, mut wanted) = {
-            let (landscape, none) = (self.landscape.borrow(), BTreeSet::new());
-            let (current, claims) =
-                (landscape.known.marked.get(target)?, landscape.claims.get(name).unwrap_or(&none));
-            let (view, exists) = (self.view(&cache, &landscape), |datum: &Datum| datum.exists(claims, &gone));
-            let held = self.marking.has(Feature::Held).then(|| held::on_namespace(name, &view)).flatten();
-            (
-                current.clone(),
-                Marks { held, ..protection::on_namespace(name, current, &releases, exists, &view) },
-            )
+        let world = &mut cache.borrow_mut().world;
+        world.vanished.retain(|object| object.namespace != *name);
+        world.vanished.extend(gone);
+        let (current, view) = (world.marked(target)?, self.view(world));
+        let held = self.settings.has(Feature::Held).then(|| held::on_namespace(name, &view)).flatten();
+        let stays_until = self.left_alone_until(target, current, held != Some(false));
+        let wanted = Marks {
+            held: held.filter(|_| stays_until.is_none()),
+            ..protection::on_namespace(name, current, &view)
         };
-        let stays_until = self.left_alone_until(target, &current, wanted.held != Some(false));
-        wanted.held = wanted.held.filter(|_| stays_until.is_none());
-        Some((current, wanted, until.into_iter().chain(stays_until).min()))
+        Some((current.clone(), wanted, until.into_iter().chain(stays_until).min()))
     }
 }

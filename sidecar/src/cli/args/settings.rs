@@ -1,0 +1,124 @@
+//! The flags that stand for settings. The chart publishes its own under the same names.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, CommandFactory, Parser, ValueEnum};
+use helmrelease::intent::RequireDeletionPolicy;
+
+use super::{list, set, words};
+use crate::duration::parse_duration;
+use crate::selector::Selector;
+use crate::settings::{Feature, Settings};
+
+#[derive(Args)]
+pub struct Planner {
+    /// Which suspended releases need a deletion policy, as in the policy's settings: never, unowned or always [default: unowned]
+    #[arg(long, value_name = "WHICH", value_parser = required_policy)]
+    require_deletion_policy: Option<RequireDeletionPolicy>,
+    /// How long a fence may hold a deletion after Flux has let go [default: 10m]
+    #[arg(long, value_parser = parse_duration, allow_hyphen_values = true)]
+    fence_timeout: Option<Duration>,
+    /// Repair Helm revisions that an interrupted uninstall left as "uninstalling"
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", value_name = "BOOL")]
+    recovery: Option<bool>,
+    /// How long past its uninstall timeout such a revision must be [default: 1m]
+    #[arg(long, value_parser = parse_duration, allow_hyphen_values = true)]
+    recovery_margin: Option<Duration>,
+    /// Let go of deleting releases whose cluster is being torn down [default: true]
+    #[arg(long, action = ArgAction::Set)]
+    tenant_cleanup: Option<bool>,
+    /// How long Flux may try once a release's cluster is being torn down [default: 2m]
+    #[arg(long, value_parser = parse_duration, allow_hyphen_values = true)]
+    tenant_grace: Option<Duration>,
+    /// The same, when the only evidence is a terminating namespace [default: 10m]
+    #[arg(long, value_parser = parse_duration, allow_hyphen_values = true)]
+    namespace_grace: Option<Duration>,
+    /// The label that names the release that provides a release's cluster [default: helmrelease-guard.io/cluster-release]
+    #[arg(long, value_name = "KEY")]
+    cluster_release_label: Option<String>,
+    /// Disable the delete hooks of releases in terminating namespaces [default: true]
+    #[arg(long, action = ArgAction::Set)]
+    namespace_teardown: Option<bool>,
+}
+
+#[derive(Args)]
+pub struct Data {
+    /// The kinds whose objects are data, as Kind.group, comma-separated. This replaces the list [default: as published, or well-known databases, VMs, storage and clusters]
+    #[arg(long, value_name = "KINDS")]
+    data_kinds: Option<String>,
+}
+
+/// clap would take a bare `Vec` for a flag that may be repeated.
+#[derive(Clone)]
+pub struct Features(pub Vec<Feature>);
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+struct Published {
+    #[arg(long)]
+    owner_annotations: Option<String>,
+    #[arg(long, value_parser = features)]
+    marks: Option<Features>,
+    #[arg(long)]
+    selector: Option<Selector>,
+    #[arg(long, action = ArgAction::Set)]
+    order_across_namespaces: Option<bool>,
+    #[command(flatten)]
+    planner: Planner,
+    #[command(flatten)]
+    data: Data,
+}
+
+/// The settings in an install's ConfigMap. A later version may publish more, which is left out.
+pub fn published(data: &BTreeMap<String, String>) -> Result<Settings, clap::Error> {
+    let command = Published::command();
+    let known = command.get_arguments().filter_map(|flag| data.get_key_value(flag.get_long()?));
+    let flags = Published::try_parse_from(known.map(|(name, value)| format!("--{name}={value}")))?;
+    let mut settings = Settings::default();
+    set(&mut settings.owner_annotations, flags.owner_annotations.as_deref().map(list));
+    set(&mut settings.features, flags.marks.map(|marks| marks.0));
+    set(&mut settings.shard, flags.selector);
+    set(&mut settings.orders_across_namespaces, flags.order_across_namespaces);
+    flags.planner.apply(&mut settings);
+    flags.data.apply(&mut settings);
+    Ok(settings)
+}
+
+impl Planner {
+    pub fn apply(&self, settings: &mut Settings) {
+        set(&mut settings.require_deletion_policy, self.require_deletion_policy);
+        set(&mut settings.fence_timeout, self.fence_timeout);
+        set(&mut settings.recovers, self.recovery);
+        set(&mut settings.recovery_margin, self.recovery_margin);
+        set(&mut settings.tenant_cleanup, self.tenant_cleanup);
+        set(&mut settings.tenant_grace, self.tenant_grace);
+        set(&mut settings.namespace_grace, self.namespace_grace);
+        set(&mut settings.cluster_release_label, self.cluster_release_label.clone());
+        set(&mut settings.namespace_teardown, self.namespace_teardown);
+    }
+}
+
+impl Data {
+    pub fn apply(&self, settings: &mut Settings) {
+        set(&mut settings.data_kinds, self.data_kinds.as_deref().map(list));
+    }
+}
+
+pub fn features(list: &str) -> Result<Features, String> {
+    words(list).map(|word| Feature::from_str(word, true)).collect::<Result<_, _>>().map(Features)
+}
+
+fn required_policy(text: &str) -> Result<RequireDeletionPolicy, &'static str> {
+    RequireDeletionPolicy::parse(text).ok_or("write never, unowned or always")
+}
+
+#[test]
+fn what_is_published_replaces_the_defaults_and_what_is_new_is_left_out() {
+    let data =
+        [("marks", "ordering"), ("recovery", "true"), ("data-kinds", "A.b,C.d"), ("of-a-later-version", "1")];
+    let settings = published(&data.map(|(key, value)| (key.to_owned(), value.to_owned())).into()).unwrap();
+    assert_eq!((settings.features, settings.recovers), (vec![Feature::Ordering], true));
+    assert_eq!(settings.data_kinds, ["A.b", "C.d"]);
+    assert_eq!(settings.fence_timeout, Settings::default().fence_timeout);
+}

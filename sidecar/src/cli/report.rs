@@ -1,0 +1,122 @@
+//! A verdict for a terminal, and for a pull request.
+
+use helmrelease::text::printable;
+
+use crate::cli::output;
+use crate::release::Key;
+use crate::stakes::verdict::report::{Action, Entry, Forecast, Lists, Verdict};
+
+const OTHERS: &str = "Objects of no release";
+
+/// Escapes or quotes users' text.
+type Quote = fn(&str) -> String;
+
+pub fn plain(verdict: &Verdict) -> String {
+    let table = |lists: &Lists| {
+        let rows = rows(lists).map(|(fate, object, reason)| [fate.to_owned(), object, reason]);
+        output::table(["FATE", "OBJECT", "REASON"], rows)
+    };
+    let releases =
+        verdict.releases.iter().map(|it| heading(it, printable).join("\n") + "\n" + &table(&it.lists));
+    let others =
+        Some(table(&verdict.objects)).filter(|it| !it.is_empty()).map(|it| format!("{OTHERS}:\n{it}"));
+    releases.chain(others).chain([headline(verdict) + "\n"]).collect::<Vec<String>>().join("\n")
+}
+
+pub fn markdown(verdict: &Verdict) -> String {
+    let table = |lists: &Lists| {
+        let cell = |text: &str| code(text).replace('|', "\\|");
+        let rows = rows(lists)
+            .map(|(fate, object, reason)| format!("| {fate} | {} | {} |\n", cell(&object), cell(&reason)));
+        let rows: String = rows.collect();
+        if rows.is_empty() {
+            rows
+        } else {
+            format!("\n| Fate | Object | Reason |\n| --- | --- | --- |\n{rows}")
+        }
+    };
+    let releases = verdict
+        .releases
+        .iter()
+        .map(|it| format!("### {}\n{}", heading(it, code).join("\n\n"), table(&it.lists)));
+    let others =
+        Some(table(&verdict.objects)).filter(|it| !it.is_empty()).map(|it| format!("### {OTHERS}\n{it}"));
+    [format!("**{}**\n", headline(verdict))]
+        .into_iter()
+        .chain(releases)
+        .chain(others)
+        .collect::<Vec<String>>()
+        .join("\n")
+}
+
+/// In a code span, no link, mention or tag is live.
+fn code(text: &str) -> String {
+    format!("`{}`", printable(text).replace('`', "'"))
+}
+
+fn heading(forecast: &Forecast, quote: Quote) -> Vec<String> {
+    let action = match forecast.action {
+        Action::Uninstall => "is uninstalled",
+        Action::Reinstall => "is reinstalled",
+        Action::Keep => "goes with no uninstall",
+        Action::Damage => "loses data",
+    };
+    let dependents: Vec<String> = forecast.dependents.iter().map(Key::to_string).collect();
+    let lines = [
+        Some(format!("HelmRelease {} {action}", quote(&forecast.release.to_string()))),
+        Some(format!("Why: {}", quote(&forecast.cause.to_string()))),
+        forecast.refusal.text().map(|refusal| format!("The guard would refuse: {}", quote(&refusal))),
+        forecast
+            .successor
+            .as_ref()
+            .map(|key| format!("The same Helm release is used by {}", quote(&key.to_string()))),
+        (!dependents.is_empty()).then(|| format!("Needed by: {}", quote(&dependents.join(", ")))),
+    ];
+    lines.into_iter().flatten().collect()
+}
+
+fn rows(lists: &Lists) -> impl Iterator<Item = (&'static str, String, String)> {
+    let row = |fate: &'static str| {
+        move |entry: &Entry| {
+            let refusal = entry.refusal.text().map(|refusal| format!(". The guard would refuse: {refusal}"));
+            (fate, entry.object.to_string(), format!("{}{}", entry.reason, refusal.unwrap_or_default()))
+        }
+    };
+    let unknown = lists.unknown.iter().map(|what| ("UNKNOWN", "?".to_owned(), what.to_string()));
+    let destroyed = lists.destroys.iter().map(row("DESTROYED"));
+    destroyed
+        .chain(unknown)
+        .chain(lists.removes.iter().map(row("removed")))
+        .chain(lists.leaves.iter().map(row("left")))
+}
+
+fn headline(verdict: &Verdict) -> String {
+    let [destroyed, removed, left, unknown] = [
+        verdict.count(|lists| lists.destroys.len()),
+        verdict.count(|lists| lists.removes.len()),
+        verdict.count(|lists| lists.leaves.len()),
+        verdict.count(|lists| lists.unknown.len()),
+    ];
+    let headline = match (destroyed, unknown) {
+        (1.., _) => "This destroys data",
+        (0, 1..) => "It is unknown whether this destroys data",
+        (0, 0) => "This destroys no data",
+    };
+    format!("{headline}. Destroyed: {destroyed}. Removed: {removed}. Left: {left}. Unknown: {unknown}.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::manifest::Reference;
+    use crate::stakes::verdict::report::Why;
+
+    #[test]
+    fn names_stay_text_in_markdown() {
+        let mut verdict = Verdict::default();
+        let nasty = "a|b`\n<img src=x> [c](d) @team\\";
+        verdict.objects.removes.push(Entry::new(&Reference::new("v1", "Role", "", nasty), Why::Requested));
+        let row = markdown(&verdict).lines().last().map(String::from);
+        assert_eq!(row.unwrap(), r"| removed | `Role a\|b'\n<img src=x> [c](d) @team\` | `it is deleted` |");
+    }
+}

@@ -1,0 +1,150 @@
+//! `why`: what stands in the way of a deletion, or who suspended a release, and what to type next.
+
+use anyhow::{Context, bail};
+use helmrelease::identity::Identity;
+use helmrelease::keys;
+use helmrelease::text::printable;
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::args::Why;
+use super::explain::{self, Hold};
+use super::session::Session;
+use super::standing::Standing;
+use super::{installs, output};
+use crate::cluster::survey::Surveyor;
+use crate::cluster::{ApiResult, Path};
+use crate::commands::helm_command;
+use crate::plan::Outcome;
+use crate::record::Record;
+use crate::release::Key;
+use crate::stakes::words::some_of;
+
+#[derive(Serialize)]
+struct Report {
+    /// `None` once it is gone.
+    release: Option<Standing>,
+    holds: Vec<Hold>,
+    record: Option<Record>,
+}
+
+pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
+    let key = Key::new(&session.namespace, &args.name);
+    let Some(release) = session.find(&args.name).await? else { return gone(session, args, &key).await };
+    let holds = explain::deletion(session, &release).await;
+    let state = match (release.deleting, release.suspend) {
+        (true, _) => "is being deleted",
+        (false, true) => "is suspended",
+        (false, false) => "is neither suspended nor being deleted",
+    };
+    let text = format!("HelmRelease {key} {state}.\n{}", explain::text(&holds));
+    let summary = Standing::of(&release, &session.settings.owner_annotations, Timestamp::now());
+    output::emit(args.output, &Report { release: Some(summary), holds, record: None }, || text).map(|()| 0)
+}
+
+async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {
+    let missing = format!("there is no HelmRelease {key}");
+    let records = match installs::records(session, &args.records).await {
+        Err(error) if error.is_forbidden() => Err(format!("you may not read outcome records: {error}")),
+        read => Ok(read.with_context(|| format!("{missing}, and outcome records cannot be read"))?.0),
+    };
+    let (unread, records) = (records.as_ref().err().cloned(), records.unwrap_or_default());
+    let mut record = records.into_iter().rfind(|record| record.release == *key);
+    let text = match &mut record {
+        Some(record) => {
+            let change = check_advice(session, record).await;
+            describe(session, record, change)
+        }
+        None => {
+            let about = format!("involvedObject.kind={},involvedObject.name={}", keys::KIND, key.name);
+            let was_there =
+                session.cluster.has_any(&Path::of("v1", Some(&key.namespace), "events"), &about).await;
+            let was_there = was_there.unwrap_or(false);
+            match unread {
+                Some(cause) if was_there => {
+                    output::warn(&cause);
+                    format!("HelmRelease {key} is gone.\n")
+                }
+                Some(cause) => bail!("{missing}, and {cause}"),
+                None if was_there => format!(
+                    "HelmRelease {key} is gone, and has no outcome record: it destroyed no data and left nothing, or no sidecar saw it go.\n"
+                ),
+                None => bail!("{missing}, and neither an outcome record nor a recent Event has heard of one"),
+            }
+        }
+    };
+    output::emit(args.output, &Report { release: None, holds: Vec::new(), record }, || text).map(|()| 0)
+}
+
+/// A record's uninstall was right when it was written. This withdraws it unless it still is, and says why.
+async fn check_advice(session: &Session, record: &mut Record) -> Option<String> {
+    if !record.advises_uninstall() {
+        return None;
+    }
+    let change = what_changed(session, record).await.unwrap_or_else(|error| {
+        Some(format!("Whether something else uses it now cannot be seen: {error}"))
+    })?;
+    record.cleanup = record.aimed(helm_command("history", &record.storage));
+    Some(change)
+}
+
+async fn what_changed(session: &Session, record: &Record) -> ApiResult<Option<String>> {
+    let cluster = &session.cluster;
+    let claimants = match record.remote {
+        false => cluster.claimants(&Identity::local(record.storage.clone())).await?,
+        // A record does not name its cluster, so any remote release of that name may be in it.
+        true => {
+            let mut neighbours = cluster.releases(Some(&record.release.namespace), "").await?;
+            neighbours.retain(|other| other.is_remote() && other.storage() == record.storage);
+            neighbours
+        }
+    };
+    if let Some(claimant) = claimants.first() {
+        return Ok(Some(format!("HelmRelease {} now resolves to this Helm release", claimant.id())));
+    }
+    if record.remote {
+        return Ok((!record.holds_no_data).then(|| "An uninstall might destroy data".to_owned()));
+    }
+    let newest = cluster.newest_revision(&record.storage).await?;
+    let is_newer = newest.is_some_and(|revision| revision.modified_at > Some(record.recorded_at));
+    if is_newer {
+        return Ok(Some("This Helm release has been installed or upgraded since".to_owned()));
+    }
+    let losses =
+        Surveyor::new(cluster, &session.settings).losses(std::slice::from_ref(&record.storage)).await;
+    Ok(some_of(losses.into_iter().flatten()).map(|data| format!("An uninstall would destroy {data}")))
+}
+
+fn describe(session: &Session, record: &Record, change: Option<String>) -> String {
+    let mut lines = vec![format!(
+        "HelmRelease {} is gone. It ended as {} at {:.0}: {}.",
+        record.release,
+        record.outcome.name(),
+        record.recorded_at,
+        record.reason
+    )];
+    let details = [
+        ("Owner", &record.owner),
+        ("Suspended for", &record.suspend_reason),
+        ("Flux's last error", &record.flux_error),
+    ];
+    lines
+        .extend(details.into_iter().filter_map(|(label, text)| Some(format!("{label}: {}", text.as_ref()?))));
+    lines.extend(
+        record.lifted.then(|| "It was suspended, and the guard lifted that to uninstall it.".to_owned()),
+    );
+    for (label, list) in
+        [("Destroyed", &record.destroyed), ("Left", &record.left), ("May remain", &record.may_remain)]
+    {
+        lines.extend(list.iter().map(|what| format!("{label}: {what}")));
+    }
+    if record.outcome != Outcome::Uninstalled {
+        lines.push(
+            change.map_or("To deal with what remains:".to_owned(), |change| {
+                format!("{change}. To look at it:")
+            }),
+        );
+        lines.push(format!("  {}", session.command(&record.cleanup)));
+    }
+    lines.iter().map(|line| printable(line) + "\n").collect()
+}

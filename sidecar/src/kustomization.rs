@@ -1,0 +1,199 @@
+//! What is kept of one of Flux's Kustomizations, which apply and prune HelmReleases.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use helmrelease::Condition;
+use helmrelease::identity::KubeConfigRef;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+
+use crate::manifest::Reference;
+use crate::object::{Marked, Target, key_of};
+use crate::release::{Inventory, Key};
+
+/// Flux cuts a condition's message at 32 kB.
+const CUT_AT: usize = 32_000;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "Wire")]
+pub struct Kustomization {
+    pub key: Key,
+    pub labels: BTreeMap<String, String>,
+    pub marked: Marked,
+    pub spec: Spec,
+    /// `None` until it has applied something.
+    pub inventory: Option<Vec<Reference>>,
+    /// The HelmReleases, Kustomizations and Namespaces of its inventory.
+    pub targets: BTreeSet<Target>,
+    pub refusals: Refusals,
+    /// Less its message.
+    ready: Option<Condition>,
+    last_prune_failed: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    pub prune: bool,
+    pub suspend: bool,
+    pub deletion_policy: String,
+    pub target_namespace: String,
+    pub kube_config: Option<KubeConfigRef>,
+}
+
+/// What the guard would not let its last prune delete. Only Flux's message tells that from what Git still has, so
+/// silence there counts only while the message is whole.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Refusals {
+    pub named: BTreeSet<Target>,
+    /// The message was cut, or a reconcile has wiped it. Anything in the inventory may have been refused.
+    pub are_partial: bool,
+}
+
+/// Why a Kustomization deletes nothing.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sparing {
+    Suspended,
+    Orphan,
+    NoPrune,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Wire {
+    metadata: ObjectMeta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    conditions: Vec<Condition>,
+    inventory: Inventory,
+    history: Vec<Run>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Run {
+    last_reconciled_status: String,
+}
+
+impl From<Wire> for Kustomization {
+    fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let mut ready = status.conditions.into_iter().find(|it| it.kind == "Ready");
+        let refusals = match &mut ready {
+            Some(ready) if ready.reason == "PruneFailed" => {
+                Refusals::read(&std::mem::take(&mut ready.message))
+            }
+            ready => Refusals {
+                are_partial: ready.as_ref().is_some_and(|it| it.status == "Unknown"),
+                named: BTreeSet::new(),
+            },
+        };
+        let inventory = status.inventory.references();
+        Self {
+            key: key_of(&metadata),
+            labels: metadata.labels.clone().unwrap_or_default(),
+            marked: Marked::of(metadata),
+            spec,
+            targets: inventory.iter().flatten().filter_map(Target::of).filter(Target::is_a_holder).collect(),
+            inventory,
+            refusals,
+            ready,
+            last_prune_failed: status
+                .history
+                .first()
+                .is_some_and(|run| run.last_reconciled_status == "PruneFailed"),
+        }
+    }
+}
+
+impl Refusals {
+    fn read(message: &str) -> Self {
+        let parts: Vec<&str> = message.split(" delete failed: ").collect();
+        let ours = parts.windows(2).filter(|pair| pair[1].contains("helmrelease-guard"));
+        let named = ours.filter_map(|pair| {
+            match pair[0].rsplit([' ', ';']).next()?.split('/').collect::<Vec<&str>>()[..] {
+                ["Namespace", name] => Some(Target::namespace(name)),
+                ["HelmRelease", namespace, name] => Some(Target::release(Key::new(namespace, name))),
+                ["Kustomization", namespace, name] => Some(Target::kustomization(Key::new(namespace, name))),
+                _ => None,
+            }
+        });
+        Self { named: named.collect(), are_partial: message.len() >= CUT_AT }
+    }
+}
+
+impl Kustomization {
+    /// A reconcile wipes the last one's message, so meanwhile what was refused `before` stands.
+    pub fn after(mut self, before: Option<&Self>) -> Self {
+        if let Some(before) = before.filter(|_| self.is_reconciling()) {
+            self.refusals = before.refusals.clone();
+        }
+        self
+    }
+
+    /// Less what no obstacle depends on. It keeps its targets.
+    pub fn without_inventory(self) -> Self {
+        Self { inventory: self.inventory.map(|_| Vec::new()), ..self }
+    }
+
+    pub fn is_deleting(&self) -> bool {
+        self.marked.deleted_at.is_some()
+    }
+
+    /// When it is itself deleted, or else when Git changes.
+    pub fn spares_all(&self, is_deleted: bool) -> Option<Sparing> {
+        match (is_deleted, self.spec.deletion_policy.as_str()) {
+            _ if self.spec.suspend => Some(Sparing::Suspended),
+            (true, "Orphan") => Some(Sparing::Orphan),
+            (true, "Delete" | "WaitForTermination") => None,
+            _ => (!self.spec.prune).then_some(Sparing::NoPrune),
+        }
+    }
+
+    /// Its inventory and its conditions are about to change.
+    pub fn is_reconciling(&self) -> bool {
+        self.ready.as_ref().is_some_and(|ready| ready.status == "Unknown")
+    }
+
+    /// Its prune has failed, or is being tried again after that.
+    pub fn is_failing_to_prune(&self) -> bool {
+        self.ready.as_ref().is_some_and(|ready| ready.reason == "PruneFailed")
+            || (self.is_reconciling() && self.last_prune_failed)
+    }
+
+    /// It has tried to delete this, as far as that can be told. One that is being deleted reports no refusal.
+    pub fn may_be_pruning(&self, target: &Target) -> bool {
+        match self.is_deleting() {
+            true => self.spares_all(true).is_none() && self.targets.contains(target),
+            false => {
+                self.refusals.named.contains(target)
+                    || (self.refusals.are_partial && self.targets.contains(target))
+            }
+        }
+    }
+
+    /// After a failed apply, it may lack objects that were applied.
+    pub fn has_current_inventory(&self) -> bool {
+        let got_past_the_apply = |it: &Condition| {
+            it.status == "True" || matches!(&*it.reason, "PruneFailed" | "HealthCheckFailed")
+        };
+        self.inventory.is_some()
+            && self.spec.kube_config.is_none()
+            && self.ready.as_ref().is_some_and(got_past_the_apply)
+    }
+
+    /// It may have applied this object since then, and so believes it to be there.
+    pub fn has_applied_since(&self, target: &Target, since: Timestamp) -> bool {
+        let ran_at = self
+            .ready
+            .as_ref()
+            .and_then(|ready| ready.last_transition_time.as_ref()?.parse::<Timestamp>().ok());
+        let is_listed = || self.inventory.iter().flatten().any(|it| Target::of(it).as_ref() == Some(target));
+        !self.is_deleting() && (self.is_reconciling() || (ran_at >= Some(since) && is_listed()))
+    }
+}

@@ -1,0 +1,193 @@
+//! The little of a release's contents that decides what stands in the way of a deletion. The sidecar keeps one for
+//! each release, and stores them, so this is a stored format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::claims::identify;
+use super::contents::{Contents, Item, Spared, Unknown};
+use super::words;
+use crate::manifest::Reference;
+use crate::release::{Key, Release};
+
+const MOST_DATA: usize = 16;
+const MOST_LISTED: usize = 40;
+const MOST_CHILDREN: usize = 1000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Summary {
+    /// Changes when it must be read again.
+    pub stamp: String,
+    /// The HelmRelease and its Helm release, for when the first has gone.
+    pub release: Key,
+    pub storage: Key,
+    /// A revision is missing or cannot be read, so there may be more.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
+    /// Another HelmRelease, whose labels the newest revision carries.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_by: Option<Box<Key>>,
+    /// The data that its uninstall destroys, in a few words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub holds: Option<String>,
+    /// By name: the namespaces that it stores or installs in. Its own is left out unless it has data there.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub places: BTreeMap<String, Place>,
+    /// The HelmReleases that its uninstall deletes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub children: Vec<Key>,
+    /// The HelmReleases that an upgrade has failed to delete.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub dropped: Vec<Key>,
+    /// The Kustomizations that its uninstall deletes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub kustomizations: Vec<Key>,
+    /// The Namespaces that its uninstall deletes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
+    /// Some of the data that its uninstall destroys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destroys: Vec<String>,
+    /// Some of what its uninstall leaves: first what is stranded, then data.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub leaves: Vec<Item>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_crds: bool,
+    /// Stands for each object whose dependents its uninstall deletes. Sorted.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owners: Vec<u64>,
+}
+
+/// A release's data in one namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub destroyed: Vec<Datum>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub left: Vec<Datum>,
+    /// See [`Contents::locked`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locked: Vec<Datum>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Datum {
+    Claim(String),
+    /// A StatefulSet's, by what comes before the ordinal.
+    Claims(String),
+    /// Stands for data that is unknown, or too much to list.
+    AnyClaim,
+    Object(Reference),
+}
+
+impl Summary {
+    /// It counts no namespace but the release's own and those that are `proven`.
+    pub fn of(release: &Release, contents: &Contents, proven: &BTreeSet<String>) -> Self {
+        let is_unreadable = contents
+            .unknown
+            .as_ref()
+            .is_some_and(|it| !matches!(it, Unknown::Missing(_) | Unknown::Unanswered(_)));
+        let mut summary = Self {
+            release: release.key(),
+            storage: release.storage(),
+            is_partial: contents.unknown.is_some(),
+            taken_by: contents.origin.clone().filter(|origin| *origin != release.key()).map(Box::new),
+            holds: if is_unreadable {
+                Some(words::UNKNOWN_DATA.to_owned())
+            } else {
+                words::counted(contents.destroys())
+            },
+            destroys: contents.destroys().take(MOST_LISTED).map(Item::to_string).collect(),
+            has_crds: contents.items.iter().any(|item| item.object.is_crd()),
+            ..Self::default()
+        };
+        if release.is_remote() {
+            return summary;
+        }
+        summary.places = proven.iter().map(|name| (name.clone(), Place::default())).collect();
+        if is_unreadable {
+            summary.places.entry(release.namespace.clone()).or_default().left.push(Datum::AnyClaim);
+        }
+        let is_here = |item: &&Item| {
+            item.is_data
+                && (item.object.namespace == release.namespace || proven.contains(&item.object.namespace))
+        };
+        for item in contents.items.iter().filter(is_here) {
+            let place = summary.places.entry(item.object.namespace.clone()).or_default();
+            Datum::add(item, if item.spared.is_some() { &mut place.left } else { &mut place.destroyed });
+        }
+        for item in contents.locked.iter().flat_map(|it| &it.claims).filter(is_here) {
+            Datum::add(item, &mut summary.places.entry(item.object.namespace.clone()).or_default().locked);
+        }
+        let mut spared: Vec<&Item> = contents.items.iter().filter(|item| item.spared.is_some()).collect();
+        spared
+            .sort_by_key(|item| (item.spared != Some(Spared::Stranded), item.object.is_crd(), !item.is_data));
+        summary.leaves = spared.into_iter().take(MOST_LISTED).cloned().collect();
+        let deleted = |is_wanted: fn(&Reference) -> bool| {
+            contents.deletes().filter(move |it| is_wanted(it)).take(MOST_CHILDREN)
+        };
+        summary.children = deleted(Reference::is_release).map(Reference::key).collect();
+        summary.kustomizations =
+            deleted(|it| it.is("kustomize.toolkit.fluxcd.io", "Kustomization")).map(Reference::key).collect();
+        summary.namespaces = deleted(Reference::is_namespace).map(|it| it.name.clone()).collect();
+        summary.dropped = contents.dropped.iter().take(MOST_CHILDREN).cloned().collect();
+        if !release.spec.orphans_dependents {
+            summary.owners =
+                contents.deletes().map(|it| identify(&it.kind, &it.namespace, &it.name)).collect();
+            summary.owners.sort_unstable();
+        }
+        summary
+    }
+
+    /// What cannot be read takes nothing away from what was known `before`.
+    pub fn after(self, before: Option<&Self>) -> Self {
+        let Some(before) = before.filter(|it| self.is_partial && it.storage == self.storage) else {
+            return self;
+        };
+        let mut places = self.places;
+        places.extend(before.places.clone());
+        Self {
+            stamp: self.stamp,
+            is_partial: true,
+            holds: self.holds.or(before.holds.clone()),
+            places,
+            ..before.clone()
+        }
+    }
+
+    /// It comes from a revision that was there to be read.
+    pub fn is_of_an_install(&self) -> bool {
+        !self.is_partial && !(self.owners.is_empty() && self.places.is_empty())
+    }
+}
+
+impl Datum {
+    pub fn of(item: &Item) -> Self {
+        match (item.is_series, item.object.is_claim()) {
+            (true, _) => Self::Claims(item.object.name.clone()),
+            (false, true) => Self::Claim(item.object.name.clone()),
+            (false, false) => Self::Object(item.object.clone()),
+        }
+    }
+
+    fn add(item: &Item, data: &mut Vec<Self>) {
+        match data.len() {
+            ..MOST_DATA => data.push(Self::of(item)),
+            MOST_DATA => data.push(Self::AnyClaim),
+            _ => {}
+        }
+    }
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let stored: serde_json::Value =
+        serde_json::from_str(include_str!("../../../test_data/summary-v1.json")).unwrap();
+    let mut opened = serde_json::json!(Summary::deserialize(&stored).unwrap());
+    opened.as_object_mut().unwrap().retain(|key, _| key != "release" && key != "storage");
+    assert_eq!(opened, stored);
+}

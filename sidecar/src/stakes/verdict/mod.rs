@@ -1,0 +1,250 @@
+//! Follows a deletion or a change down to the live objects that it takes, through child releases, Kustomizations,
+//! Namespaces and CRDs. It says all that it would need to know at once, so that the look-ups can run side by side.
+
+mod cascade;
+mod prune;
+mod release;
+pub mod report;
+pub mod survey;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+
+use helmrelease::keys;
+use helmrelease::refusal;
+
+use self::cascade::Taken;
+pub use self::prune::changes_of;
+use self::report::{Detail, Entry, Lists, Refusal, Verdict, Why};
+use self::survey::{Live, Survey, Want};
+use super::contents::is_data;
+use super::obstacles::{self, Cause, Obstacle};
+use super::{View, claims};
+use crate::manifest::Reference;
+use crate::object::{Kind, Target};
+use crate::release::{Key, Release};
+use crate::settings::Settings;
+
+#[derive(Clone)]
+pub enum Change {
+    Delete(Target),
+    /// A Kustomization no longer applies these.
+    Prune(Key, Vec<Reference>),
+    /// An edit that makes it `new`, and so has Flux reinstall it.
+    Reinstall {
+        new: Box<Release>,
+        change: String,
+    },
+}
+
+/// What the changes take, keep and are stopped by, or what has to be looked up first.
+pub fn of(
+    survey: &Survey,
+    settings: &Settings,
+    changes: &[Change],
+    now: jiff::Timestamp,
+) -> Result<Verdict, BTreeSet<Want>> {
+    let mut walk = Walk {
+        survey,
+        view: View { world: &survey.world, settings, now },
+        wants: BTreeSet::new(),
+        verdict: Verdict::default(),
+        pending: VecDeque::new(),
+        doomed: HashSet::new(),
+        taken: BTreeMap::new(),
+        root: None,
+    };
+    changes.iter().for_each(|change| walk.start(change));
+    while let Some(doomed) = walk.pending.pop_front() {
+        walk.root.clone_from(&doomed.root);
+        match doomed.target.kind {
+            Kind::Release => walk.follow_release(doomed),
+            _ => walk.follow_kustomization(&doomed.target.key, None),
+        }
+    }
+    walk.settle_cascades();
+    if walk.wants.is_empty() { Ok(walk.with_refusals()) } else { Err(walk.wants) }
+}
+
+struct Walk<'a> {
+    survey: &'a Survey,
+    view: View<'a>,
+    wants: BTreeSet<Want>,
+    verdict: Verdict,
+    pending: VecDeque<Doomed>,
+    /// The HelmReleases and Kustomizations that go.
+    doomed: HashSet<Target>,
+    /// What goes with a Namespace or a CRD.
+    taken: BTreeMap<[String; 4], Taken>,
+    root: Option<Key>,
+}
+
+struct Doomed {
+    target: Target,
+    why: Why,
+    root: Option<Key>,
+    /// The edit, where it is reinstalled and not deleted.
+    new: Option<Box<Release>>,
+}
+
+impl<'a> Walk<'a> {
+    fn start(&mut self, change: &Change) {
+        self.root = None;
+        match change {
+            Change::Delete(target) if target.kind == Kind::Release => {
+                self.root = Some(target.key.clone());
+                self.doom(target.clone(), Why::Requested, None);
+            }
+            Change::Delete(target) => {
+                let mut lists = std::mem::take(&mut self.verdict.objects);
+                self.delete(Entry::new(&target.reference(), Why::Requested), &Why::Requested, &mut lists);
+                self.verdict.objects = lists;
+            }
+            Change::Prune(key, stale) => self.follow_kustomization(key, Some(stale)),
+            Change::Reinstall { new, change } => {
+                let why = Why::Edited { change: change.clone(), is_suspended: new.suspend };
+                self.doom(Target::release(new.key()), why, Some(new.clone()));
+            }
+        }
+    }
+
+    /// `None` until it has been looked up, and an error if that failed.
+    fn ask(&mut self, want: Want) -> Option<Result<(), &'a String>> {
+        let answer = self.survey.answered.get(&want).map(|error| error.as_ref().map_or(Ok(()), Err));
+        self.wants.extend(answer.is_none().then_some(want));
+        answer
+    }
+
+    /// `None` when it is gone or not yet looked up. One that cannot be read is taken to be there.
+    fn live(&mut self, object: &Reference) -> Option<Option<&'a Live>> {
+        match self.ask(Want::Object(object.clone()))? {
+            Ok(()) => self.survey.objects.get(object).map(Some),
+            Err(_) => Some(None),
+        }
+    }
+
+    fn doom(&mut self, target: Target, why: Why, new: Option<Box<Release>>) {
+        if self.doomed.insert(target.clone()) {
+            self.pending.push_back(Doomed { target, why, root: self.root.clone(), new });
+        }
+    }
+
+    /// Queues an object whose deletion makes Flux delete more.
+    fn follow(&mut self, object: &Reference, why: &Why) {
+        if let Some(target) =
+            Target::of(object).filter(|it| matches!(it.kind, Kind::Release | Kind::Kustomization))
+        {
+            self.doom(target, why.clone(), None);
+        }
+    }
+
+    /// Lists an object that is deleted, with what it takes along. `why` is for what follows from it.
+    fn delete(&mut self, mut entry: Entry, why: &Why, lists: &mut Lists) {
+        self.follow(&entry.object, why);
+        let object = &entry.object;
+        let is_lost = if object.is_claim() {
+            self.describe_claim(&mut entry, lists)
+        } else if object.is("", "PersistentVolume") {
+            entry.reclaim_policy = self.reclaim_policy(&object.name);
+            entry.reason.detail = is_retained(&entry).then_some(Detail::DiskStays);
+            !is_retained(&entry)
+        } else if object.is_crd() {
+            self.take_with_crd(&mut entry)
+        } else if object.is_namespace() {
+            // A chart's Namespace always counts, as it does for `holds`. Another counts if it has data.
+            self.take_with_namespace(&mut entry, lists) || entry.reason.why == Why::InTheChart
+        } else {
+            is_data(object, &self.view.settings.data_kinds)
+        };
+        lists.deletes(entry, is_lost);
+    }
+
+    /// False when its volume stays, which is then listed as left.
+    fn describe_claim(&mut self, entry: &mut Entry, lists: &mut Lists) -> bool {
+        let key = entry.object.key();
+        self.ask(Want::Claims(key.namespace.clone()));
+        let Some(claims::Claim { size, volume, .. }) = self.view.world.claims.get(&key) else {
+            entry.reason.detail = Some(Detail::UnreadClaim);
+            return true;
+        };
+        (entry.size, entry.reclaim_policy) =
+            (size.clone(), volume.as_ref().and_then(|name| self.reclaim_policy(name)));
+        entry.reason.detail = Some(Detail::Claim {
+            size: size.clone(),
+            volume: volume.clone(),
+            policy: entry.reclaim_policy.clone(),
+        });
+        let stays = volume.as_ref().filter(|_| is_retained(entry));
+        lists.leaves.extend(
+            stays.map(|name| {
+                Entry::new(&Reference::new("v1", "PersistentVolume", "", name), Why::Retained(key))
+            }),
+        );
+        stays.is_none()
+    }
+
+    fn reclaim_policy(&mut self, volume: &str) -> Option<String> {
+        self.ask(Want::ReclaimPolicy(volume.to_owned()));
+        self.survey.reclaim_policies.get(volume).cloned()
+    }
+
+    /// Once all that goes is known: what would stop each DELETE that admission sees.
+    fn with_refusals(mut self) -> Verdict {
+        let mut verdict = std::mem::take(&mut self.verdict);
+        for forecast in &mut verdict.releases {
+            if !matches!(forecast.cause.why, Why::With(_) | Why::Edited { .. } | Why::Damaged) {
+                forecast.refusal = self.refusal(&Target::release(forecast.release.clone()));
+            }
+        }
+        for entry in verdict.lists_mut().flat_map(|lists| lists.destroys.iter_mut().chain(&mut lists.removes))
+        {
+            let is_requested = !entry.is_remote() && !matches!(entry.reason.why, Why::With(_));
+            if let Some(target) =
+                Target::of(&entry.object).filter(|it| is_requested && it.kind != Kind::Release)
+            {
+                entry.refusal = self.refusal(&target);
+            }
+        }
+        verdict
+    }
+
+    fn refusal(&self, target: &Target) -> Refusal {
+        let mut found = obstacles::of(&self.view, target);
+        // Admission goes by the marks, whose cause may be out of this user's sight, or just over.
+        if found.is_empty() {
+            found.extend(self.standing_mark(target).map(|cause| Obstacle {
+                object: target.clone(),
+                cause,
+                via: None,
+            }));
+        }
+        let goes = |key: &Key| {
+            self.doomed.contains(&Target::release(key.clone()))
+                || self.view.world.index.get(key).is_some_and(|it| it.deleting)
+        };
+        found.retain(|obstacle| !matches!(&obstacle.cause, Cause::Dependent(key) if goes(key)));
+        Refusal(found)
+    }
+
+    fn standing_mark(&self, target: &Target) -> Option<Cause> {
+        let world = self.view.world;
+        let Some(release) = world.release(target) else {
+            let text = world
+                .marked(target)
+                .filter(|it| !it.passes() && !world.spares_all(target))?
+                .annotation(keys::BLOCKED_BY)?;
+            return Some(Cause::Marked(keys::BLOCKED_BY, text.to_owned()));
+        };
+        let key = match self.view.settings.deletion_refusal(release)? {
+            refusal::Refusal::InDoubt(_) => {
+                return Some(Cause::Data(release.annotation(keys::HOLDS)?.to_owned()));
+            }
+            refusal::Refusal::Needed => keys::NEEDED_BY,
+            _ => keys::BLOCKED_BY,
+        };
+        Some(Cause::Marked(key, release.annotation(key)?.to_owned()))
+    }
+}
+
+fn is_retained(entry: &Entry) -> bool {
+    entry.reclaim_policy.as_deref() == Some("Retain")
+}

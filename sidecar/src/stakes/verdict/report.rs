@@ -1,0 +1,224 @@
+//! A verdict. This is the JSON of `preview` too.
+
+use serde::Serialize;
+
+use crate::kustomization::Sparing;
+use crate::manifest::Reference;
+use crate::release::Key;
+use crate::stakes::contents::{Spared, Unknown};
+use crate::stakes::obstacles::Obstacle;
+
+#[derive(Default, Serialize)]
+pub struct Verdict {
+    pub releases: Vec<Forecast>,
+    /// What is deleted or left that no release installed.
+    pub objects: Lists,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Forecast {
+    pub release: Key,
+    pub action: Action,
+    /// Why this happens to it.
+    pub cause: Reason,
+    pub refusal: Refusal,
+    /// The releases that depend on it.
+    pub dependents: Vec<Key>,
+    /// Another HelmRelease that uses the same Helm release.
+    pub successor: Option<Key>,
+    #[serde(flatten)]
+    pub lists: Lists,
+    /// The release whose deletion was asked for, and leads to this one's.
+    #[serde(skip)]
+    pub root: Option<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Uninstall,
+    Reinstall,
+    /// The HelmRelease goes, and what it installed stays.
+    Keep,
+    /// The HelmRelease stays, and loses objects with a Namespace.
+    Damage,
+}
+
+/// What stands in the way. Dependents that go too only delay a deletion, and are not here.
+#[derive(Clone, Default)]
+pub struct Refusal(pub Vec<Obstacle>);
+
+#[derive(Default, Serialize)]
+pub struct Lists {
+    pub destroys: Vec<Entry>,
+    pub removes: Vec<Entry>,
+    pub leaves: Vec<Entry>,
+    /// What could not be read, and so may be destroyed too.
+    pub unknown: Vec<Gap>,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub object: Reference,
+    pub reason: Reason,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reclaim_policy: Option<String>,
+    /// How many objects a CRD or a Namespace takes with it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub takes: Option<usize>,
+    #[serde(skip_serializing_if = "Refusal::is_empty")]
+    pub refusal: Refusal,
+}
+
+#[derive(Clone)]
+pub struct Reason {
+    pub why: Why,
+    pub detail: Option<Detail>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Why {
+    Requested,
+    InTheChart,
+    InARemoteInventory,
+    ParentGoes(Key),
+    Pruned(Key),
+    WithItsSet,
+    WithItsOwner,
+    /// A Namespace or a CRD.
+    With(Reference),
+    Edited {
+        change: String,
+        is_suspended: bool,
+    },
+    Damaged,
+    Spared(Spared),
+    Orphan,
+    LeftTo(Key),
+    NeverInstalled,
+    NotPruned(Key, Sparing),
+    Exempt(&'static str),
+    /// To another Kustomization, or to none.
+    Passed(Option<Key>),
+    /// The volume of this claim.
+    Retained(Key),
+}
+
+#[derive(Clone)]
+pub enum Detail {
+    Claim {
+        size: Option<String>,
+        volume: Option<String>,
+        policy: Option<String>,
+    },
+    UnreadClaim,
+    /// How many of each kind, if that is known.
+    Takes(Option<Vec<(String, usize)>>),
+    /// This claim stays, and its workload reads the Secret.
+    Unlocks(Key),
+    DiskStays,
+    /// Plain Flux would keep it.
+    Suspended,
+}
+
+#[derive(Clone)]
+pub enum Gap {
+    Contents(Unknown),
+    Section(&'static str),
+    /// With the API server's error.
+    Unread(Reference, String),
+    Claims {
+        namespace: String,
+        cause: String,
+    },
+    /// The kinds or API groups of a namespace that could not be listed.
+    Kinds {
+        namespace: String,
+        kinds: Vec<String>,
+    },
+    RemoteClaims(Reference),
+    RemotePrune(Reference, Key),
+}
+
+impl From<Why> for Reason {
+    fn from(why: Why) -> Self {
+        Self { why, detail: None }
+    }
+}
+
+impl Refusal {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+impl Entry {
+    pub fn new(object: &Reference, why: Why) -> Self {
+        Self {
+            object: object.clone(),
+            reason: why.into(),
+            size: None,
+            reclaim_policy: None,
+            takes: None,
+            refusal: Refusal::default(),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.reason.why == Why::InARemoteInventory
+    }
+}
+
+impl Lists {
+    pub fn deletes(&mut self, entry: Entry, is_data: bool) {
+        if is_data { &mut self.destroys } else { &mut self.removes }.push(entry);
+    }
+
+    pub fn deleted(&self) -> impl Iterator<Item = &Entry> {
+        self.destroys.iter().chain(&self.removes)
+    }
+}
+
+impl Verdict {
+    pub fn lists(&self) -> impl Iterator<Item = &Lists> {
+        self.releases.iter().map(|forecast| &forecast.lists).chain([&self.objects])
+    }
+
+    pub fn lists_mut(&mut self) -> impl Iterator<Item = &mut Lists> {
+        self.releases.iter_mut().map(|forecast| &mut forecast.lists).chain([&mut self.objects])
+    }
+
+    pub fn uninstalls(&self) -> impl DoubleEndedIterator<Item = &Forecast> {
+        self.releases.iter().filter(|forecast| forecast.action == Action::Uninstall)
+    }
+
+    /// Everything that stands in the way, at whichever step. One that stops several steps comes once for each.
+    pub fn obstacles(&self) -> impl Iterator<Item = &Obstacle> {
+        let of_objects = self.lists().flat_map(Lists::deleted).flat_map(|entry| &entry.refusal.0);
+        self.releases.iter().flat_map(|forecast| &forecast.refusal.0).chain(of_objects)
+    }
+
+    /// The same releases go, in the same way, and with the same data.
+    pub fn has_the_stakes_of(&self, other: &Self) -> bool {
+        self.fates().eq(other.fates())
+            && self.destroyed().eq(other.destroyed())
+            && self.count(|lists| lists.unknown.len()) == other.count(|lists| lists.unknown.len())
+    }
+
+    fn fates(&self) -> impl Iterator<Item = (&Key, Action, &Option<Key>)> {
+        self.releases.iter().map(|forecast| (&forecast.release, forecast.action, &forecast.successor))
+    }
+
+    fn destroyed(&self) -> impl Iterator<Item = &Reference> {
+        self.lists().flat_map(|lists| &lists.destroys).map(|entry| &entry.object)
+    }
+
+    pub fn count(&self, of: impl Fn(&Lists) -> usize) -> usize {
+        self.lists().map(of).sum()
+    }
+}
