@@ -195,7 +195,7 @@ fn with_no_sidecar_the_hold_reads_the_releases_themselves() -> Result<()> {
     scenario(async |rig| {
         let home = rig.add_namespace("-home").await?;
         let _guard = rig
-            .guard(json!({"sidecar": {"enabled": false}, "namespaceHold": {"releaseNamespaces": [home]}}))
+            .guard(json!({"sidecar": {"enabled": false}, "namespaceHold": {"enabled": true, "releaseNamespaces": [home]}}))
             .await?;
         held_from_elsewhere(rig, &home).await
     })
