@@ -210,7 +210,13 @@ fn it_survives_a_missing_crd_garbage_and_an_api_server_restart() -> Result<()> {
             rig.api.patch(&path_of(&release.records().await?[0]), json!({"data": data})).await?.ok()?;
             release.patch_status(json!({"conditions": null, "history": null})).await?;
         }
-        wait_until("three warnings", async || Ok(guard.events("Unreadable").await?.len() == 3)).await?;
+        wait_until("a warning about each", async || {
+            let events = guard.events("Unreadable").await?;
+            Ok(["odd", "bomb", "junk"]
+                .iter()
+                .all(|name| events.iter().any(|it| it["regarding"]["name"] == *name)))
+        })
+        .await?;
         assert_has(sidecar.daemon.logged(), "inflates past the cap of 32 MiB");
         assert_has(rig.cli("status").await?.ok()?, "UNREADABLE");
 
