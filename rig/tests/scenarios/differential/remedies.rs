@@ -4,6 +4,7 @@ use super::history::Intent;
 use super::repository::{Commit, Part};
 use super::side::Side;
 use super::state::{Live, Troubles, fails_to_uninstall, is_deleting};
+use crate::prunes::try_deleting;
 use crate::support::*;
 
 /// Nobody would go on for longer.
@@ -112,7 +113,8 @@ impl Side<'_> {
         for part in self.git.parts() {
             let mut own = refused.iter().filter(|(name, _)| self.git.part_named(name) == Some(part));
             let (refusal, object) = (own.next().map(|(_, refusal)| refusal), live.get(&part));
-            let is_stuck = match object.filter(|_| !self.git.head.contains_key(&part)) {
+            let is_stuck = match object.filter(|_| !self.git.head.contains_key(&part) && !self.was_left(part))
+            {
                 Some(object) => fails_to_uninstall(object) || self.refuses_to_delete(object).await?,
                 None => false,
             };
@@ -120,8 +122,11 @@ impl Side<'_> {
                 && live.get(&Part::Holder).is_some_and(is_deleting)
                 || object.is_some_and(fails_to_uninstall);
             let offers = match refusal {
+                Some(refusal) if is_stuck && refusal.contains("settle those first") => {
+                    self.offers_to_settle(part, refusal).await?
+                }
                 Some(refusal) if is_stuck || self.git.head.contains_key(&part) => self.offers(part, refusal),
-                None if is_stuck && waits_in_silence => self.offers_of_why(part).await?,
+                None if is_stuck && waits_in_silence => self.offers_on_asking(part).await?,
                 _ => continue,
             };
             if let Some(remedy) = self.choose(offers) {
@@ -131,16 +136,30 @@ impl Side<'_> {
         Ok(None)
     }
 
-    fn offers(&self, part: Part, refusal: &str) -> Vec<Remedy> {
+    /// The other releases that a refusal names.
+    fn named_in(&self, part: Part, refusal: &str) -> Vec<Part> {
         let is_named = |other: &Part| {
             let id = format!("{}/{}", self.git.home, text(&self.git.manifest(*other)["metadata"]["name"]));
             *other != part && refusal.contains(&id)
         };
-        let parts: Vec<Part> = if refusal.contains("on each of") {
-            self.git.parts().filter(is_named).collect()
-        } else {
-            vec![part]
-        };
+        self.git.parts().filter(is_named).collect()
+    }
+
+    /// A Kustomization's refusal offers to keep all that it applied, or names what to settle.
+    async fn offers_to_settle(&self, part: Part, refusal: &str) -> Result<Vec<Remedy>> {
+        if self.intent == Intent::Keep && refusal.contains("spec.deletionPolicy: Orphan") {
+            return Ok(vec![Remedy::InGit(vec![part], json!({"spec": {"deletionPolicy": "Orphan"}}))]);
+        }
+        let blockers = self.named_in(part, refusal.split(". ").next().unwrap_or_default());
+        Ok(try_join_all(blockers.into_iter().map(|it| self.offers_on_asking(it)))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
+    fn offers(&self, part: Part, refusal: &str) -> Vec<Remedy> {
+        let parts = if refusal.contains("on each of") { self.named_in(part, refusal) } else { vec![part] };
         let in_git = patches(refusal).into_iter().map(|patch| Remedy::InGit(parts.clone(), patch));
         let typed = commands(refusal).into_iter().filter(|command| changes_something(command));
         in_git
@@ -148,18 +167,16 @@ impl Side<'_> {
             .collect()
     }
 
-    async fn offers_of_why(&self, part: Part) -> Result<Vec<Remedy>> {
-        let name = self.git.manifest(part)["metadata"]["name"].take();
-        let why = self
-            .rig
-            .shell(&format!("helmrelease-guard -n {} why {name} -o json", self.git.home))
-            .await?
-            .json()?;
-        let commands = items(&why["holds"]).iter().map(|obstacle| text(&obstacle["command"]));
-        Ok(commands
-            .filter(|it| changes_something(it))
-            .map(|it| Remedy::Command(part, it.to_owned()))
-            .collect())
+    /// What `why` says of a release, and then what a dry run of its deletion does.
+    async fn offers_on_asking(&self, part: Part) -> Result<Vec<Remedy>> {
+        let release = self.git.manifest(part);
+        let ask =
+            format!("helmrelease-guard -n {} why {} -o json", self.git.home, release["metadata"]["name"]);
+        let why = self.rig.shell(&ask).await?.json()?;
+        let trial = try_deleting(self.rig, &release).await?;
+        let of_why = items(&why["holds"]).iter().map(|hold| text(&hold["command"]));
+        let offered = of_why.chain(commands(trial.message())).filter(|it| changes_something(it));
+        Ok(offered.map(|it| Remedy::Command(part, it.to_owned())).collect())
     }
 
     /// The one that fits the intent, or else the first. Dependents that are going too are waited for.
@@ -182,6 +199,7 @@ impl Side<'_> {
         let covers_the_data = |part: &Part| *part != Part::Operator && !(*part == Part::Db && has_successor);
         self.loss_is_approved |= remedy.says("uninstall") && parts.iter().any(covers_the_data);
         self.chose_to_keep |= remedy.says("orphan");
+        self.chose_to_leave_the_releases |= remedy.says(r#""Orphan""#);
         self.remedies_followed += 1;
         match remedy {
             Remedy::Command(part, command) if command.contains("--local") => {

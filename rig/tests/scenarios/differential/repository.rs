@@ -24,7 +24,8 @@ pub enum Part {
 
 use Part::*;
 
-const HELD: [Part; 3] = [Db, Successor, Operator];
+/// What a holder applies.
+pub const HELD: [Part; 3] = [Db, Successor, Operator];
 
 /// The parts in one commit, each with a patch of its manifest.
 pub type Commit = BTreeMap<Part, Value>;

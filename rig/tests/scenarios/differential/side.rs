@@ -4,9 +4,8 @@ use rig::sidecar::Sidecar;
 
 use super::history::{Act, History, Intent, Removal};
 use super::repository::{Commit, Part, Repository, without};
+use crate::prunes::ROWS;
 use crate::support::*;
-
-const ROWS: &str = "rows";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
@@ -26,6 +25,7 @@ pub struct Side<'a> {
     /// For this step. It comes from what people did, never from what the guard wrote.
     pub loss_is_approved: bool,
     pub chose_to_keep: bool,
+    pub chose_to_leave_the_releases: bool,
     pub remedies_followed: usize,
     disk: Option<Disk>,
 }
@@ -44,6 +44,7 @@ impl<'a> Side<'a> {
             intent: Intent::Mistake,
             loss_is_approved: false,
             chose_to_keep: false,
+            chose_to_leave_the_releases: false,
             remedies_followed: 0,
             disk: None,
         })

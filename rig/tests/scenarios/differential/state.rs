@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::repository::Part;
+use super::repository::{HELD, Part};
 use super::side::Side;
+use crate::prunes::try_deleting;
 use crate::support::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,7 +40,7 @@ impl Side<'_> {
     }
 
     pub async fn refuses_to_delete(&self, object: &Value) -> Result<bool> {
-        let reply = self.rig.api.send("DELETE", &path_of(object), JSON, &json!({"dryRun": ["All"]})).await?;
+        let reply = try_deleting(self.rig, object).await?;
         Ok(reply.code >= 400 && reply.message().contains(" denied "))
     }
 
@@ -109,12 +110,18 @@ impl Side<'_> {
                     (reports && !is_ready && object["spec"]["suspend"] != true).then_some(Flaw::NotReady)
                 }
                 (true, _) => Some(Flaw::Missing),
+                (false, _) if self.was_left(part) => None,
                 (false, Some(_)) => Some(Flaw::Remains),
                 (false, None) => self.has_leaked(part).await?.then_some(Flaw::Leaked),
             };
             troubles.extend(flaw.map(|flaw| (part, flaw)));
         }
         Ok(troubles)
+    }
+
+    /// On purpose, by a Kustomization that went without pruning.
+    pub fn was_left(&self, part: Part) -> bool {
+        self.chose_to_leave_the_releases && HELD.contains(&part)
     }
 
     async fn has_leaked(&self, part: Part) -> Result<bool> {
