@@ -127,7 +127,7 @@ fn a_namespace_that_a_parent_release_owns() -> Result<()> {
         let _sidecar = guard.sidecar().await?;
         let name = format!("{}-owned", rig.namespace);
         let owned = merged(namespace(&name), &json!({"metadata": {"labels": rig.labels()}}));
-        let parent = rig.install_with("parent", all([stateless(), with_objects(json!([owned]))])).await?;
+        let parent = rig.install_with("parent", all([approval(), with_objects(json!([owned]))])).await?;
         let child = rig
             .install_with("child", all([with_webhook(), json!({"metadata": {"namespace": name}})]))
             .await?;
