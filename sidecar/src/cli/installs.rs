@@ -13,7 +13,7 @@ use super::output;
 use super::session::Session;
 use crate::cluster::records::LABELS;
 use crate::cluster::releases::namespace_path;
-use crate::cluster::{ApiResult, marks};
+use crate::cluster::{ApiError, ApiResult, marks};
 use crate::object::Kind;
 use crate::record::Record;
 use crate::settings::Settings;
@@ -36,16 +36,20 @@ struct Install {
 }
 
 /// With none published, nothing is known to write marks, and only the marks that are there count.
-pub async fn settings(session: &Session, question: Question<'_>) -> Settings {
+pub async fn settings(session: &Session, question: Question<'_>) -> anyhow::Result<Settings> {
     let cause = match chosen(session, question).await {
-        Ok(Some(settings)) => return settings,
+        Ok(Some(settings)) => return Ok(settings),
         Ok(None) => "No install of the guard publishes settings for this namespace".to_owned(),
+        // With no answer from the API server, the command itself would only fail in the same way.
+        Err(error) if error.downcast_ref::<ApiError>().is_some_and(|it| it.code.is_none()) => {
+            return Err(error);
+        }
         Err(error) => format!("The guard's settings cannot be read ({error:#})"),
     };
     if !question.is_quiet {
         output::note(&printable(&format!("{cause}, so the defaults are assumed.")));
     }
-    Settings { features: Vec::new(), ..Settings::default() }
+    Ok(Settings { features: Vec::new(), ..Settings::default() })
 }
 
 async fn chosen(session: &Session, question: Question<'_>) -> anyhow::Result<Option<Settings>> {

@@ -63,7 +63,7 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
     let told = || Session::open(&global);
     let asking = async |question: Question<'_>, flags: &dyn Fn(&mut Settings)| {
         let mut session = told().await?;
-        session.settings = installs::settings(&session, question).await;
+        session.settings = installs::settings(&session, question).await?;
         global.apply(&mut session.settings);
         flags(&mut session.settings);
         anyhow::Ok(session)
