@@ -67,7 +67,7 @@ pub fn annotate_command(target: &Target, key: &str, value: &str) -> String {
     let (kind, Key { namespace, name }) = (target.kind.name().to_lowercase(), &target.key);
     let namespace =
         if namespace.is_empty() { String::new() } else { format!(" -n {}", shell_word(namespace)) };
-    let pair = shell_word(&format!("{key}={value}"));
+    let pair = format!("{}={}", shell_word(key), shell_word(value));
     format!(
         "kubectl{namespace} annotate {kind} {} {pair} --overwrite --field-manager=flux-client-side-apply",
         shell_word(name)
