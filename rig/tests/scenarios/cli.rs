@@ -5,9 +5,11 @@ use rig::tools;
 
 use crate::support::*;
 
+/// Where no guard is installed, the note on that may come first.
 #[track_caller]
 pub fn assert_one_error(output: Output, part: &str) {
-    assert_eq!((output.code, output.stderr.lines().count()), (2, 1), "{output:?}");
+    let lines = output.stderr.lines().skip_while(|line| line.starts_with("No install of the guard"));
+    assert_eq!((output.code, lines.count()), (2, 1), "{output:?}");
     assert_has(output.stderr, part);
 }
 

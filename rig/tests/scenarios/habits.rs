@@ -88,7 +88,12 @@ fn status_watches() -> Result<()> {
         let shows = async |expected: &[&str]| {
             wait_until(&format!("{expected:?}"), async || {
                 let row = |line: &str| line.split_whitespace().skip(1).take(2).collect::<Vec<_>>().join(" ");
-                let rows: Vec<String> = status.logged().lines().skip(1).map(row).collect();
+                let rows: Vec<String> = status
+                    .logged()
+                    .lines()
+                    .filter(|line| line.starts_with(&rig.namespace))
+                    .map(row)
+                    .collect();
                 anyhow::ensure!(
                     rows.len() >= expected.len()
                         && rows.last().map(String::as_str) == expected.last().copied(),
@@ -170,6 +175,7 @@ fn a_missing_namespace_is_an_error_and_long_texts_are_cut() -> Result<()> {
 #[test]
 fn a_tenant_gets_what_it_may_see_and_one_line_on_the_rest() -> Result<()> {
     scenario(async |rig| {
+        let _guard = rig.guard(json!({})).await?;
         let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]);
         let (tenant, db) = (
             limited(rig, "tenant", rules).await?,

@@ -219,7 +219,7 @@ fn deleting_fluxs_crd_uninstalls_nothing_that_is_in_doubt() -> Result<()> {
         let (db, volume) = suspended_elsewhere(rig, json!({})).await?;
         let other = volume_of(&ownerless).await?;
         db.fenced().await?;
-        rig.api.patch(HELMRELEASE_CRD, approved(&json!({}))).await?.ok()?;
+        rig.api.patch(HELMRELEASE_CRD, approval()).await?.ok()?;
         rig.api.delete(HELMRELEASE_CRD).await?.ok()?;
         assert_kept(&db, &volume).await?;
         assert_kept(&ownerless, &other).await?;

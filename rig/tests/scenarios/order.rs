@@ -339,9 +339,9 @@ fn the_sweep_an_upgrade_and_removal_by_hand_each_leave_no_mark() -> Result<()> {
                 }
                 "sweep" => accounts_for_each(guard.prepare_sweep(&[]).await?.run().await?.ok()?),
                 _ => {
-                    let off =
-                        "ordering.enabled=false,credentialHold.enabled=false,namespaceHold.enabled=false";
-                    accounts_for_each(turn_off(&guard, off).await?);
+                    let off = ["ordering", "credentialHold", "namespaceHold", "namespaceRefusal"]
+                        .map(|it| format!("{it}.enabled=false"));
+                    accounts_for_each(turn_off(&guard, &off.join(",")).await?);
                 }
             }
             assert_unmarked(rig, &releases, &credentials).await?;

@@ -7,7 +7,7 @@ use rig::tools;
 use crate::cli::{assert_one_error, limited};
 use crate::support::*;
 
-/// Every object in the cluster, but for Flux's and Helm's own and what controllers keep making.
+/// Every object in the cluster, but for Flux's and Helm's own and what controllers keep making, such as volumes.
 async fn everything(rig: &Rig) -> Result<BTreeSet<String>> {
     let derived = "^(events|apiservices|ipaddresses|endpoint|componentstatuses|leases|helmcharts|pods$|controllerrevisions)";
     let kinds = format!("kubectl api-resources --verbs=list -o name | grep -vE '{derived}' | paste -sd,");
@@ -15,8 +15,8 @@ async fn everything(rig: &Rig) -> Result<BTreeSet<String>> {
     let table =
         run(rig, &format!("kubectl get $({kinds}) -A --no-headers -o custom-columns={columns}")).await?;
     let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    let staying =
-        rows.filter(|row| row.len() == 4 && row[3] == "<none>" && !row[2].starts_with("sh.helm.release."));
+    let is_made = |name: &str| name.starts_with("sh.helm.release.") || name.starts_with("pvc-");
+    let staying = rows.filter(|row| row.len() == 4 && row[3] == "<none>" && !is_made(row[2]));
     Ok(staying.map(|row| format!("{} {}/{}", row[0], row[1].replace("<none>", ""), row[2])).collect())
 }
 
@@ -91,7 +91,7 @@ fn the_preview_equals_the_deletion() -> Result<()> {
         }});
         let mut objects = vec![
             merged(object("v1", "PersistentVolume", "", "disk"), &volume),
-            merged(claim(here, "bound"), &json!({"spec": {"volumeName": "disk"}})),
+            merged(claim(here, "bound"), &json!({"spec": {"volumeName": "disk", "storageClassName": ""}})),
             keep(claim(here, "kept")),
             keep(object("v1", "Secret", here, "kept")),
             inner.clone(),
@@ -114,12 +114,11 @@ fn the_preview_equals_the_deletion() -> Result<()> {
             wait_for("the CRD", async || rig.api.apply(&thing).await.map(Some)).await.map(drop)
         })
         .await?;
-        let destroys = &preview["destroys"];
-        assert_eq!(items(destroys).len(), 8, "{destroys}");
-        assert_eq!(
-            json!([entry(destroys, "bound")["size"], entry(destroys, "bound")["reclaimPolicy"]]),
-            json!(["1Gi", "Retain"])
-        );
+        let (destroys, bound) = (&preview["destroys"], entry(&preview["removes"], "bound"));
+        assert_eq!(items(destroys).len(), 6, "{destroys}");
+        // Neither that claim nor its volume takes the disk with it.
+        assert_eq!(json!([bound["size"], bound["reclaimPolicy"]]), json!(["1Gi", "Retain"]));
+        assert_eq!(entry(&preview["removes"], "disk")["kind"], "PersistentVolume");
         assert_eq!(
             json!([entry(destroys, "things.")["takes"], entry(destroys, inside)["takes"]]),
             json!([1, 2])

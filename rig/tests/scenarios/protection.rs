@@ -60,7 +60,10 @@ fn a_namespace_is_refused_while_it_has_data_that_would_be_kept() -> Result<()> {
             let volume = claim(name, volume);
             let uid = appears(rig, &volume).await?["metadata"]["uid"].as_str().map(String::from);
             if shape == "orphan" {
-                let orphan = merged(manifest.clone(), &suspension(json!({DELETION_POLICY: "orphan"})));
+                let orphan = merged(
+                    manifest.clone(),
+                    &suspension(json!({DELETION_POLICY: "orphan", SUSPENDED_BY: "git"})),
+                );
                 git.commit(&[namespace.clone(), orphan]).await?;
             }
             let blocker = format!("{name}/db{}", if shape == "protected" { "" } else { " (its kept data)" });
@@ -110,7 +113,7 @@ fn a_move_between_kustomizations_is_not_refused() -> Result<()> {
 #[test]
 fn an_approved_kustomization_waits_for_its_protected_release() -> Result<()> {
     scenario(async |rig| {
-        let (stage, old) = (Stage::on_defaults(rig).await?, rig.git_with(approved(&json!({}))).await?);
+        let (stage, old) = (Stage::on_defaults(rig).await?, rig.git_with(approval()).await?);
         let (db, witness) =
             (rig.manifest("db", json!({})), object("v1", "ConfigMap", &rig.namespace, "last"));
         old.commit(&[db.clone(), witness.clone()]).await?;
@@ -151,7 +154,7 @@ fn a_parent_is_refused_whole_until_its_children_are_settled() -> Result<()> {
         let renamed = merged(approved(&parent.manifest), &json!({"spec": {"releaseName": "other"}}));
         assert_has(git.refused(&[renamed]).await?, "cannot be reinstalled yet");
         let refusal_of_a_person = rig.api.delete(&parent.path).await?.refused()?;
-        assert_has(run(rig, commands(&refusal_of_a_person)[0]).await?, "annotate helmrelease middle");
+        assert_has(run(rig, commands(&refusal_of_a_person)[0]).await?, "annotate helmrelease db");
         assert_eq!((child.volume().await?, parent.leftovers().await?.len()), (volume, 3));
 
         git.commit(&[holding("parent", &holding("middle", &approved(&db)))]).await?;

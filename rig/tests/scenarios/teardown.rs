@@ -57,11 +57,12 @@ fn on_a_terminal_it_asks_first() -> Result<()> {
 }
 
 #[test]
-fn a_cycle_or_a_doubt_stops_it_before_anything_is_deleted() -> Result<()> {
+fn a_cycle_goes_in_one_step_and_a_doubt_stops_it_before_anything_is_deleted() -> Result<()> {
     scenario(async |rig| {
         let plain = rig.seed("plain", json!({})).await?;
         let (a, _) = tokio::try_join!(rig.seed("a", needs("b")), rig.seed("b", needs("a")))?;
-        assert_one_error(rig.cli("teardown --yes").await?, "a -> b -> a");
+        let plan = rig.cli("teardown --dry-run").await?.ok()?;
+        assert_has(plan, "1      a             local     delete and uninstall\n1      b ");
         a.change(all([suspension(json!({})), json!({"spec": {"dependsOn": []}})])).await?;
         let refused = rig.cli("teardown --yes").await?;
         assert_has(&refused.stderr, "nobody owns the suspension");
@@ -128,7 +129,7 @@ fn abandon_lets_go_of_remote_releases_only_and_on_record() -> Result<()> {
 fn it_deletes_nothing_whose_intent_has_changed_since_the_plan() -> Result<()> {
     scenario(async |rig| {
         let base = rig.install("base").await?;
-        let app = rig.seed("app", needs("base")).await?;
+        let app = rig.seed("app", json!({})).await?;
         let volume = base.volume().await?;
         base.orphan().await?;
         let change_of_mind = async {
@@ -136,7 +137,8 @@ fn it_deletes_nothing_whose_intent_has_changed_since_the_plan() -> Result<()> {
             base.change(json!({"metadata": {"annotations": null}, "spec": {"suspend": false}})).await?;
             app.label(flux::LABEL, flux::STAND_IN).await
         };
-        let (output, ()) = tokio::try_join!(rig.cli("teardown --yes"), change_of_mind)?;
+        // An orphan waits for no dependent, but it does for its turn.
+        let (output, ()) = tokio::try_join!(rig.cli("teardown --yes --concurrency 1"), change_of_mind)?;
         assert_eq!(base.volume().await?, volume);
         assert_has(&output.stdout, "base was not deleted: deleting it would no longer do what the plan said");
         assert!(output.code == 1 && !is_deleting(&base).await?);

@@ -83,7 +83,7 @@ fn teardown_previews_the_namespace_and_stops_before_a_refusal() -> Result<()> {
 fn a_record_calls_a_claim_destroyed_once_its_namespace_has_taken_it() -> Result<()> {
     scenario(async |rig| {
         let stage = Stage::recommended(rig).await?;
-        let (db, disk, claim) = retaining(&stage, approved(&json!({}))).await?;
+        let (db, disk, claim) = retaining(&stage, approval()).await?;
         // The record is written first, when the claim is still only left.
         rig.cli("teardown --yes").await?.ok()?;
         assert_has(&stage.record(&db).await?["left"], &claim);
