@@ -44,7 +44,7 @@ async fn compare(
     // What a CRD or a Namespace takes is counted, and not listed.
     installed.retain(|id| !id.ends_with("/counted"));
     assert_eq!(installed, &deleted | &left, "{name}: every object is in a list");
-    assert!(deleted.is_disjoint(&left));
+    assert_eq!(&deleted & &left, BTreeSet::new(), "{name}: no object is in two lists");
 
     release.delete().await?;
     release.gone().await?;

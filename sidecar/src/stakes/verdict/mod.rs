@@ -62,6 +62,7 @@ pub fn of(
         }
     }
     walk.settle_cascades();
+    walk.settle_retained();
     if walk.wants.is_empty() { Ok(walk.with_refusals()) } else { Err(walk.wants) }
 }
 
@@ -180,6 +181,18 @@ impl<'a> Walk<'a> {
             }),
         );
         stays.is_none()
+    }
+
+    /// A volume outlasts its claim only if nothing else deletes it, such as the chart that made both.
+    fn settle_retained(&mut self) {
+        let deleted = self.verdict.lists().flat_map(Lists::deleted).map(|entry| &entry.object);
+        let volumes: BTreeSet<Reference> =
+            deleted.filter(|it| it.is("", "PersistentVolume")).cloned().collect();
+        for lists in self.verdict.lists_mut() {
+            lists
+                .leaves
+                .retain(|it| !(matches!(it.reason.why, Why::Retained(_)) && volumes.contains(&it.object)));
+        }
     }
 
     fn reclaim_policy(&mut self, volume: &str) -> Option<String> {
