@@ -2,7 +2,7 @@
 # Builds the last release from its commit into .tools/released, for the upgrade test.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-commit=f202009
+commit=371090b
 folder=$PWD/.tools/released
 
 [[ -f $folder/.commit && $(<"$folder/.commit") == "$commit" ]] && exit

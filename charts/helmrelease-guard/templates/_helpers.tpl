@@ -65,18 +65,19 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if not .Values.sidecar.dryRun }}{{ include "guard.marks" . }}{{ end -}}
 {{- end -}}
 
-{{/* In an upgrade, as JSON: the image of the sidecar that runs now, the marks that it writes, and the arguments that say where. */}}
+{{/* In an upgrade, as JSON: the image of the sidecar that runs now, and what it marks. */}}
 {{- define "guard.running" -}}
 {{- $deployment := dict -}}
 {{- if .Release.IsUpgrade }}{{ $deployment = lookup "apps/v1" "Deployment" .Release.Namespace (include "guard.name" .) }}{{ end -}}
 {{- $container := first (dig "spec" "template" "spec" "containers" (list dict) $deployment) -}}
 {{- $args := $container.args | default list -}}
-{{- $running := dict "image" $container.image "marks" list "scope" list -}}
-{{- range has "--dry-run" $args | ternary list $args -}}
-{{- if hasPrefix "--marks=" . }}{{ $_ := set $running "marks" (trimPrefix "--marks=" . | splitList "," | compact) }}{{ end -}}
-{{- if regexMatch "^--(selector|default-service-account)=" . }}{{ $_ := set $running "scope" (append $running.scope .) }}{{ end -}}
+{{- $shard := dict "marks" "" "selector" "" "defaultServiceAccount" "" -}}
+{{- range $arg := has "--dry-run" $args | ternary list $args -}}
+{{- range $key, $flag := dict "marks" "--marks=" "selector" "--selector=" "defaultServiceAccount" "--default-service-account=" -}}
+{{- if hasPrefix $flag $arg }}{{ $_ := set $shard $key (trimPrefix $flag $arg) }}{{ end -}}
 {{- end -}}
-{{- toJson $running -}}
+{{- end -}}
+{{- dict "image" $container.image "shard" $shard | toJson -}}
 {{- end -}}
 
 {{/* Takes a list: the features and the verbs. The rules for the kinds, but HelmReleases, that get their marks. */}}

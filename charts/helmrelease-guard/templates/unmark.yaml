@@ -1,57 +1,122 @@
-{{- $name := include "guard.name" . }}
-{{- $running := include "guard.running" . | fromJson }}
-{{- $dropped := $running.marks }}
-{{- range include "guard.writtenMarks" . | splitList "," }}
-{{- $dropped = without $dropped . }}
-{{- end }}
-
-{{- define "unmark.metadata" }}
-name: {{ include "guard.name" . }}-unmark
-labels: {{- include "guard.labels" . | nindent 2 }}
+{{- /*
+Marks outlast the values that asked for them. So a ConfigMap, the history, lists every set of marks that may be in the
+cluster: an upgrade adds to it before it changes anything, and only a hook that has removed the stale ones cuts it short.
+Helm does not own it, so a failed upgrade and a rollback leave it as it is.
+*/}}
+{{- define "unmark.hook" }}
+labels: {{- include "guard.labels" .root | nindent 2 }}
 annotations:
-  helm.sh/hook: post-upgrade
-  helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+  helm.sh/hook: {{ .events }}
+  helm.sh/hook-weight: {{ .weight | default 0 | quote }}
+  helm.sh/hook-delete-policy: before-hook-creation{{ if not .stays }},hook-succeeded{{ end }}
 {{- end }}
 
-{{- if $dropped }}
-# This upgrade turns marks off. The hook runs afterwards, with rights of its own: before it, the old sidecar would mark again.
+{{- define "unmark.history" }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "unmark.hook" (set . "stays" .shards) | indent 2 }}
+  name: {{ include "guard.name" .root }}-marks
+  namespace: {{ .root.Release.Namespace | quote }}
+data:
+  history.json: {{ toJson .shards | quote }}
+  image: {{ .image | quote }}
+{{- end }}
+
+{{/* It runs afterwards, with rights of its own: before, the old sidecar would mark again. */}}
+{{- define "unmark.job" }}
+{{- $root := .root }}
+{{- $name := printf "%s-unmark" (include "guard.name" $root) }}
+{{- $history := printf "%s-marks" (include "guard.name" $root) }}
+---
 apiVersion: v1
 kind: ServiceAccount
-metadata: {{- include "unmark.metadata" . | indent 2 }}
-  namespace: {{ .Release.Namespace | quote }}
+metadata: {{- include "unmark.hook" . | indent 2 }}
+  name: {{ $name }}
+  namespace: {{ $root.Release.Namespace | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
-metadata: {{- include "unmark.metadata" . | indent 2 }}
+metadata: {{- include "unmark.hook" . | indent 2 }}
+  name: {{ $name }}
 rules:
-  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [list, patch]}
-  {{- include "guard.markedKinds" (list $dropped (list "list" "patch")) | indent 2 }}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $history }}], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [get, list, patch]}
+  {{- if has "protection" .features }}
+  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get, list, patch]}
+  {{- end }}
+  {{- include "guard.markedKinds" (list .features (list "get" "list" "patch")) | indent 2 }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
-metadata: {{- include "unmark.metadata" . | indent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}-unmark}
+metadata: {{- include "unmark.hook" . | indent 2 }}
+  name: {{ $name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ $name }}-unmark, namespace: {{ .Release.Namespace | quote }}}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $root.Release.Namespace | quote }}}
 ---
 apiVersion: batch/v1
 kind: Job
-metadata: {{- include "unmark.metadata" . | indent 2 }}
-    helm.sh/hook-weight: "1"
-  namespace: {{ .Release.Namespace | quote }}
+metadata: {{- include "unmark.hook" (set (omit . "weight") "weight" 1) | indent 2 }}
+  name: {{ $name }}
+  namespace: {{ $root.Release.Namespace | quote }}
 spec:
   backoffLimit: 2
   template:
     metadata:
-      labels: {{- include "guard.labels" . | nindent 8 }}
+      labels: {{- include "guard.labels" $root | nindent 8 }}
         app.kubernetes.io/component: unmark
-        {{- with .Values.sidecar.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+        {{- with $root.Values.sidecar.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
-      serviceAccountName: {{ $name }}-unmark
+      serviceAccountName: {{ $name }}
       restartPolicy: Never
-      {{- include "sidecar.pod" .Values.sidecar | nindent 6 }}
+      {{- include "sidecar.pod" $root.Values.sidecar | nindent 6 }}
       containers:
         - name: unmark
-          {{- include "sidecar.container" (set (deepCopy .Values.sidecar) "image" $running.image) | nindent 10 }}
-          args: {{ concat (list "unmark" (printf "--marks=%s" (join "," $dropped))) $running.scope | toJson }}
+          {{- include "sidecar.container" (set (deepCopy $root.Values.sidecar) "image" .image) | nindent 10 }}
+          args:
+            - unmark
+            - --namespace={{ $root.Release.Namespace }}
+            - --history={{ $history }}
+            - --keep={{ include "guard.writtenMarks" $root }}
+            - {{ printf "--selector=%s" ($root.Values.sidecar.selector | default "") | quote }}
+{{- end }}
+
+{{- /* Without a cluster, as in `helm template`, no hook would run. */}}
+{{- if lookup "v1" "Namespace" "" "kube-system" }}
+{{- $running := include "guard.running" . | fromJson }}
+{{- $stored := (lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-marks" (include "guard.name" .))).data | default dict }}
+{{- $image := .Values.sidecar.image | default $running.image | default $stored.image }}
+{{- $marks := include "guard.writtenMarks" . }}
+{{- $selector := .Values.sidecar.selector | default "" }}
+{{- $wanted := dict "marks" $marks "selector" $selector "defaultServiceAccount" (.Values.credentialHold.defaultServiceAccount | default "") }}
+
+{{- $shards := list }}
+{{- $stale := list }}
+{{- range $shard := concat (get $stored "history.json" | default "[]" | fromJsonArray) (list $running.shard $wanted) | uniq }}
+{{- if $shard.marks }}{{ $shards = append $shards $shard }}{{ end }}
+{{- range splitList "," $shard.marks | compact }}
+{{- /* Shards share `in-use`, so a new selector leaves none behind. */}}
+{{- if or (not (splitList "," $marks | has .)) (and (ne $shard.selector $selector) (ne . "credentials")) }}
+{{- $stale = append $stale . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- if $shards }}
+{{- include "unmark.history" (dict "root" . "image" $image "events" "pre-upgrade" "shards" $shards) }}
+{{- end }}
+{{- if $stale }}
+{{- include "unmark.job" (dict "root" . "image" $image "events" "post-upgrade" "features" $stale) }}
+{{- end }}
+{{- if $image }}
+{{- /* A rollback runs the hooks of the revision that it returns to, which cannot know what was turned on later. */}}
+{{- include "unmark.job" (dict "root" . "image" $image "events" "post-rollback" "features" (list "protection" "credentials")) }}
+{{- $left := empty $marks | ternary list (list $wanted) }}
+{{- include "unmark.history" (dict "root" . "image" $image "events" "post-upgrade,post-rollback" "weight" 2 "shards" $left) }}
+{{- end }}
+{{- if $marks }}
+{{- include "unmark.history" (dict "root" . "image" $image "events" "pre-delete" "weight" -1 "shards" list) }}
+{{- end }}
 {{- end }}

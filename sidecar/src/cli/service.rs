@@ -9,6 +9,7 @@ use super::session::Session;
 use super::{FINDINGS, log, output};
 use crate::engine::Engine;
 use crate::settings::{Feature, Settings};
+use crate::sweep::history;
 use crate::{controller, sweep};
 
 fn start(session: &Session, shard: &Shard, mut settings: Settings) -> Engine {
@@ -66,15 +67,25 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
 }
 
 pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
-    let settings = Settings {
-        features: args.marks.0.clone(),
+    let (cluster, deadline) = (&session.cluster, Instant::now() + args.timeout);
+    let named = Settings {
+        features: args.marks.iter().chain(&args.keep).flat_map(|features| features.0.clone()).collect(),
         shard: args.selector.clone(),
         default_account: args.default_service_account.clone(),
         ..Settings::default()
     };
-    let unmarked = session.cluster.unmark(&settings, Instant::now() + args.timeout).await;
-    output::print(&lines(&unmarked.removed, &unmarked.problems))?;
-    Ok(if unmarked.problems.is_empty() { 0 } else { FINDINGS })
+    let (earlier, now) = match (&args.history, args.new_selector.clone()) {
+        (Some(name), _) => (history::read(cluster, &session.key(name)).await?, named),
+        (None, Some(shard)) => (vec![named.clone()], Settings { shard, ..named }),
+        (None, None) => (vec![named.clone()], Settings { features: Vec::new(), ..named }),
+    };
+    let mut code = 0;
+    for earlier in &earlier {
+        let unmarked = history::retire(cluster, &session.namespace, earlier, &now, deadline).await;
+        output::print(&lines(&unmarked.removed, &unmarked.problems))?;
+        code = if unmarked.problems.is_empty() { code } else { FINDINGS };
+    }
+    Ok(code)
 }
 
 fn lines(unmarked: &[String], problems: &[String]) -> String {

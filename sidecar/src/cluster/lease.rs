@@ -68,6 +68,13 @@ impl Election {
         matches!(bounded(self.read()).await, Ok(Some(lease)) if holder(&lease) == self.identity)
     }
 
+    /// Whether nobody holds it, or its holder has stopped renewing it since this process first asked.
+    pub async fn is_vacant(&mut self) -> ApiResult<bool> {
+        Ok(bounded(self.read())
+            .await?
+            .is_none_or(|lease| holder(&lease).is_empty() || self.has_expired(&lease)))
+    }
+
     /// Renews the Lease, and returns only when it is lost.
     pub async fn hold(&mut self) {
         loop {
@@ -155,13 +162,4 @@ fn holder(lease: &Lease) -> &str {
 
 async fn bounded<T>(attempt: impl Future<Output = ApiResult<T>>) -> ApiResult<T> {
     by(Instant::now() + LEASE_ATTEMPT, attempt).await
-}
-
-impl Cluster {
-    /// The namespaces in which a sidecar runs, or once ran.
-    pub async fn sidecar_namespaces(&self) -> ApiResult<std::collections::BTreeSet<String>> {
-        let mut namespaces = std::collections::BTreeSet::new();
-        self.list_metadata(&collection(None), SELECTOR, |lease| namespaces.extend(lease.namespace)).await?;
-        Ok(namespaces)
-    }
 }

@@ -1,5 +1,6 @@
 //! `helmrelease-guard sweep`: stop the sidecar, take its Lease, and leave no fence or mark behind.
 
+pub mod history;
 mod takeover;
 mod unmark;
 

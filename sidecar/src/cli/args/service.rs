@@ -86,9 +86,18 @@ pub struct Sweep {
 #[derive(Args)]
 pub struct Unmark {
     /// The features whose marks to remove, comma-separated
-    #[arg(long, value_name = "FEATURES", value_parser = features)]
-    pub marks: Features,
-    /// The shard whose marks to remove
+    #[arg(long, value_name = "FEATURES", value_parser = features, required_unless_present = "history")]
+    pub marks: Option<Features>,
+    /// The shard's new selector. Marks then stay on what that selects too, and its lists on Namespaces pass to it
+    #[arg(long, value_name = "SELECTOR", conflicts_with = "history")]
+    pub new_selector: Option<Selector>,
+    /// The chart's ConfigMap of earlier values. Removes all their marks but those of --keep and --selector
+    #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "marks", requires = "keep")]
+    pub history: Option<String>,
+    /// With --history: the features that are on now, comma-separated
+    #[arg(long, value_name = "FEATURES", value_parser = features, requires = "history", conflicts_with = "marks")]
+    pub keep: Option<Features>,
+    /// The shard whose marks to remove, or with --history to keep
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
     /// As for run
