@@ -90,10 +90,10 @@ fn the_policy_alone_needs_no_image_and_holds_no_namespace() -> Result<()> {
     let objects = render(
         json!({"sidecar": {"enabled": false, "image": null}, "namespaceRefusal": {"enabled": false}}),
     )?;
-    assert_eq!(
-        objects.iter().map(|object| text(&object["kind"])).collect::<Vec<_>>(),
-        ["ClusterAdmissionPolicy"; 2]
-    );
+    let count = |kind: &str| of_kind(&objects, kind).count();
+    assert_eq!(["ClusterAdmissionPolicy", "Deployment", "Job", "ServiceAccount"].map(count), [2, 0, 0, 0]);
+    let mut policies = of_kind(&objects, "ValidatingAdmissionPolicy");
+    assert!(policies.all(|policy| !policy["spec"]["matchConstraints"].to_string().contains("secrets")));
     Ok(())
 }
 
@@ -145,17 +145,19 @@ fn shutdown_times_follow_the_binarys() -> Result<()> {
 #[test]
 fn rights_follow_the_features() -> Result<()> {
     let verbs = |sidecar: Value, resource: &str| {
-        let objects = render(json!({"sidecar": sidecar, "namespaceRefusal": {"enabled": false}}))?;
+        let objects = render(
+            json!({"sidecar": sidecar, "protection": {"enabled": false}, "namespaceRefusal": {"enabled": false}}),
+        )?;
         let rules = of_kind(&objects, "ClusterRole").flat_map(|role| items(&role["rules"]));
         let rules = rules.filter(|rule| items(&rule["resources"]).contains(&json!(resource)));
         Ok::<_, anyhow::Error>(
             rules.flat_map(|rule| items(&rule["verbs"])).map(text).collect::<Vec<_>>().join(" "),
         )
     };
-    assert_eq!(verbs(json!({}), "secrets")?, "get list");
-    assert_eq!(verbs(json!({"recovery": {"enabled": true}}), "secrets")?, "get list patch");
+    assert_eq!(verbs(json!({}), "secrets")?, "get list watch");
+    assert_eq!(verbs(json!({"recovery": {"enabled": true}}), "secrets")?, "get list watch patch");
     assert_eq!(verbs(json!({"dryRun": true}), "helmreleases")?, "get list watch");
-    let least = json!({"tenantCleanup": {"enabled": false}, "namespaceTeardown": {"enabled": false}, "inventory": []});
+    let least = json!({"tenantCleanup": {"enabled": false}, "namespaceTeardown": {"enabled": false}, "recordUninstalls": false, "inventory": []});
     assert_eq!(verbs(least.clone(), "namespaces")? + &verbs(least, "clusters")?, "");
     Ok(())
 }
