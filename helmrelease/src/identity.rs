@@ -71,15 +71,6 @@ pub struct Chart<'a> {
 }
 
 impl<'a> Chart<'a> {
-    pub fn new(
-        reference: &'a str,
-        source_kind: &'a str,
-        change_strategy: &'a str,
-        installed: &'a str,
-    ) -> Self {
-        Self { reference, source_kind, change_strategy, installed }
-    }
-
     /// The last part of the reference. An archive's name holds its version too, and so says nothing.
     fn name(&self) -> &'a str {
         let name = self.reference.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
@@ -113,23 +104,7 @@ impl Identity {
     }
 }
 
-impl<'a> Names<'a> {
-    pub fn new(release: &'a str, target_namespace: &'a str, storage_namespace: &'a str) -> Self {
-        Self { release, target_namespace, storage_namespace }
-    }
-}
-
 impl<'a> Naming<'a> {
-    pub fn new(
-        namespace: &'a str,
-        name: &'a str,
-        kube_config: Option<&'a KubeConfigRef>,
-        spec: Names<'a>,
-        installed: Names<'a>,
-    ) -> Self {
-        Self { namespace, name, kube_config, spec, installed, chart: Chart::default() }
-    }
-
     /// The Helm release that deleting it would uninstall: what Flux remembers, and else what the spec names.
     pub fn identity(&self) -> Identity {
         let configured = self.configured_storage();

@@ -70,8 +70,3 @@ pub const ORIGIN_NAMESPACE_LABEL: &str = "helm.toolkit.fluxcd.io/namespace";
 pub fn suspension_keys(owner_annotations: &[String]) -> impl Iterator<Item = &str> {
     owner_annotations.iter().map(String::as_str).chain(SUSPENSION)
 }
-
-/// [`suspension_keys`], and the deletion policy.
-pub fn record_keys(owner_annotations: &[String]) -> impl Iterator<Item = &str> {
-    suspension_keys(owner_annotations).chain([DELETION_POLICY])
-}
