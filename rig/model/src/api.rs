@@ -15,23 +15,36 @@ use crate::{Protocol, Removed, Setup};
 /// The only user who has a claim.
 pub const GIT: &str = "git";
 
-static SETTINGS: LazyLock<[Settings; 2]> = LazyLock::new(|| {
-    [None, Some("confirm")].map(|deletion_policy| Settings {
-        auto_claim: vec![AutoClaim { users: vec![GIT.to_owned()], groups: Vec::new(), deletion_policy }],
-        ..Settings::default()
+/// By whether the policy awaits the sidecar, then by whether the claim stamps `confirm`.
+static SETTINGS: LazyLock<[[Settings; 2]; 2]> = LazyLock::new(|| {
+    [false, true].map(|await_sidecar| {
+        [None, Some("confirm")].map(|deletion_policy| Settings {
+            auto_claim: vec![AutoClaim { users: vec![GIT.to_owned()], groups: Vec::new(), deletion_policy }],
+            await_sidecar,
+            ..Settings::default()
+        })
     })
 });
 
 impl Protocol {
+    fn settings(&self) -> &'static Settings {
+        let awaits = self.setup.protects() && self.removed != Some(Removed::AwaitSidecar);
+        &SETTINGS[usize::from(awaits)][usize::from(self.removed != Some(Removed::Confirm))]
+    }
+
+    /// Uninstalling it would destroy data that no mark shows, and nobody has approved that.
+    pub(crate) fn risks_unmarked_data(&self, world: &World, release: &HelmRelease) -> bool {
+        self.setup == Setup::BothUnmarked && world.has_helm_record && release.choice() != Choice::Uninstall
+    }
+
     fn verdict(&self, operation: Operation, user: &str) -> Verdict {
         if self.setup == Setup::SidecarOnly {
             return Verdict::Allow;
         }
         let is_deleting = matches!(&operation, Operation::Update { old, .. } if old.deleting);
         let user = User { name: user.to_owned(), groups: Vec::new() };
-        let settings = &SETTINGS[usize::from(self.removed != Some(Removed::Confirm))];
         let request = Request { operation: self.blind(operation), user };
-        match rules::decide(&request, &Namings::default(), settings, "1970-01-01T00:00:00Z") {
+        match rules::decide(&request, &Namings::default(), self.settings(), "1970-01-01T00:00:00Z") {
             Verdict::Deny { rule, .. } if self.removed == Some(Removed::Denial(rule)) => Verdict::Allow,
             Verdict::Change { .. } if is_deleting && self.removed == Some(Removed::Lift) => Verdict::Allow,
             verdict => verdict,
@@ -104,11 +117,13 @@ impl Protocol {
         new.generation += i64::from(new.suspend != old.suspend);
         let is_lifted = old.deleting && old.suspend && !new.suspend && self.setup != Setup::SidecarOnly;
         let is_unconfirmed = world.notes.unconfirmed && new.choice() != Choice::Uninstall;
+        // Otherwise the policy acts alone, and cannot see other releases. Nor does it stop a deliberate resume.
+        let is_awaited = self.setup.protects() && new.choice() != Choice::Uninstall;
+        let could_have_seen = (old.is_fenced() || is_awaited) && !asks_to_resume;
+        let is_harmful = world.is_someone_elses() || self.risks_unmarked_data(world, &new);
         let mut next = self.store(world, new);
-        // With no fence the policy acts alone, and cannot see other releases. Nor does it stop a deliberate resume.
-        let could_have_seen = old.is_fenced() && !asks_to_resume;
         next.notes.unjustified |=
-            world.installed && is_lifted && (is_unconfirmed || (could_have_seen && world.is_someone_elses()));
+            world.installed && is_lifted && (is_unconfirmed || (could_have_seen && is_harmful));
         Some(next)
     }
 
@@ -128,7 +143,7 @@ impl Protocol {
         }
         let operation = Operation::Update { old: old.base.clone(), new: old.base.clone() };
         let verdict =
-            rules::decide(&Request { operation, user: User::default() }, &namings, &SETTINGS[1], "");
+            rules::decide(&Request { operation, user: User::default() }, &namings, self.settings(), "");
         (verdict == Verdict::Allow)
             .then(|| world.with(|next| (next.installed, next.has_helm_record) = (false, false)))
     }

@@ -120,7 +120,11 @@ impl Protocol {
                 (next.author, next.flux) = (Author::Namesake, Flux::new(next.object.clone()));
                 Some(next)
             }
-            Disturbance::Approve if release.choice().guards_data() || release.is_protected() => {
+            Disturbance::Approve
+                if release.choice().guards_data()
+                    || release.is_protected()
+                    || self.risks_unmarked_data(world, release) =>
+            {
                 self.update(world, |release| release.annotate(keys::DELETION_POLICY, "uninstall"))
             }
             Disturbance::StripAnnotations => self.update(world, |release| release.annotations.clear()),

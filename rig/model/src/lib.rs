@@ -27,17 +27,27 @@ pub enum Setup {
     BothRemote,
     /// Marked as holding data.
     BothProtected,
+    /// Protection is on, so the policy awaits the sidecar. The release has no data.
+    BothAwaiting,
+    /// The same, with data that the sidecar has not marked yet.
+    BothUnmarked,
 }
 
 impl Setup {
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 8] = [
         Self::PolicyOnly,
         Self::SidecarOnly,
         Self::Both,
         Self::BothFenced,
         Self::BothRemote,
         Self::BothProtected,
+        Self::BothAwaiting,
+        Self::BothUnmarked,
     ];
+
+    fn protects(self) -> bool {
+        matches!(self, Self::BothProtected | Self::BothAwaiting | Self::BothUnmarked)
+    }
 }
 
 /// A part of the product to take out, to show that the model notices.
@@ -48,6 +58,8 @@ pub enum Removed {
     Rearm,
     /// The policy leaves a fenced release to the sidecar.
     LookFirst,
+    /// With protection on, it leaves an unfenced one too.
+    AwaitSidecar,
     /// The policy lifts nothing that says `confirm`.
     DoubtInTheLift,
     DoubtInTheSidecar,

@@ -6,13 +6,14 @@ use std::time::Duration;
 use helmrelease::keys;
 use helmrelease_guard::clock::after;
 use helmrelease_guard::helm::{Header, Revision};
+use helmrelease_guard::manifest::Reference;
 use helmrelease_guard::plan::{
     self, Authorship, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step,
 };
 use helmrelease_guard::progress::Source;
 use helmrelease_guard::release::{Key, Release};
-use helmrelease_guard::settings::Settings;
-use helmrelease_guard::stakes::contents::Contents;
+use helmrelease_guard::settings::{Feature, Settings};
+use helmrelease_guard::stakes::contents::{Contents, Item};
 use jiff::Timestamp;
 
 use crate::api::update_status;
@@ -32,7 +33,7 @@ pub struct Sidecar {
 }
 
 /// A rule is taken out by hiding what it reads.
-fn facts(world: &World, release: &Release, removed: Option<Removed>) -> Facts {
+fn facts(world: &World, release: &Release, Protocol { setup, removed, .. }: Protocol) -> Facts {
     let is_older = world.author == Author::Namesake && removed != Some(Removed::Age);
     let modified_at = Timestamp::from_second(if is_older { -1 } else { 1 }).ok();
     let revision = Revision { status: "deployed".to_owned(), modified_at, ..Revision::default() };
@@ -43,10 +44,12 @@ fn facts(world: &World, release: &Release, removed: Option<Removed>) -> Facts {
         true => State::Deleting { uid: "provider".to_owned(), since: Timestamp::UNIX_EPOCH },
         false => State::Staying,
     };
+    let has_data = setup == Setup::BothUnmarked && world.has_helm_record;
+    let claim = || Item { object: Reference::default(), is_series: false, is_data: true, spared: None };
     Facts {
         newest: Some(Ok(world.has_helm_record.then_some(revision))),
         authorship: Some(Ok(Authorship { header, rival: rival.clone() })),
-        contents: Some(Ok(Contents::default())),
+        contents: Some(Ok(Contents { items: Vec::from_iter(has_data.then(claim)), ..Contents::default() })),
         successor: Some(Ok(rival)),
         objects: Some(Objects {
             others: Vec::from_iter(world.installed.then(String::new)),
@@ -64,15 +67,15 @@ fn facts(world: &World, release: &Release, removed: Option<Removed>) -> Facts {
 impl Protocol {
     fn step_at(&self, world: &World, now: Timestamp) -> Option<Step> {
         let release = world.object.as_ref().filter(|_| self.setup != Setup::PolicyOnly)?;
-        let settings =
-            Settings { draining: world.sidecar.draining, features: Vec::new(), ..Settings::default() };
+        let features = Vec::from_iter(self.setup.protects().then_some(Feature::Protection));
+        let settings = Settings { draining: world.sidecar.draining, features, ..Settings::default() };
         let blinded = (self.removed == Some(Removed::DoubtInTheSidecar)).then(|| {
             let mut blinded = Release::clone(release);
             blinded.annotate(keys::DELETION_POLICY, "uninstall");
             blinded
         });
         let release = blinded.as_ref().unwrap_or(release);
-        match plan::decide(release, &facts(world, release, self.removed), &settings, now)
+        match plan::decide(release, &facts(world, release, *self), &settings, now)
             .expect("every fact is given")
             .step
         {
@@ -95,8 +98,7 @@ impl Protocol {
 
     pub(crate) fn sidecar_steps(&self, world: &World) -> Option<World> {
         if let Some(release) = &world.sidecar.departed {
-            let ending =
-                plan::ending(release, &facts(world, release, self.removed)).expect("every fact is given");
+            let ending = plan::ending(release, &facts(world, release, *self)).expect("every fact is given");
             return Some(world.with(|next| {
                 next.notes.recorded |= needs_record(&ending);
                 (next.notes.judged, next.sidecar.departed) = (true, None);
@@ -126,7 +128,9 @@ impl Protocol {
         let has_acted = next.object != world.object;
         next.notes.unjustified |= has_acted
             && matches!(step, Step::Resume | Step::Rearm(..))
-            && (world.notes.unconfirmed || world.is_someone_elses());
+            && (world.notes.unconfirmed
+                || world.is_someone_elses()
+                || world.object.as_ref().is_some_and(|it| self.risks_unmarked_data(world, it)));
         next.sidecar.writes_in_a_row += 1;
         Some(next)
     }

@@ -100,7 +100,11 @@ impl World {
             now: Timestamp::UNIX_EPOCH,
             sidecar: Sidecar::default(),
             disturbances_left: disturbances,
-            notes: Notes { protected: setup == Setup::BothProtected, ..Notes::default() },
+            notes: Notes {
+                protected: setup == Setup::BothProtected,
+                excused: setup == Setup::BothUnmarked,
+                ..Notes::default()
+            },
         }
     }
 

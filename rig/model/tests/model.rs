@@ -26,6 +26,8 @@ fn removing_a_rule_gives_a_counterexample() {
         (Removed::Holds, Setup::BothProtected, PROTECTED_KEPT),
         (Removed::Reinstall, Setup::BothProtected, PROTECTED_KEPT),
         (Removed::LookFirst, Setup::Both, NO_HARM),
+        (Removed::AwaitSidecar, Setup::BothUnmarked, NO_HARM),
+        (Removed::AwaitSidecar, Setup::BothAwaiting, NO_HARM),
         (Removed::Successor, Setup::Both, NO_HARM),
         (Removed::Labels, Setup::Both, NO_HARM),
         (Removed::Age, Setup::Both, NO_HARM),
