@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use helmrelease::{Condition, keys};
-use helmrelease_guard::release::{InventoryEntry, Key, KubeConfig, Release};
+use helmrelease_guard::release::{InventoryEntry, Key, Release};
 use jiff::Timestamp;
 
 use crate::Setup;
@@ -81,7 +81,7 @@ impl World {
             release.labels.insert(keys::FENCE_LABEL.to_owned(), "true".to_owned());
         }
         if setup == Setup::BothRemote {
-            release.spec.kube_config = Some(KubeConfig::default());
+            release.spec.kube_config = Some(Box::default());
         }
         if setup == Setup::BothProtected {
             release.annotate(keys::HOLDS, "1 PersistentVolumeClaim");

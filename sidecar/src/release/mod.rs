@@ -4,7 +4,6 @@ mod wire;
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use helmrelease::identity::{Chart, Identity, KubeConfigRef, Names, Naming};
@@ -37,12 +36,10 @@ pub struct Spec {
     pub target_namespace: String,
     pub storage_namespace: String,
     pub service_account_name: String,
-    pub kube_config: Option<KubeConfig>,
+    pub kube_config: Option<Box<KubeConfigRef>>,
     pub depends_on: Vec<Key>,
     pub timeout: Option<String>,
     pub uninstall: Uninstall,
-    /// All of `kubeConfig`.
-    cluster: Option<Box<KubeConfigRef>>,
     /// `uninstall.deletionPropagation` is `orphan`.
     pub(crate) orphans_dependents: bool,
     /// It has `upgrade.remediation`, so a failed upgrade is undone.
@@ -62,12 +59,6 @@ pub(crate) struct Snapshot {
     pub version: u64,
     pub is_uninstalled: bool,
     chart_name: String,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct KubeConfig {
-    pub secret_ref: Option<Key>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
@@ -153,7 +144,7 @@ impl Release {
     }
 
     pub(crate) fn kubeconfig_config_map(&self) -> Option<&str> {
-        Some(&self.spec.cluster.as_ref()?.config_map_ref.as_ref()?.name)
+        Some(&self.spec.kube_config.as_ref()?.config_map_ref.as_ref()?.name)
     }
 
     /// `spec.dependsOn`, each with its namespace.
@@ -196,7 +187,6 @@ impl Release {
     }
 
     pub(crate) fn naming(&self) -> Naming<'_> {
-        static UNNAMED: LazyLock<KubeConfigRef> = LazyLock::new(KubeConfigRef::default);
         let (spec, status) = (&self.spec, &self.status);
         let (name, target) = status.history.first().map_or(("", ""), |entry| (&entry.name, &entry.namespace));
         let chart = spec.chart.as_ref().map_or_else(Chart::default, |chart| Chart {
@@ -208,7 +198,7 @@ impl Release {
         Naming {
             namespace: &self.namespace,
             name: &self.name,
-            kube_config: self.is_remote().then(|| spec.cluster.as_deref().unwrap_or(&UNNAMED)),
+            kube_config: spec.kube_config.as_deref(),
             spec: Names {
                 release: &spec.release_name,
                 target_namespace: &spec.target_namespace,

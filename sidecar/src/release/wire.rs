@@ -9,7 +9,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::{ChartName, Inventory, KubeConfig, Release, Snapshot, Spec, Status, Uninstall, fingerprint};
+use super::{ChartName, Inventory, Release, Snapshot, Spec, Status, Uninstall, fingerprint};
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -63,8 +63,6 @@ struct Upgrade {
 
 impl From<SpecWire> for Spec {
     fn from(wire: SpecWire) -> Self {
-        let secret =
-            |cluster: &KubeConfigRef| cluster.secret_ref.as_ref().map(|secret| Key::new("", &secret.name));
         let change_strategy = wire.upgrade.chart_name_change_strategy;
         Self {
             suspend: wire.suspend,
@@ -72,17 +70,13 @@ impl From<SpecWire> for Spec {
             target_namespace: wire.target_namespace,
             storage_namespace: wire.storage_namespace,
             service_account_name: wire.service_account_name,
-            kube_config: wire
-                .kube_config
-                .as_deref()
-                .map(|cluster| KubeConfig { secret_ref: secret(cluster) }),
+            kube_config: wire.kube_config,
             depends_on: wire.depends_on,
             timeout: wire.timeout,
             uninstall: Uninstall {
                 timeout: wire.uninstall.timeout,
                 disable_hooks: wire.uninstall.disable_hooks,
             },
-            cluster: wire.kube_config,
             orphans_dependents: wire.uninstall.deletion_propagation == "orphan",
             remediates: wire.upgrade.remediation.is_some(),
             chart: wire.chart.map(|ChartTemplate { spec }| {
