@@ -7,6 +7,8 @@ pub mod held;
 #[cfg(test)]
 mod model;
 mod patch;
+#[cfg(test)]
+mod properties;
 pub mod protection;
 pub mod prunes;
 pub mod shared;
