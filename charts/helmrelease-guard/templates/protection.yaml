@@ -80,7 +80,8 @@ spec:
       messageExpression: >-
         'its prune would be refused at ' + oldObject.metadata.annotations['helmrelease-guard.io/blocked-by']
         + ', and would never end. If this is a mistake, put it back in Git. To keep what it applied, give it'
-        + ' spec.deletionPolicy: Orphan. To go ahead, settle those first: helmrelease-guard preview --kustomization '
+        + ' spec.deletionPolicy: Orphan. To go ahead, settle those first, each as helmrelease-guard why says.'
+        + ' To see all that would go: helmrelease-guard preview --kustomization '
         + oldObject.metadata.namespace + '/' + oldObject.metadata.name
       reason: Forbidden
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-kustomizations" $name)) }}

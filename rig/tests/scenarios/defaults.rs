@@ -116,7 +116,7 @@ fn a_terminating_namespace_settles_no_doubt_about_data_outside_it() -> Result<()
         rig.api.apply(&approved(&operator.namespace)).await?;
         rig.api.delete(&path_of(&operator.namespace)).await?.ok()?;
         operator.assert_its_objects_stay(rig).await?;
-        assert_has(&stage.record(&operator.release).await?["reason"], "kept it");
+        assert_has(&stage.guard.record(&operator.release).await?["reason"], "kept it");
         Ok(())
     })
 }

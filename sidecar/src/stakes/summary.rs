@@ -161,7 +161,7 @@ impl Summary {
 
     /// It comes from a revision that was there to be read.
     pub fn is_of_an_install(&self) -> bool {
-        !self.is_partial && !(self.owners.is_empty() && self.places.is_empty())
+        !self.is_partial && (!self.owners.is_empty() || !self.places.is_empty())
     }
 }
 

@@ -50,8 +50,9 @@ pub fn of(
     }
     let Some(forecast) = verdict.releases.first() else { return holds };
     let mut found = forecast.refusal.0.clone();
-    // Its suspension has been explained.
-    found.retain(|it| it.via.is_some() || !matches!(it.cause, obstacles::Cause::Doubt(doubt) if !matches!(doubt, Doubt::Unconfirmed | Doubt::UnreadablePolicy)));
+    // These two have been explained, each with its own remedy.
+    let is_explained = |cause: &obstacles::Cause| matches!(cause, obstacles::Cause::Doubt(Doubt::NoOwner | Doubt::OrphanNotSuspended));
+    found.retain(|it| it.via.is_some() || !is_explained(&it.cause));
     // Another HelmRelease may be about to take over, and then no approval is safe.
     for obstacle in found
         .iter_mut()
