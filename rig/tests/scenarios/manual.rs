@@ -15,7 +15,7 @@ pub fn block_after(page: &str, heading: &str) -> Result<String> {
 #[test]
 fn every_link_leads_somewhere() -> Result<()> {
     let root = rig::tools::root();
-    let mut pages = vec![root.join("README.md"), root.join("CONTRIBUTING.md")];
+    let mut pages = Vec::from(["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|page| root.join(page)));
     pages.extend(std::fs::read_dir(root.join("docs"))?.flatten().map(|entry| entry.path()));
     let anchor = |line: &str| {
         let title = line.strip_prefix('#')?.trim_start_matches(['#', ' ']).to_lowercase();
@@ -168,7 +168,7 @@ fn the_upgrade_step_marks_what_was_claimed_for_git_and_nothing_else() -> Result<
         let by_ann = rig.seed("by-ann", claimed_by("ann")).await?;
         let nameless = rig.seed("nameless", suspension(json!({}))).await?;
         let _guard = rig.guard(json!({})).await?;
-        let script = block_after("docs/install.md", "that 0.1.0 claimed")?;
+        let script = block_after("CHANGELOG.md", "that 0.1.0 claimed")?;
         run(rig, &script.replace(" -A ", &format!(" -n {} ", rig.namespace))).await?;
         assert_has(rig.api.delete(&by_git.path).await?.refused()?, "has the deletion policy confirm");
         by_git.resume().await?;
