@@ -1,5 +1,5 @@
 # tests/packaging.rs keeps this file in step with policy-metadata.yml and Cargo.toml.
-version: 0.2.0
+version: 0.3.0
 name: helmrelease-guard
 displayName: HelmRelease Guard
 createdAt: 2026-12-25T00:00:00Z

@@ -13,7 +13,7 @@ annotations:
   io.artifacthub.keywords: flux, helm, helmrelease, suspend, uninstall
   io.artifacthub.resources: HelmRelease
   io.kubewarden.policy.title: helmrelease-guard
-  io.kubewarden.policy.version: 0.2.0
+  io.kubewarden.policy.version: 0.3.0
   io.kubewarden.policy.description: Every suspended Flux HelmRelease has an owner, and deleting one uninstalls it unless it is marked orphan.
   io.kubewarden.policy.license: Apache-2.0
   io.kubewarden.policy.severity: medium

@@ -28,11 +28,11 @@ spec:
   chart:
     spec:
       chart: helmrelease-guard
-      version: 0.2.0
+      version: 0.3.0
       sourceRef: {kind: HelmRepository, name: helmrelease-guard}
       valuesFiles: [values.yaml, presets/recommended.yaml]
   values:
     policy:
-      module: registry://REGISTRY/helmrelease-guard-policy:0.2.0
+      module: registry://REGISTRY/helmrelease-guard-policy:0.3.0
     sidecar:
-      image: REGISTRY/helmrelease-guard:0.2.0
+      image: REGISTRY/helmrelease-guard:0.3.0

@@ -22,7 +22,8 @@ const MOST_KEPT: usize = 32;
 /// go on refusing, so it is removed.
 pub fn on_release(release: &Release, view: &View<'_>) -> (Marks, Option<Timestamp>) {
     let is_ordered = view.settings.has(Feature::Ordering);
-    let dependents: Vec<&Release> = if is_ordered { order::dependents(release, view).take(MOST_NAMED + 1).collect() } else { Vec::new() };
+    let dependents: Vec<&Release> =
+        if is_ordered { order::dependents(release, view).take(MOST_NAMED + 1).collect() } else { Vec::new() };
     let until = dependents.iter().filter_map(|dependent| order::counts_until(dependent, view)).min();
     let marks =
         Marks::default().set(keys::NEEDED_BY, some_of(dependents.iter().map(|it| it.key().to_string())));

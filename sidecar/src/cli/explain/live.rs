@@ -51,7 +51,9 @@ pub fn of(
     let Some(forecast) = verdict.releases.first() else { return holds };
     let mut found = forecast.refusal.0.clone();
     // These two have been explained, each with its own remedy.
-    let is_explained = |cause: &obstacles::Cause| matches!(cause, obstacles::Cause::Doubt(Doubt::NoOwner | Doubt::OrphanNotSuspended));
+    let is_explained = |cause: &obstacles::Cause| {
+        matches!(cause, obstacles::Cause::Doubt(Doubt::NoOwner | Doubt::OrphanNotSuspended))
+    };
     found.retain(|it| it.via.is_some() || !is_explained(&it.cause));
     // Another HelmRelease may be about to take over, and then no approval is safe.
     for obstacle in found
