@@ -84,7 +84,11 @@ impl Side<'_> {
             let Some(remedy) = next.await.with_context(|| format!("after following {followed:?}"))? else {
                 return Ok(());
             };
-            anyhow::ensure!(followed.len() < MOST_REMEDIES, "the remedies did not work: {followed:?}");
+            if followed.len() == MOST_REMEDIES {
+                let said = self.complaints(&self.live().await?);
+                followed.dedup();
+                anyhow::bail!("the remedies did not work: {followed:?}. It still says {said:?}");
+            }
             self.follow(&remedy).await.with_context(|| format!("following {remedy:?}"))?;
             followed.push(remedy);
         }
