@@ -241,16 +241,8 @@ impl<'a> Reconciler<'a> {
     async fn act(&self, release: &Rc<Release>, plan: Plan) -> ApiResult<Option<Duration>> {
         // The watch moved on during the look-ups, and has queued what follows. If the release is
         // gone it may be judged already, and this plan would count it again.
-        if !self
-            .engine
-            .cache
-            .borrow()
-            .world
-            .index
-            .releases()
-            .get(&release.key())
-            .is_some_and(|current| Rc::ptr_eq(current, release))
-        {
+        let current = self.engine.cache.borrow().world.index.releases().get(&release.key()).cloned();
+        if !current.is_some_and(|current| Rc::ptr_eq(&current, release)) {
             return Ok(None);
         }
         let Step::Wait(until) = plan.step else {

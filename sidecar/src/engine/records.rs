@@ -117,18 +117,11 @@ impl Engine {
     /// By name: for each such Helm release, the newest record of each HelmRelease that left it.
     async fn records_of_standing_orphans(&self) -> ApiResult<HashSet<String>> {
         let (mut all, unreadable) = self.cluster.records(&self.lease.namespace, keys::OUTCOME_LABEL).await?;
-        all.retain(|record| {
-            record.outcome == Outcome::Orphaned
-                && !record.remote
-                && self
-                    .cache
-                    .borrow()
-                    .world
-                    .index
-                    .claimants(&Identity::local(record.storage.clone()))
-                    .iter()
-                    .all(|it| it.deleting)
-        });
+        let is_unclaimed = |storage: &Key| {
+            let index = &self.cache.borrow().world.index;
+            index.claimants(&Identity::local(storage.clone())).iter().all(|it| it.deleting)
+        };
+        all.retain(|it| it.outcome == Outcome::Orphaned && !it.remote && is_unclaimed(&it.storage));
         let mut installed = HashSet::new();
         for namespace in all.iter().map(|record| &record.storage.namespace).collect::<HashSet<_>>() {
             let revisions = self.cluster.newest_revisions(Some(namespace), "", || ()).await?;

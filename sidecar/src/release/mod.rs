@@ -1,5 +1,6 @@
 //! What the sidecar keeps of a HelmRelease. `spec.values` is never among it.
 
+mod inventory;
 mod wire;
 
 use std::collections::BTreeMap;
@@ -12,8 +13,8 @@ use helmrelease::{Condition, HelmRelease, keys, parse_until};
 use jiff::Timestamp;
 use serde::Deserialize;
 
+pub use self::inventory::{Inventory, InventoryEntry};
 use crate::duration::parse_duration;
-use crate::manifest::Reference;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Release {
@@ -89,33 +90,6 @@ pub struct Status {
     pub(crate) has_crds: bool,
     /// Stands for the chart and the values that Flux last tried.
     pub(crate) attempted: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default)]
-pub struct Inventory {
-    pub entries: Option<Vec<InventoryEntry>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-pub struct InventoryEntry {
-    /// `namespace_name_group_kind`
-    pub id: String,
-    #[serde(rename = "v")]
-    pub version: String,
-}
-
-impl Inventory {
-    /// `None` where Flux keeps none.
-    pub(crate) fn references(&self) -> Option<Vec<Reference>> {
-        Some(
-            self.entries
-                .as_ref()?
-                .iter()
-                .filter_map(|it| Reference::from_inventory(&it.id, &it.version))
-                .collect(),
-        )
-    }
 }
 
 impl Release {

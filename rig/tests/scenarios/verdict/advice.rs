@@ -63,6 +63,27 @@ fn an_approval_covers_a_successors_data_only_if_the_successor_has_it_too() -> Re
 }
 
 #[test]
+fn why_says_how_to_delete_a_paused_release_that_needs_a_choice() -> Result<()> {
+    scenario(async |rig| {
+        let stage = Stage::on_defaults(rig).await?;
+        let by_a_ui = json!({"metadata.weave.works/suspended-by": "ann"});
+        for (name, chart, owner) in
+            [("db", json!({}), json!({SUSPENDED_BY: "ann"})), ("web", stateless(), by_a_ui)]
+        {
+            let release = stage.git.install(&merged(rig.manifest(name, json!({})), &chart)).await?;
+            release.change(suspension(owner)).await?;
+            stage.caught_up().await?;
+            rig.api.delete(&release.path).await?.refused()?;
+            let advice = rig.cli(&format!("why {name}")).await?.ok()?;
+            run(rig, commands(&advice).last().context("no advice")?).await?;
+            stage.git.commit(&[]).await?;
+            release.gone().await?;
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn after_a_refused_prune_why_offers_the_revert_first() -> Result<()> {
     scenario(async |rig| {
         let stage = Stage::recommended(rig).await?;

@@ -37,14 +37,8 @@ impl Marker<'_> {
         self.known.borrow_mut().has_started = true;
         let left_in = self.match_summaries();
         let cache = self.engine.cache.borrow();
-        let mut ours: Vec<Key> = cache
-            .world
-            .index
-            .releases()
-            .values()
-            .filter(|it| self.settings.is_ours(it))
-            .map(|it| it.key())
-            .collect();
+        let all = cache.world.index.releases().values();
+        let mut ours: Vec<Key> = all.filter(|it| self.settings.is_ours(it)).map(|it| it.key()).collect();
         ours.sort();
         ours.into_iter().for_each(|key| self.reread(key, &cache.world, Instant::now(), queues));
         self.gather(left_in, &cache.world, queues);
@@ -64,17 +58,10 @@ impl Marker<'_> {
             }
             News::Judged { uid, is_kept } => self.drop_summary(&uid, is_kept),
             // A release that changed while the watch was down may have affected any other.
-            News::Listed if self.settings.has(Feature::Ordering) => self
-                .engine
-                .cache
-                .borrow()
-                .world
-                .index
-                .releases()
-                .keys()
-                .cloned()
-                .map(Target::release)
-                .collect(),
+            News::Listed if self.settings.has(Feature::Ordering) => {
+                let index = &self.engine.cache.borrow().world.index;
+                index.releases().keys().cloned().map(Target::release).collect()
+            }
             News::Listed => Vec::new(),
         };
         self.gather(around, &self.engine.cache.borrow().world, queues);

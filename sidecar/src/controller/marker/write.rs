@@ -24,15 +24,10 @@ pub type Wanted = Option<(Marked, Marks, Option<Timestamp>)>;
 impl Marker<'_> {
     /// Says when to look again, if ever.
     pub(super) async fn mark(&self, target: &Target) -> ApiResult<Option<Duration>> {
-        let left = self
-            .engine
-            .cache
-            .borrow()
-            .world
-            .left
-            .get(&target.key.name)
-            .filter(|_| target.kind == Kind::Namespace)
-            .cloned();
+        let left = match target.kind {
+            Kind::Namespace => self.engine.cache.borrow().world.left.get(&target.key.name).cloned(),
+            _ => None,
+        };
         let wanted = match target.kind {
             Kind::Release => self.for_release(target),
             _ if !marks::writes_to(self.settings, target.kind) => None,
