@@ -59,7 +59,12 @@ impl<'a> Payload<'a> {
             _ => Default::default(),
         };
         let user: UserInfo = request.field("request", "userInfo", "a user")?;
-        let user = User { name: user.username.unwrap_or_default(), groups: user.groups.unwrap_or_default() };
+        let field_manager = request.get("options").and_then(|options| options.get("fieldManager")?.parse());
+        let user = User {
+            name: user.username.unwrap_or_default(),
+            groups: user.groups.unwrap_or_default(),
+            field_manager: field_manager.unwrap_or_default(),
+        };
         Ok(Some(Self {
             request: Request { operation, user },
             namings,

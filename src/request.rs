@@ -21,6 +21,8 @@ pub enum Operation {
 pub struct User {
     pub name: String,
     pub groups: Vec<String>,
+    /// The program that writes, by its own word.
+    pub field_manager: String,
 }
 
 /// Which Helm release the objects of a request name.
@@ -46,6 +48,11 @@ impl User {
             self.name.as_str(),
             "system:serviceaccount:kube-system:namespace-controller" | "system:kube-controller-manager"
         )
+    }
+
+    /// For a parent's chart, as whichever account that impersonates.
+    pub(crate) fn is_helm_controller(&self) -> bool {
+        self.field_manager == "helm-controller"
     }
 
     /// Flux applies as a ServiceAccount, its own or a tenant's. What it applies must be changed in Git.

@@ -80,7 +80,7 @@ fn warned(words: &str) -> Seen {
 
 fn judge(settings: &str, user: &str, operation: Operation) -> Seen {
     let (name, group) = user.split_once('+').unwrap_or((user, "everyone"));
-    let user = User { name: name.into(), groups: vec![group.into()] };
+    let user = User { name: name.into(), groups: vec![group.into()], field_manager: name.into() };
     match decide(&Request { operation, user }, &Namings::default(), &Settings::parse(settings).unwrap(), NOW)
     {
         Verdict::Allow => Allowed,
@@ -206,6 +206,8 @@ fn keep() {
         ("suspended orphan", "suspended -flux", changed("suspended orphan -flux")),
         ("", "-flux", Allowed),
     ]);
+    let by_a_parent = judge("{}", "helm-controller", update("suspended owned", "suspended owned -flux"));
+    assert_eq!(by_a_parent, changed("suspended owned"));
 }
 
 #[wasm_bindgen_test(unsupported = test)]

@@ -61,7 +61,11 @@ pub fn decide(
         && new.suspend
         && !new.is_orphan()
     {
-        return deny(Rule::Keep, messages::finalizer_needed(old, user));
+        if !user.is_helm_controller() {
+            return deny(Rule::Keep, messages::finalizer_needed(old, user));
+        }
+        // A rollback makes the parent's apply the owner of the finalizer, so a refusal would fail every later upgrade.
+        new.finalizers.push(keys::FLUX_FINALIZER.to_owned());
     }
     change(sent, new, warning)
 }

@@ -42,7 +42,7 @@ impl Protocol {
             return Verdict::Allow;
         }
         let is_deleting = matches!(&operation, Operation::Update { old, .. } if old.deleting);
-        let user = User { name: user.to_owned(), groups: Vec::new() };
+        let user = User { name: user.to_owned(), ..User::default() };
         let request = Request { operation: self.blind(operation), user };
         match rules::decide(&request, &Namings::default(), self.settings(), "1970-01-01T00:00:00Z") {
             Verdict::Deny { rule, .. } if self.removed == Some(Removed::Denial(rule)) => Verdict::Allow,

@@ -57,6 +57,33 @@ fn an_umbrella_with_remediation_drops_two_dependent_children_in_one_upgrade() ->
     })
 }
 
+/// On Flux's real controller, a rollback hands the child's finalizer to the parent's apply, which then drops it.
+#[test]
+fn a_revert_heals_an_umbrella_that_was_rolled_back_over_a_paused_child() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, db) = (Stage::on_defaults(rig).await?, rig.manifest("db", json!({})));
+        let remediation = json!({"spec": {"upgrade": {"remediation": {"retries": 1}}}});
+        let empty = rig.manifest("umbrella", all([stateless(), remediation]));
+        let whole = merged(empty.clone(), &with_objects(json!([db])));
+        let umbrella = stage.git.install(&whole).await?;
+        let db = rig.find(&db).await?.installed().await?;
+        let disk = db.write(ROWS).await?;
+        db.change(suspension(json!({SUSPENDED_BY: "ann"}))).await?;
+        stage.caught_up().await?;
+
+        let has_stalled = |it: &Value| {
+            condition(it, "Stalled")["status"] == "True"
+                && it["status"]["observedGeneration"] == it["metadata"]["generation"]
+        };
+        stage.git.commit(&[empty]).await?;
+        umbrella.until("to give up", has_stalled).await?;
+        stage.git.commit(&[merged(whole, &json!({"spec": {"values": {"size": 2}}}))]).await?;
+        umbrella.ready().await?;
+        assert!(has_finalizer(&db.read().await?, FLUX_FINALIZER));
+        assert_intact(&disk).await
+    })
+}
+
 /// An upgrade shows that the release's credentials work.
 async fn upgrade(release: &Release) -> Result<()> {
     release.change(json!({"spec": {"values": {"size": 2}}})).await?;
