@@ -57,6 +57,11 @@ impl Side<'_> {
                         && ready["status"] != "Unknown"
                 }
                 ("Kustomization", true) => self.holds_a_refused_release(&live).await?,
+                // A revert that came between a failure and its rollback would skip the rollback.
+                (KIND, false) if object["spec"]["upgrade"]["remediation"].is_object() => {
+                    status["observedGeneration"] == *generation
+                        && (ready["status"] == "True" || condition(object, "Stalled")["status"] == "True")
+                }
                 (KIND, false) => {
                     status["observedGeneration"] == *generation && ready["status"] != "Unknown"
                         || ready["status"] == "False" && status["lastAttemptedGeneration"] == *generation
