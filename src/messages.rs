@@ -67,7 +67,7 @@ pub fn blocked(release: &HelmRelease, deed: &str, user: &User) -> String {
     let advice = match user.is_applier() {
         true => format!(
             "If this is a mistake, revert it in Git. To go ahead, revert it, commit this annotation on each of those \
-             through this release's values, and make the change again:\n  {}: uninstall",
+             that needs no other remedy, through this release's values, and make the change again:\n  {}: uninstall",
             keys::DELETION_POLICY
         ),
         false => format!(

@@ -115,7 +115,10 @@ fn the_reference_has_exactly_the_values_flags_and_metrics() -> Result<()> {
                 .filter(|line| line.trim().starts_with('-'))
                 .flat_map(|line| line.split_whitespace().take(2));
             anyhow::Ok(
-                starts.filter(|word| word.starts_with("--")).map(String::from).collect::<BTreeSet<_>>(),
+                starts
+                    .filter(|word| word.starts_with("--"))
+                    .map(|word| word.replace("[=<BOOL>]", ""))
+                    .collect::<BTreeSet<_>>(),
             )
         };
         let (global, reference) = (

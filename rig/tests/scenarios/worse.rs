@@ -171,6 +171,27 @@ fn a_chart_does_not_hang_on_the_credential_that_it_provides() -> Result<()> {
 }
 
 #[test]
+fn why_names_the_held_credential_that_an_uninstall_waits_for() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, credentials) = (Stage::set(rig).await?, account(&rig.namespace, "deployer"));
+        let provider = rig.manifest("provider", all([stateless(), with_objects(json!(credentials))]));
+        let provider = stage.git.install(&provider).await?;
+        rig.install_with("app", all([stateless(), impersonating("deployer")])).await?;
+        in_use(rig, &credentials[0], true).await?;
+        stage.caught_up().await?;
+        stage.crash().await?;
+
+        stage.git.commit(&[]).await?;
+        let why = wait_for("why to name the hold", async || {
+            let holds = rig.cli(&format!("why {} -o json", provider.name)).await?.json()?["holds"].clone();
+            Ok(items(&holds).iter().find(|it| it["cause"] == "credential-held").cloned())
+        });
+        assert_has(why.await?.to_string(), "/deployer");
+        Ok(())
+    })
+}
+
+#[test]
 fn the_recommended_preset_delays_no_revocation() -> Result<()> {
     scenario(async |rig| {
         let (stage, [account, binding]) =

@@ -176,7 +176,9 @@ impl Search<'_> {
                     .then_some(Cause::Doubt(Doubt::Unconfirmed)),
             ),
         };
-        causes.retain(|cause| !matches!(cause, Cause::Doubt(doubt) if !matches!(doubt, Doubt::Unconfirmed | Doubt::UnreadablePolicy)));
+        let is_a_pause =
+            |doubt: &Doubt| matches!(doubt, Doubt::NoOwner | Doubt::ForeignOwner | Doubt::NoPolicy);
+        causes.retain(|cause| !matches!(cause, Cause::Doubt(doubt) if is_a_pause(doubt)));
         if self.is_ordered(release) {
             causes.extend(order::harmed(release, namespace, view).map(|it| Cause::Dependent(it.key())));
         }

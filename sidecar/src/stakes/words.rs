@@ -63,6 +63,10 @@ fn name(target: &Target) -> String {
 /// The text of `blocked-by` on a release or a Kustomization.
 pub fn blockers<'a>(obstacles: impl Iterator<Item = &'a Obstacle>) -> Option<String> {
     some_of(obstacles.filter_map(|obstacle| match (&obstacle.via, &obstacle.cause) {
+        // No approval on it would help.
+        (Some(via), Cause::Successor(_)) if *via == obstacle.object => {
+            Some(format!("{} (taken over, so make it an orphan)", name(via)))
+        }
         (Some(via), _) => Some(name(via)),
         (None, Cause::Successor(key)) => Some(key.to_string()),
         (None, Cause::Kept(key)) => Some(format!("{key} (its kept data)")),

@@ -126,7 +126,10 @@ impl Side<'_> {
                 && live.get(&Part::Holder).is_some_and(is_deleting)
                 || object.is_some_and(fails_to_uninstall);
             let offers = match refusal {
-                Some(refusal) if is_stuck && refusal.contains("settle those first") => {
+                Some(refusal)
+                    if is_stuck
+                        && ["settle those first", "(taken over"].iter().any(|it| refusal.contains(it)) =>
+                {
                     self.offers_to_settle(part, refusal).await?
                 }
                 Some(refusal) if is_stuck || self.git.head.contains_key(&part) => self.offers(part, refusal),

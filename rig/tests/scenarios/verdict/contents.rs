@@ -41,7 +41,12 @@ fn a_claim_that_an_upgrade_by_hand_added_is_protected() -> Result<()> {
         let disk = db.write(ROWS).await?;
         stage.caught_up().await?;
         assert_has(stage.bad_merge(&[], &[&db.manifest], &disk).await?, "PersistentVolumeClaim");
-        stage.revert(&rig.manifest("db", json!({})), &disk).await
+
+        run(rig, commands(&rig.cli("why db").await?.ok()?).last().context("no advice")?).await?;
+        stage.git.commit(&[]).await?;
+        disk.destroyed().await?;
+        assert_has(stage.record(&db).await?["destroyed"].to_string(), "PersistentVolumeClaim");
+        Ok(())
     })
 }
 

@@ -109,6 +109,8 @@ impl<'a> Marker<'a> {
         let (mut reading, mut running) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut blind_since, mut failing_since) = (None, None);
         loop {
+            // Most jobs make no request, so a backlog of them would keep the Lease from being renewed.
+            tokio::task::yield_now().await;
             // A mark must never come off because its cause has not been listed yet.
             let is_listed = listing.is_empty() && self.engine.cache.borrow().is_whole;
             let sees_all = is_listed && news.is_empty();

@@ -58,7 +58,7 @@ impl Marker<'_> {
             }
             News::Judged { uid, is_kept } => self.drop_summary(&uid, is_kept),
             // A release that changed while the watch was down may have affected any other.
-            News::Listed if self.settings.has(Feature::Ordering) => {
+            News::Listed if self.settings.refuses() => {
                 let index = &self.engine.cache.borrow().world.index;
                 index.releases().keys().cloned().map(Target::release).collect()
             }
@@ -92,9 +92,10 @@ impl Marker<'_> {
         };
         // Most versions differ only in Flux's conditions, which no obstacle depends on.
         if before.zip(now).is_none_or(|(before, now)| !before.has_the_standing_of(now)) {
-            around.extend(
-                before.into_iter().chain(now).flat_map(|it| self.around(it, &cache.world, cache.is_whole)),
-            );
+            // The first listing may be heard of long after it has ended.
+            let is_whole = cache.is_whole && self.known.borrow().has_started;
+            around
+                .extend(before.into_iter().chain(now).flat_map(|it| self.around(it, &cache.world, is_whole)));
         }
         around
     }
@@ -145,9 +146,12 @@ impl Marker<'_> {
     /// What this version of a release may affect directly.
     fn around(&self, release: &Release, world: &World, is_whole: bool) -> Vec<Target> {
         let mut around: Vec<Target> = above_release(world, release).collect();
-        let rivals = release.naming().resolves_to().flat_map(|identity| world.index.claimants(&identity));
-        around.extend(rivals.filter(|it| it.uid != release.uid).map(|it| Target::release(it.key())));
-        // During a listing, each release's own turn covers what its neighbours would ask for.
+        // After a listing each release has its own turn. Visiting the neighbours of each would take quadratic time.
+        if self.settings.protects() && is_whole {
+            let rivals = release.naming().resolves_to().flat_map(|identity| world.index.claimants(&identity));
+            let ours = rivals.filter(|it| it.uid != release.uid && self.settings.is_ours(it));
+            around.extend(ours.map(|it| Target::release(it.key())));
+        }
         if self.settings.has(Feature::Ordering) && is_whole {
             around.extend(order::affected(release, &world.index).into_iter().map(Target::release));
         }
