@@ -23,6 +23,8 @@ pub async fn kill_after_every_write(
         loop {
             let writes = launch.proxy.calls(answered).len();
             let sidecar = launch.spawn().await?;
+            // A late answer to the last one's write may be counted for this one.
+            wait_for("it to take the Lease", async || guard.lease().await.map(Some)).await?;
             launch.proxy.sees(writes + 1, answered).await?;
             sidecar.daemon.kill().await?;
             // As if it had expired.

@@ -63,7 +63,10 @@ async fn measure(rig: &Rig, arguments: &[&str], key: &str, size: usize) -> Resul
         Ok(daemon.exit_status())
     }))
     .await?;
-    ensure!(items(&serde_json::from_str::<Value>(&daemon.logged())?[key]).len() == size);
+    // A note on standard error comes first.
+    let logged = daemon.logged();
+    let report = logged.trim_start_matches(|it: char| it != '{');
+    ensure!(items(&serde_json::from_str::<Value>(report)?[key]).len() == size);
     println!(
         "{size}: {} took {time:.1?}, {} requests and {peak:.0} MiB",
         arguments[0],
