@@ -119,7 +119,7 @@ async fn reconcile(api: &Api, mut kustomization: Value, source: Source) -> Resul
 
     let digest = format!("sha256:{:x}", Sha256::digest(json!(objects).to_string()));
     let mut inventory: Vec<Value> = objects.iter().map(inventory_entry).collect();
-    let failure = match apply(api, objects, &owner).await {
+    let failure = match apply(api, objects, &owner, spec["force"] == true).await {
         Err(error) => {
             inventory = old;
             Some(("ReconciliationFailed", format!("{error:#}")))
@@ -182,7 +182,7 @@ fn rank(object: &Value) -> usize {
 }
 
 /// CRDs and Namespaces go first. In each stage, one refused dry run fails everything.
-async fn apply(api: &Api, mut objects: Vec<Value>, owner: &Value) -> Result<()> {
+async fn apply(api: &Api, mut objects: Vec<Value>, owner: &Value, forces: bool) -> Result<()> {
     objects.sort_by_key(rank);
     let (definitions, others) = objects.split_at(objects.partition_point(|object| rank(object) < 2));
     for stage in [definitions, others] {
@@ -191,11 +191,36 @@ async fn apply(api: &Api, mut objects: Vec<Value>, owner: &Value) -> Result<()> 
                 let path =
                     format!("{}?fieldManager=kustomize-controller&force=true{dry_run}", path_of(object));
                 let labelled = merged(object.clone(), &json!({"metadata": {"labels": owner}}));
-                api.send("PATCH", &path, APPLY, &labelled).await?.ok()?;
+                let reply = api.send("PATCH", &path, APPLY, &labelled).await?;
+                if forces && matches!(reply.code, 409 | 422) {
+                    make_way_for(api, object).await?;
+                } else {
+                    reply.ok()?;
+                }
             }
         }
     }
     Ok(())
+}
+
+async fn make_way_for(api: &Api, object: &Value) -> Result<()> {
+    let reply = api.delete(&path_of(object)).await?;
+    anyhow::ensure!(
+        reply.code < 400,
+        "{} immutable field detected, failed to delete object: {}",
+        id(object),
+        reply.message()
+    );
+    while api.get(&path_of(object)).await?.is_some() {
+        sleep_until(Instant::now() + Duration::from_millis(50)).await;
+    }
+    Ok(())
+}
+
+/// As Flux's messages name it.
+fn id(object: &Value) -> String {
+    let parts = [&object["kind"], &object["metadata"]["namespace"], &object["metadata"]["name"]].map(text);
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<&str>>().join("/")
 }
 
 /// Returns each entry whose DELETE was refused, with the message.
@@ -212,9 +237,7 @@ async fn prune(api: &Api, entries: Vec<Value>, owner: &Value) -> Result<Vec<(Val
         if is_ours && !is_spared {
             let reply = api.delete(&path_of(&object)).await?;
             if reply.code >= 400 && reply.code != 404 {
-                let id = [&object["kind"], &metadata["namespace"], &metadata["name"]].map(text);
-                let id = id.into_iter().filter(|part| !part.is_empty()).collect::<Vec<&str>>().join("/");
-                refused.push((entry, format!("{id} delete failed: {}", reply.message())));
+                refused.push((entry, format!("{} delete failed: {}", id(&live), reply.message())));
             }
         }
     }

@@ -5,6 +5,7 @@ mod actions;
 mod applier;
 mod real;
 mod real_git;
+mod remediation;
 mod stand_in;
 mod status;
 mod upgrades;

@@ -184,6 +184,7 @@ impl Shared {
             "lastAttemptedGeneration",
             "lastAttemptedConfigDigest",
             "lastHandledResetAt",
+            "installFailures",
             "upgradeFailures",
             "storageNamespace",
             "history",

@@ -1,41 +1,64 @@
-//! The stand-in's installs and upgrades, and what it does when an upgrade fails. Unlike Flux, it tries a
-//! failed install again without limit.
+//! The stand-in's installs, upgrades and Helm tests. Unlike Flux, it tries a failed install with no remediation again
+//! without limit.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use helmrelease::keys;
 use serde_json::{Value, json};
 
 use super::actions::{BOTH, Helm, Next, release_name, values_digest};
+use super::remediation::is_exhausted;
 use super::status::{drop_conditions, inventory_entry, set_conditions};
-use crate::api::{condition, items, merged, path_of, text, yaml_documents};
+use crate::api::{Api, condition, items, merged, object, path_of, text, yaml_documents};
 use crate::process::{output, scratch_file};
 use crate::{records, tools};
 
 /// The Helm release that a spec asks for.
-struct Wanted {
-    name: String,
-    storage: String,
+pub(super) struct Wanted {
+    pub name: String,
+    pub storage: String,
     target: String,
     chart: PathBuf,
     chart_name: Value,
+    values: Value,
 }
 
 impl Wanted {
-    fn of(release: &Value) -> Result<Self> {
-        let spec = &release["spec"];
-        let namespace =
-            |field: &str| spec[field].as_str().unwrap_or(text(&release["metadata"]["namespace"])).to_owned();
-        let chart = tools::fixtures().join(spec["chart"]["spec"]["chart"].as_str().unwrap_or("chart"));
+    async fn of(release: &Value, api: &Api) -> Result<Self> {
+        let (spec, own) = (&release["spec"], text(&release["metadata"]["namespace"]));
+        let namespace = |field: &str| spec[field].as_str().unwrap_or(own).to_owned();
+        // The fixture chart needs no HelmChart.
+        let source = match spec["chartRef"]["name"].as_str().filter(|name| *name != "app") {
+            Some(name) => {
+                let place = spec["chartRef"]["namespace"].as_str().unwrap_or(own);
+                api.read(&path_of(&object("source.toolkit.fluxcd.io/v1", "HelmChart", place, name))).await?
+            }
+            None => spec["chart"].clone(),
+        };
+        let chart = tools::fixtures().join(source["spec"]["chart"].as_str().unwrap_or("chart"));
         let about: Value = yaml_serde::from_slice(&std::fs::read(chart.join("Chart.yaml"))?)?;
+        let mut values = spec["values"].clone();
+        for from in items(&spec["valuesFrom"]).iter().rev() {
+            match api.get(&path_of(&object("v1", "ConfigMap", own, text(&from["name"])))).await? {
+                Some(found) => {
+                    values = merged(yaml_serde::from_str(text(&found["data"]["values.yaml"]))?, &values)
+                }
+                None => ensure!(from["optional"] == true, "its values are missing"),
+            }
+        }
         Ok(Self {
             name: release_name(release),
             storage: namespace("storageNamespace"),
             target: namespace("targetNamespace"),
             chart,
             chart_name: about["name"].clone(),
+            values,
         })
+    }
+
+    fn digest(&self) -> String {
+        values_digest(&json!({"spec": {"values": self.values}}))
     }
 
     fn replaces_what_is_in(&self, release: &Value) -> bool {
@@ -50,7 +73,7 @@ impl Wanted {
     }
 
     /// Puts a revision at the head of the history, before the last good one.
-    fn remember(&self, release: &mut Value, revision: &Value, digest: &str) -> Result<()> {
+    pub fn remember(&self, release: &mut Value, revision: &Value, digest: &str) -> Result<()> {
         let mut newest = records::history(&self.name, &self.target, &revision["version"], digest)[0].take();
         (newest["chartName"], newest["status"]) =
             (self.chart_name.clone(), revision["info"]["status"].clone());
@@ -66,36 +89,27 @@ impl Wanted {
     }
 }
 
-fn last_good(release: &Value) -> Option<Value> {
+pub(super) fn last_good(release: &Value) -> Option<Value> {
     items(&release["status"]["history"]).iter().find(|entry| entry["status"] != "failed").cloned()
 }
 
-fn timeout<'a>(release: &'a Value, action: &str) -> &'a str {
+pub(super) fn timeout<'a>(release: &'a Value, action: &str) -> &'a str {
     let spec = &release["spec"];
     spec[action]["timeout"].as_str().or(spec["timeout"].as_str()).unwrap_or("5m")
 }
 
-fn retries(release: &Value) -> i64 {
-    release["spec"]["upgrade"]["remediation"]["retries"].as_i64().unwrap_or(0)
-}
-
-fn failures(release: &Value) -> i64 {
-    release["status"]["upgradeFailures"].as_i64().unwrap_or(0)
-}
-
-fn is_exhausted(release: &Value) -> bool {
-    (0..failures(release)).contains(&retries(release))
-}
-
 /// A new generation, or a request to reset, clears the failures.
 fn note_attempt(release: &mut Value, wanted: &Wanted) {
-    let (metadata, digest) = (release["metadata"].clone(), values_digest(release));
+    let (metadata, digest) = (release["metadata"].clone(), wanted.digest());
     let (status, reset) = (&mut release["status"], &metadata["annotations"][keys::RESET_AT]);
     let is_reset = reset.is_string()
         && *reset == metadata["annotations"][keys::REQUESTED_AT]
         && *reset != status["lastHandledResetAt"];
-    if is_reset || status["lastAttemptedGeneration"] != metadata["generation"] {
-        status["upgradeFailures"] = Value::Null;
+    if is_reset
+        || status["lastAttemptedGeneration"] != metadata["generation"]
+        || status["lastAttemptedConfigDigest"] != digest
+    {
+        (status["installFailures"], status["upgradeFailures"]) = (Value::Null, Value::Null);
     }
     if is_reset {
         status["lastHandledResetAt"] = reset.clone();
@@ -114,17 +128,21 @@ fn succeed(release: &mut Value, verb: &str) {
 impl Helm {
     /// `stored` follows what is written before Helm starts.
     pub(super) async fn release(&self, release: &mut Value, stored: &mut Value) -> Result<Next> {
-        let wanted = Wanted::of(release)?;
-        if wanted.replaces_what_is_in(release) {
-            self.uninstall(release).await?;
+        let wanted = Wanted::of(release, &self.api).await?;
+        if wanted.replaces_what_is_in(release) && !self.uninstall_live(release, &wanted, "Released").await? {
+            return Ok(Next::Retry);
         }
         let mut helm =
             self.helm(release).await?.context("its kubeconfig Secret or ServiceAccount is missing")?;
         note_attempt(release, &wanted);
-        let (known, digest) = (release["status"]["history"][0].clone(), values_digest(release));
+        let (known, digest) = (release["status"]["history"][0].clone(), wanted.digest());
         let before = self.newest(release, &wanted).await?;
         let is_there = before.is_object() && before["info"]["status"] != "uninstalled";
-        if is_there && before["version"] != known["version"] {
+        if known["status"] == "uninstalling" && before["info"]["status"] == "uninstalling" {
+            let message = "Could not determine release state: unable to determine state for release with status 'uninstalling'";
+            set_conditions(release, &["Ready"], "False", "StateError", message);
+            return Ok(Next::Retry);
+        } else if is_there && (before["version"] != known["version"] || known["status"] == "uninstalling") {
             // Someone else wrote it, so it is taken over by an upgrade.
             release["status"]["history"] = Value::Null;
         } else if before["info"]["status"] == "deployed"
@@ -135,7 +153,7 @@ impl Helm {
                 succeed(release, "Upgrade");
             }
             return Ok(Next::Rest);
-        } else if is_there && is_exhausted(release) {
+        } else if is_exhausted(release, "install") || (is_there && is_exhausted(release, "upgrade")) {
             return Ok(Next::Rest);
         }
         let failed_to_install =
@@ -147,7 +165,7 @@ impl Helm {
         let metadata = &release["metadata"];
         let origin = json!({keys::ORIGIN_NAME_LABEL: metadata["name"], keys::ORIGIN_NAMESPACE_LABEL: metadata["namespace"]});
         let values = merged(
-            release["spec"]["values"].clone(),
+            wanted.values.clone(),
             &json!({"global": {"originLabels": origin}, "originLabels": origin, "targetNamespace": wanted.target}),
         );
         helm.args(["upgrade", "--install", &wanted.name, "--namespace", &wanted.storage]);
@@ -158,10 +176,17 @@ impl Helm {
             "--timeout",
             timeout(release, action),
         ]);
+        let options = &release["spec"][action];
+        helm.args((options["disableHooks"] == true).then_some("--no-hooks"));
+        helm.args((options["cleanupOnFail"] == true).then_some("--cleanup-on-fail"));
         helm.arg(&wanted.chart).arg("--values").arg(scratch_file("values.json", values.to_string())?);
         let result = output(&mut helm).await?;
         if result.code == 0 {
             wanted.remember(release, &result.json()?, &digest)?;
+            if !self.passes_its_tests(release, stored, &wanted).await? {
+                set_conditions(release, &["Ready"], "False", "TestFailed", "Helm test failed");
+                return self.remediate(release, &wanted, action).await;
+            }
             succeed(release, verb);
             return Ok(Next::Rest);
         }
@@ -178,11 +203,37 @@ impl Helm {
             return Ok(Next::Retry);
         }
         wanted.remember(release, &after, &digest)?;
-        if action == "install" { Ok(Next::Retry) } else { self.remediate(release, &wanted).await }
+        self.remediate(release, &wanted, action).await
+    }
+
+    async fn passes_its_tests(
+        &self,
+        release: &mut Value,
+        stored: &mut Value,
+        wanted: &Wanted,
+    ) -> Result<bool> {
+        if release["spec"]["test"]["enable"] != true {
+            return Ok(true);
+        }
+        let action = text(&release["status"]["lastAttemptedReleaseAction"]).to_owned();
+        self.announce(release, stored, &action).await?;
+        let mut helm = self.helm(release).await?.context("its ServiceAccount is missing")?;
+        helm.args([
+            "test",
+            &wanted.name,
+            "--namespace",
+            &wanted.storage,
+            "--timeout",
+            timeout(release, "test"),
+        ]);
+        let has_passed = output(&mut helm).await?.code == 0;
+        release["status"]["history"][0]["testHooks"] =
+            json!({"all": {"phase": if has_passed { "Succeeded" } else { "Failed" }}});
+        Ok(has_passed || release["spec"]["test"]["ignoreFailures"] == true)
     }
 
     /// Helm's newest revision, or null. In another cluster, it is taken to be what the status says.
-    async fn newest(&self, release: &Value, wanted: &Wanted) -> Result<Value> {
+    pub(super) async fn newest(&self, release: &Value, wanted: &Wanted) -> Result<Value> {
         if !release["spec"]["kubeConfig"].is_null() {
             let known = release["status"]["history"].get(0);
             return Ok(json!(
@@ -207,43 +258,6 @@ impl Helm {
         let path = format!("{}/status?fieldManager=helm-controller", path_of(release));
         self.api.patch(&path, json!({"status": release["status"]})).await?.ok()?;
         stored["status"] = release["status"].clone();
-        Ok(())
-    }
-
-    async fn remediate(&self, release: &mut Value, wanted: &Wanted) -> Result<Next> {
-        release["status"]["upgradeFailures"] = json!(failures(release) + 1);
-        let remediation = &release["spec"]["upgrade"]["remediation"];
-        let remediates_last = remediation["remediateLastFailure"].as_bool().unwrap_or(retries(release) > 0);
-        if !is_exhausted(release) || remediates_last {
-            if remediation["strategy"] == "uninstall" {
-                bail!("the stand-in remediates only by a rollback");
-            }
-            let Some(good) = last_good(release) else {
-                set_conditions(release, &["Stalled"], "True", "MissingRollbackTarget", "Failed to remediate");
-                return Ok(Next::Rest);
-            };
-            self.roll_back(release, wanted, &good).await?;
-        }
-        if !is_exhausted(release) {
-            return Ok(Next::Retry);
-        }
-        let message = format!("Failed to upgrade after {} attempt(s)", failures(release));
-        set_conditions(release, &["Stalled"], "True", "RetriesExceeded", &message);
-        Ok(Next::Rest)
-    }
-
-    async fn roll_back(&self, release: &mut Value, wanted: &Wanted, good: &Value) -> Result<()> {
-        let mut helm = self.helm(release).await?.context("its ServiceAccount is missing")?;
-        helm.args(["rollback", &wanted.name, &good["version"].to_string(), "--namespace", &wanted.storage]);
-        let result = output(helm.args(["--timeout", timeout(release, "rollback")])).await?;
-        let revision = self.newest(release, wanted).await?;
-        wanted.remember(release, &revision, text(&good["configDigest"]))?;
-        let (status, reason, message) = match result.code {
-            0 => ("True", "RollbackSucceeded", "Helm rollback succeeded".to_owned()),
-            _ => ("False", "RollbackFailed", format!("Helm rollback failed: {}", result.stderr.trim())),
-        };
-        set_conditions(release, &["Remediated"], status, reason, &message);
-        set_conditions(release, &["Ready"], "False", reason, &message);
         Ok(())
     }
 }
