@@ -16,6 +16,8 @@ QUICK := \
 	verdict::advice::the_refusal_of_a_release_with_a_successor_offers_the_orphan \
 	verdict::advice::after_a_refused_prune_why_offers_the_revert_first \
 	worse::a_revert_heals_the_removal_of_a_child_kustomization \
+	data::upgrades::an_upgrade_leaves_the_data_that_it_drops \
+	data::prunes::a_prune_is_refused_the_data \
 	reinstall::each_change_of_identity_is_refused_until_it_is_approved \
 	order::an_operator_is_there_to_clear_its_apps_finalizer \
 	credentials::a_tenant_is_pruned_with_its_namespace \

@@ -23,11 +23,24 @@ policy:
   lastClaim: {}
 
 protection:
-  # Mark the releases whose uninstall would destroy data, and refuse to delete or reinstall them unconfirmed.
+  # Mark the data that Flux has applied and the releases that hold it, and refuse to delete either unapproved.
   enabled: true
   # Kinds whose objects are data, as Kind.group. null: those in data-kinds.txt.
   kinds: null
   moreKinds: []
+  # A claim that only these kinds own is no data. Neither is one that only a Pod, a Job or another claim owns.
+  scratchOwners:
+    - ReplicationSource.volsync.backube
+    - ReplicationDestination.volsync.backube
+    - DataUpload.velero.io
+    - DataDownload.velero.io
+    - PodVolumeRestore.velero.io
+  # Who may delete a marked data object, with * and ? as wildcards: storage controllers that replace a lost node's claims.
+  exemptUsers:
+    - system:serviceaccount:topolvm-system:*topolvm*-controller
+    - system:serviceaccount:longhorn-system:longhorn-service-account
+    - system:serviceaccount:default:local-volume-node-cleanup-controller
+    - system:serviceaccount:kube-system:local-volume-node-cleanup-controller
 
 credentialHold:
   # Keep a release's ServiceAccount, bindings, roles and kubeconfig until its uninstall is over. This delays revocations.

@@ -60,6 +60,19 @@ pub const TIMED_OUT: &str = "internal.helmrelease-guard.io/credential-timed-out"
 /// On a Namespace, with a suffix for each shard: what `blocked-by` is made from.
 pub const BLOCKERS: &str = "internal.helmrelease-guard.io/blockers";
 
+/// The sidecar's mark on a data object: its own uid, and then its owner. Admission refuses its DELETE.
+pub const PROTECTED: &str = "helmrelease-guard.io/protected";
+/// In the same form, on an object whose loss is approved. It outlasts an approval that goes with its deletion.
+pub const FREED: &str = "internal.helmrelease-guard.io/freed";
+/// How the sidecar has made an upgrade spare this object.
+pub const KEPT: &str = "internal.helmrelease-guard.io/kept";
+/// With its uid, on an object that was spared, and that nothing uses any more.
+pub const LEFT_BEHIND: &str = "internal.helmrelease-guard.io/left-behind";
+/// On a HelmRelease, a Kustomization or a Namespace: what may go beneath it.
+pub const MAY_DESTROY: &str = "helmrelease-guard.io/may-destroy";
+/// The sidecar's, beside that: the object that each entry was bound to.
+pub const MAY_DESTROY_UIDS: &str = "helmrelease-guard.io/may-destroy-uids";
+
 pub const FLUX_FINALIZER: &str = "finalizers.fluxcd.io";
 pub const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";
 pub const RESET_AT: &str = "reconcile.fluxcd.io/resetAt";

@@ -4,7 +4,7 @@ use helmrelease::keys;
 use helmrelease::text::shell_word;
 
 use crate::manifest::Reference;
-use crate::object::Target;
+use crate::object::{Kind, Target};
 use crate::release::{Key, Release};
 
 pub fn helm_command(verb: &str, storage: &Key) -> String {
@@ -64,7 +64,11 @@ pub fn delete_command(object: &Reference) -> String {
 
 /// In a form that kustomize-controller does not undo.
 pub fn annotate_command(target: &Target, key: &str, value: &str) -> String {
-    let (kind, Key { namespace, name }) = (target.kind.name().to_lowercase(), &target.key);
+    let Key { namespace, name } = &target.key;
+    let kind = match &target.kind {
+        Kind::Other(with_group) => shell_word(&with_group.to_lowercase()).to_string(),
+        kind => kind.name().to_lowercase(),
+    };
     let namespace =
         if namespace.is_empty() { String::new() } else { format!(" -n {}", shell_word(namespace)) };
     let pair = format!("{}={}", shell_word(key), shell_word(value));

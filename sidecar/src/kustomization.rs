@@ -9,11 +9,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 
 use crate::manifest::Reference;
-use crate::object::{Marked, Target, key_of};
+use crate::object::{Kind, Marked, Target, key_of};
 use crate::release::{Inventory, Key};
 
 /// Flux cuts a condition's message at 32 kB.
 const CUT_AT: usize = 32_000;
+/// Follows the name of an object that `force` could not delete.
+const FORCED: &str = " immutable field detected, failed to delete object: ";
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(from = "Wire")]
@@ -24,7 +26,7 @@ pub struct Kustomization {
     pub spec: Spec,
     /// `None` until it has applied something.
     pub inventory: Option<Vec<Reference>>,
-    /// The HelmReleases, Kustomizations and Namespaces of its inventory.
+    /// Those of its inventory that may be data, or may take data with them.
     pub targets: BTreeSet<Target>,
     pub refusals: Refusals,
     /// Less its message.
@@ -84,22 +86,34 @@ struct Run {
 impl From<Wire> for Kustomization {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
         let mut ready = status.conditions.into_iter().find(|it| it.kind == "Ready");
+        let inventory = status.inventory.references();
+        let matters = |(object, target): &(&Reference, Target)| match target.kind {
+            Kind::Credential(_) => false,
+            Kind::Other(_) => object.group().contains('.'),
+            _ => true,
+        };
+        let targets: BTreeSet<Target> = inventory
+            .iter()
+            .flatten()
+            .map(|it| (it, Target::of(it)))
+            .filter(matters)
+            .map(|(_, it)| it)
+            .collect();
         let refusals = match &mut ready {
-            Some(ready) if ready.reason == "PruneFailed" => {
-                Refusals::read(&std::mem::take(&mut ready.message))
+            Some(ready) if ready.reason == "PruneFailed" || ready.message.contains(FORCED) => {
+                Refusals::read(&std::mem::take(&mut ready.message), &targets)
             }
             ready => Refusals {
                 are_partial: ready.as_ref().is_some_and(|it| it.status == "Unknown"),
                 named: BTreeSet::new(),
             },
         };
-        let inventory = status.inventory.references();
         Self {
             key: key_of(&metadata),
             labels: metadata.labels.clone().unwrap_or_default(),
             marked: Marked::of(metadata),
             spec,
-            targets: inventory.iter().flatten().filter_map(Target::of).filter(Target::is_a_holder).collect(),
+            targets,
             inventory,
             refusals,
             ready,
@@ -112,16 +126,18 @@ impl From<Wire> for Kustomization {
 }
 
 impl Refusals {
-    fn read(message: &str) -> Self {
-        let parts: Vec<&str> = message.split(" delete failed: ").collect();
+    /// Flux names no API group, so a kind that is not built in is looked for among the `targets`.
+    fn read(message: &str, targets: &BTreeSet<Target>) -> Self {
+        let parts: Vec<&str> =
+            message.split(" delete failed: ").flat_map(|part| part.split(FORCED)).collect();
         let ours = parts.windows(2).filter(|pair| pair[1].contains("helmrelease-guard"));
         let named = ours.filter_map(|pair| {
-            match pair[0].rsplit([' ', ';']).next()?.split('/').collect::<Vec<&str>>()[..] {
-                ["Namespace", name] => Some(Target::namespace(name)),
-                ["HelmRelease", namespace, name] => Some(Target::release(Key::new(namespace, name))),
-                ["Kustomization", namespace, name] => Some(Target::kustomization(Key::new(namespace, name))),
-                _ => None,
-            }
+            let entry = pair[0].rsplit([' ', ';', '\n']).next()?;
+            let (kind, rest) = entry.split_once('/')?;
+            let (namespace, name) = rest.split_once('/').unwrap_or(("", rest));
+            let built_in =
+                Kind::all().find(|it| it.name() == kind).map(|it| it.named(Key::new(namespace, name)));
+            built_in.or_else(|| targets.iter().find(|it| it.key.name == name && it.entry() == entry).cloned())
         });
         Self { named: named.collect(), are_partial: message.len() >= CUT_AT }
     }
@@ -160,9 +176,10 @@ impl Kustomization {
         self.ready.as_ref().is_some_and(|ready| ready.status == "Unknown")
     }
 
-    /// Its prune has failed, or is being tried again after that.
+    /// Its prune or its `force` has failed, or a prune is being tried again after that.
     pub fn is_failing_to_prune(&self) -> bool {
         self.ready.as_ref().is_some_and(|ready| ready.reason == "PruneFailed")
+            || (!self.is_reconciling() && !self.refusals.named.is_empty())
             || (self.is_reconciling() && self.last_prune_failed)
     }
 
@@ -193,7 +210,7 @@ impl Kustomization {
             .ready
             .as_ref()
             .and_then(|ready| ready.last_transition_time.as_ref()?.parse::<Timestamp>().ok());
-        let is_listed = || self.inventory.iter().flatten().any(|it| Target::of(it).as_ref() == Some(target));
+        let is_listed = || self.inventory.iter().flatten().any(|it| Target::of(it) == *target);
         !self.is_deleting() && (self.is_reconciling() || (ran_at >= Some(since) && is_listed()))
     }
 }

@@ -21,6 +21,9 @@ pub struct Progress {
     pub rearms: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub repair: Option<Repair>,
+    /// Stands for what the user had asked for when an uninstall that the guard refused was last repaired.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repaired_for: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub evidence: Vec<Evidence>,
     /// The request whose echo shows that Flux tried the tenant after the grace.

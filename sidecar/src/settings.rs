@@ -11,6 +11,14 @@ use crate::selector::Selector;
 
 /// One `Kind.group` a line. The chart has the list, since it grants the rights for these kinds.
 const WELL_KNOWN_DATA_KINDS: &str = include_str!("../../charts/helmrelease-guard/data-kinds.txt");
+/// The chart's default too.
+const SCRATCH_OWNERS: [&str; 5] = [
+    "ReplicationSource.volsync.backube",
+    "ReplicationDestination.volsync.backube",
+    "DataUpload.velero.io",
+    "DataDownload.velero.io",
+    "PodVolumeRestore.velero.io",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Feature {
@@ -28,6 +36,12 @@ pub struct Settings {
     pub features: Vec<Feature>,
     /// Each is `Kind.group`.
     pub data_kinds: Vec<String>,
+    /// Each is `Kind.group`. A claim that only these own is no data.
+    pub scratch_owners: Vec<String>,
+    /// Admission refuses nothing, so nothing may be kept or deleted in its name.
+    pub monitors: bool,
+    /// Where admission acts.
+    pub namespaces: kube::core::Selector,
     pub orders_across_namespaces: bool,
     /// What Flux impersonates for a release that names no ServiceAccount. Empty for none.
     pub default_account: String,
@@ -56,6 +70,9 @@ impl Default for Settings {
             require_deletion_policy: RequireDeletionPolicy::Unowned,
             features: vec![Feature::Protection, Feature::Held],
             data_kinds: WELL_KNOWN_DATA_KINDS.lines().map(String::from).collect(),
+            scratch_owners: SCRATCH_OWNERS.map(String::from).into(),
+            monitors: false,
+            namespaces: kube::core::Selector::default(),
             orders_across_namespaces: true,
             default_account: String::new(),
             credential_timeout: Duration::from_mins(15),
@@ -97,6 +114,16 @@ impl Settings {
         self.records_uninstalls || !self.features.is_empty()
     }
 
+    /// Whether a CRD of this name may define one of the data kinds. The chart's RBAC guesses the plural in the same way.
+    pub fn may_define_data(&self, crd: &str) -> bool {
+        let (plural, group) = crd.split_once('.').unwrap_or_default();
+        let kinds = self.data_kinds.iter().filter_map(|it| it.split_once('.')).filter(|it| it.1 == group);
+        kinds.map(|(kind, _)| kind.to_lowercase()).any(|kind| {
+            matches!(plural.strip_prefix(&kind), Some("" | "s" | "es"))
+                || plural.strip_suffix("ies").is_some_and(|stem| kind.strip_suffix('y') == Some(stem))
+        })
+    }
+
     pub fn is_ours(&self, release: &Release) -> bool {
         self.shard.matches(&release.labels)
     }
@@ -128,4 +155,12 @@ impl Settings {
     pub fn intent(&self, release: &Release) -> Intent {
         release.intent(&self.owner_annotations, self.require_deletion_policy)
     }
+}
+
+/// Whether a list of `Kind.group` has this kind.
+pub fn lists(kinds: &[String], group: &str, kind: &str) -> bool {
+    kinds.iter().any(|name| {
+        let listed = name.split_once('.').unwrap_or((name, ""));
+        listed.0.eq_ignore_ascii_case(kind) && listed.1 == group
+    })
 }

@@ -99,3 +99,47 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $wellKnown := .Files.Get "data-kinds.txt" | trim | splitList "\n" -}}
 {{- concat (kindIs "invalid" $kinds | ternary $wellKnown $kinds) (.Values.protection.moreKinds | default list) | default list | join "," -}}
 {{- end -}}
+
+{{/* As JSON, by API group: the resources of the data kinds. A chart cannot ask for a plural, so it names each likely one. */}}
+{{- define "guard.dataResources" -}}
+{{- $groups := dict -}}
+{{- range include "guard.dataKinds" . | splitList "," | compact -}}
+{{- $parts := splitn "." 2 . -}}
+{{- $kind := lower $parts._0 -}}
+{{- $plurals := list (printf "%ss" $kind) (printf "%ses" $kind) $kind -}}
+{{- if hasSuffix "y" $kind }}{{ $plurals = append $plurals (printf "%sies" (trimSuffix "y" $kind)) }}{{ end -}}
+{{- $group := $parts._1 | default "" -}}
+{{- $_ := set $groups $group (concat (get $groups $group | default list) $plurals | uniq) -}}
+{{- end -}}
+{{- toJson $groups -}}
+{{- end -}}
+
+{{/* Takes a list: the root, and what each rule has besides. One rule for each group of the kinds that a CRD may define. */}}
+{{- define "guard.customDataRules" -}}
+{{- range $group, $resources := include "guard.dataResources" (index . 0) | fromJson }}
+{{- if contains "." $group }}
+- {apiGroups: [{{ quote $group }}], resources: {{ toJson $resources }}, {{ index $ 1 }}}
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Takes a list: the root and the verbs. The RBAC rules for all that can be `protected`, but Namespaces. */}}
+{{- define "guard.dataRights" -}}
+{{- $verbs := index . 1 }}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: {{ toJson $verbs }}}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: {{ without $verbs "delete" | toJson }}}
+{{- include "guard.customDataRules" (list (index . 0) (printf "verbs: %s" (toJson $verbs))) }}
+{{- end -}}
+
+{{/* Takes a list: the root and the operations. The same for an admission policy. */}}
+{{- define "guard.dataRules" -}}
+{{- $rest := printf `apiVersions: ["*"], operations: %s` (index . 1 | toJson) }}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], {{ $rest }}}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], {{ $rest }}}
+{{- include "guard.customDataRules" (list (index . 0) $rest) }}
+{{- end -}}
+
+{{/* "true" or nothing: the sidecar may repair a revision that an uninstall has left half done. */}}
+{{- define "guard.repairs" -}}
+{{- if or .Values.sidecar.recovery.enabled (include "guard.protects" .) }}true{{ end -}}
+{{- end -}}

@@ -88,3 +88,14 @@ has({{ . }}.metadata.deletionTimestamp)
 {{- end -}}
 {{- printf "(?s)^(%s)$" (join "|" $patterns) | toJson -}}
 {{- end -}}
+
+{{/* Takes a list: the variable and a mark's key. It counts only while it starts with the object's own uid. */}}
+{{- define "cel.stamped" -}}
+{{ index . 0 }}.metadata.?annotations[?'{{ index . 1 }}'].orValue('').startsWith({{ index . 0 }}.metadata.uid)
+{{- end -}}
+
+{{/* Of a stored data object. */}}
+{{- define "cel.guarded" -}}
+(({{ include "cel.stamped" (list . "helmrelease-guard.io/protected") }} || {{ include "cel.policy" . }} == 'confirm')
+  && {{ include "cel.policy" . }} != 'uninstall' && !{{ include "cel.deleting" . }})
+{{- end -}}

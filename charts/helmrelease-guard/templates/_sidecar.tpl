@@ -28,6 +28,9 @@ namespace-teardown: {{ quote .Values.sidecar.namespaceTeardown.enabled }}
 marks: {{ include "guard.marks" . | quote }}
 fence-timeout: {{ include "guard.duration" (list "sidecar.fenceTimeout" .Values.sidecar.fenceTimeout) | quote }}
 data-kinds: {{ include "guard.dataKinds" . | quote }}
+scratch-owners: {{ .Values.protection.scratchOwners | default list | join "," | quote }}
+mode: {{ .Values.policy.mode }}
+namespace-selector: {{ .Values.policy.namespaceSelector | default dict | toJson | quote }}
 {{- end -}}
 
 {{/* The same, for `run` alone. */}}

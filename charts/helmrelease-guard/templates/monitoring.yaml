@@ -63,6 +63,14 @@ spec:
           annotations:
             summary: A deleted credential still works, or no sidecar is there to let one go. Run helmrelease-guard status -A.
         {{- end }}
+        {{- if include "guard.protects" . }}
+        - alert: HelmReleaseDataLeftBehind
+          expr: max(helmrelease_guard_left_behind_objects{ {{- $ours }}}) > 0
+          for: 1m
+          labels: {severity: warning}
+          annotations:
+            summary: An upgrade dropped data, so an app may be running on an empty volume. Run helmrelease-guard status -A, then why.
+        {{- end }}
         - alert: HelmReleaseGuardMarksStalled
           expr: max(helmrelease_guard_oldest_unwritten_mark_seconds{ {{- $ours }}}) > 0
           for: 10m

@@ -2,6 +2,7 @@
 {{- if $marks }}
 {{- $name := include "guard.name" . }}
 {{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace $name }}
+{{- $protects := has "protection" $marks }}
 # RBAC cannot narrow a patch to a few keys.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -16,6 +17,13 @@ spec:
       {{- if without $marks "held" }}
       - {apiGroups: [kustomize.toolkit.fluxcd.io], apiVersions: ["*"], operations: [UPDATE], resources: [kustomizations]}
       {{- end }}
+      {{- if $protects }}
+      {{- include "guard.dataRules" (list . (list "UPDATE" "DELETE")) | indent 6 }}
+      - {apiGroups: [helm.toolkit.fluxcd.io], apiVersions: ["*"], operations: [DELETE], resources: [helmreleases]}
+      {{- end }}
+      {{- if include "guard.repairs" . }}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets]}
+      {{- end }}
       {{- if has "credentials" $marks }}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [serviceaccounts, secrets, configmaps]}
       - apiGroups: [rbac.authorization.k8s.io]
@@ -28,23 +36,44 @@ spec:
       expression: request.userInfo.username in {{ list $account (printf "%s-sweep" $account) | toJson }}
     - name: not-its-own-config-map
       expression: "!(request.resource.resource == 'configmaps' && request.namespace == {{ squote .Release.Namespace }})"
-    {{- if .Values.sidecar.recovery.enabled }}
+    {{- if include "guard.repairs" . }}
     - name: not-a-repair
-      expression: "!(request.resource.resource == 'secrets' && dyn(oldObject).type == 'helm.sh/release.v1')"
+      expression: >-
+        !(request.resource.resource == 'secrets' && dyn(oldObject).type == 'helm.sh/release.v1'
+          && oldObject.metadata.?labels.?status.orValue('') == 'uninstalling' && object.metadata.?labels.?status.orValue('') == 'failed')
     {{- end }}
   variables:
     - {name: before, expression: dyn(oldObject)}
     - {name: after, expression: dyn(object)}
     - {name: sides, expression: "[variables.before, variables.after]"}
+    - name: credential
+      expression: >-
+        request.resource.group in ['', 'rbac.authorization.k8s.io']
+        && !(request.resource.resource in ['namespaces', 'persistentvolumeclaims', 'persistentvolumes'])
+    {{- $data := list "helmrelease-guard.io/protected" "helmrelease-guard.io/may-destroy-uids" "internal.helmrelease-guard.io/freed" "internal.helmrelease-guard.io/kept" "internal.helmrelease-guard.io/left-behind" }}
+    - name: marks
+      expression: >-
+        (variables.credential ? [] : {{ $protects | ternary $data list | toJson }})
+        + (request.resource.resource == 'kustomizations' ? ['reconcile.fluxcd.io/requestedAt', 'helmrelease-guard.io/blocked-by'] : [])
+        + (request.resource.resource == 'namespaces' ? ['helmrelease-guard.io/blocked-by'] : [])
+    # It writes Helm's keep together with a note that it has, and removes only one that has that note.
+    - name: keeper
+      expression: >-
+        variables.after.metadata.?annotations[?'helm.sh/resource-policy'].hasValue() ? variables.after : variables.before
+    - name: keeps
+      expression: >-
+        {{ $protects }} && !variables.credential
+        && variables.keeper.metadata.?annotations[?'helm.sh/resource-policy'].orValue('') == 'keep'
+        && variables.keeper.metadata.?annotations[?'internal.helmrelease-guard.io/kept'].orValue('') == 'helm'
   validations:
     - expression: >-
-        variables.sides.all(side,
+        request.operation == 'DELETE' || variables.sides.all(side,
           side.all(key, key == 'metadata' || variables.before[?key] == variables.after[?key])
           && side.metadata.?annotations.orValue({}).all(key,
             variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]
-            || request.resource.resource == 'kustomizations' && key in ['reconcile.fluxcd.io/requestedAt', 'helmrelease-guard.io/blocked-by']
-            || request.resource.resource == 'namespaces'
-              && (key == 'helmrelease-guard.io/blocked-by' || key.startsWith('internal.helmrelease-guard.io/blockers')))
+            || key in variables.marks
+            || key == 'helm.sh/resource-policy' && variables.keeps
+            || request.resource.resource == 'namespaces' && key.startsWith('internal.helmrelease-guard.io/blockers'))
           && side.metadata.?labels.orValue({}).all(key,
             variables.before.metadata.?labels[?key] == variables.after.metadata.?labels[?key]
             {{- if has "held" $marks }}
@@ -52,9 +81,25 @@ spec:
             {{- end }})
           && side.metadata.?finalizers.orValue([]).all(name,
             variables.sides.all(other, name in other.metadata.?finalizers.orValue([]))
-            || name == 'helmrelease-guard.io/in-use' && !(request.resource.resource in ['namespaces', 'kustomizations'])))
-        && variables.before.metadata.?ownerReferences == variables.after.metadata.?ownerReferences
+            {{- if has "credentials" $marks }}
+            || name == 'helmrelease-guard.io/in-use' && variables.credential
+            {{- end }}))
+        && variables.after.metadata.?ownerReferences.orValue([]).all(owner, owner in variables.before.metadata.?ownerReferences.orValue([]))
+        && variables.before.metadata.?ownerReferences.orValue([]).all(owner,
+          owner in variables.after.metadata.?ownerReferences.orValue([])
+          || request.resource.resource == 'persistentvolumeclaims' && owner.kind == 'StatefulSet')
       message: helmrelease-guard may change only its own marks here
+      reason: Forbidden
+    - expression: >-
+        request.operation != 'DELETE'
+        || {{ include "cel.stamped" (list "variables.before" "internal.helmrelease-guard.io/left-behind") }}
+          && 'internal.helmrelease-guard.io/kept' in variables.before.metadata.annotations
+          && (request.resource.resource == 'helmreleases'
+            || {{ include "cel.stamped" (list "variables.before" "internal.helmrelease-guard.io/freed") }})
+          && request.resource.resource != 'customresourcedefinitions'
+          && dyn(request.options).?preconditions.?uid.orValue('') == variables.before.metadata.uid
+          && dyn(request.options).?preconditions.?resourceVersion.orValue('') == variables.before.metadata.resourceVersion
+      message: helmrelease-guard may delete only what it has left behind and freed, in the version that it read
       reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -39,11 +39,13 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces]}
   validations:
     - expression: >-
-        !{{ include "cel.has" (list "oldObject" "blocked-by") }}
+        !({{ include "cel.has" (list "oldObject" "blocked-by") }}
+          {{- if include "guard.protects" . }} || {{ include "cel.guarded" "oldObject" | replace "\n" "" }}{{ end }})
         || {{ include "cel.deleting" "oldObject" }}
         || {{ include "cel.policy" "oldObject" }} == 'uninstall'
       messageExpression: >-
-        'deleting it would destroy or uninstall ' + oldObject.metadata.annotations['helmrelease-guard.io/blocked-by'] + '. '
+        'deleting it would destroy or uninstall '
+        + oldObject.metadata.annotations[?'helmrelease-guard.io/blocked-by'].orValue('the data in it') + '. '
         + {{ include "protection.advice" "'namespace ' + oldObject.metadata.name" | replace "\n" "" }}
       reason: Forbidden
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-namespaces" $name)) }}
@@ -108,4 +110,92 @@ spec:
         + {{ include "protection.advice" "'crd ' + oldObject.metadata.name" | replace "\n" "" }}
       reason: Forbidden
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-crd" $name)) }}
+---
+# The policy module's refusal of a protected release, for when Kubewarden is broken or absent. The module is asked first.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-releases
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    {{- range $key, $selector := pick .Values.policy "namespaceSelector" "objectSelector" }}
+    {{- if $selector }}
+    {{ $key }}: {{- toYaml $selector | nindent 6 }}
+    {{- end }}
+    {{- end }}
+    resourceRules:
+      - {apiGroups: [helm.toolkit.fluxcd.io], apiVersions: ["*"], operations: [DELETE], resources: [helmreleases]}
+  matchConditions:
+    - name: it-is-marked
+      expression: >-
+        {{ include "cel.has" (list "oldObject" "holds") }} || {{ include "cel.has" (list "oldObject" "blocked-by") }}
+        || {{ include "cel.policy" "oldObject" }} == 'confirm'
+  validations:
+    - expression: >-
+        {{ include "cel.deleting" "oldObject" }} || {{ include "cel.orphan" "oldObject" }}
+        || {{ include "cel.policy" "oldObject" }} == 'uninstall' && !{{ include "cel.has" (list "oldObject" "blocked-by") }}
+        || request.userInfo.username in ['system:serviceaccount:kube-system:namespace-controller', 'system:kube-controller-manager']
+      messageExpression: >-
+        'HelmRelease ' + oldObject.metadata.namespace + '/' + oldObject.metadata.name
+        + ' is protected, and deleting it could destroy data. If this is a mistake, put it back in Git.'
+        + ' To see how to go ahead or to keep what it installed: helmrelease-guard -n '
+        + oldObject.metadata.namespace + ' why ' + oldObject.metadata.name
+      reason: Forbidden
+{{- include "protection.binding" (dict "root" . "name" (printf "%s-releases" $name)) }}
+---
+# Whatever else would delete a claim, a volume, a CRD or a database.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-data
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    {{- with .Values.policy.namespaceSelector }}
+    namespaceSelector: {{- toYaml . | nindent 6 }}
+    {{- end }}
+    resourceRules: {{- include "guard.dataRules" (list . (list "DELETE")) | indent 6 }}
+  matchConditions:
+    - name: it-is-guarded
+      expression: >-
+        {{ include "cel.guarded" "oldObject" | replace "\n" "" }}
+  variables:
+    - {name: it, expression: dyn(oldObject)}
+    - {name: owners, expression: "variables.it.metadata.?ownerReferences.orValue([]).map(owner, owner.kind)"}
+    - {name: place, expression: "variables.it.metadata.?namespace.orValue('')"}
+    - {name: id, expression: "(variables.place == '' ? '' : variables.place + '/') + variables.it.metadata.name"}
+    # These two are stopped earlier, at the Namespace and at the owner. But a StatefulSet is never refused, so its
+    # claims are. A scale-down hands a claim to its Pod.
+    - name: follows
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:kube-system:namespace-controller'
+        || request.userInfo.username in ['system:serviceaccount:kube-system:generic-garbage-collector', 'system:kube-controller-manager']
+          && (!('StatefulSet' in variables.owners) || 'Pod' in variables.owners
+            || variables.place != '' && has(namespaceObject.metadata.deletionTimestamp))
+  validations:
+    # A provisioner has destroyed the disk by the time that it deletes a Released volume.
+    - expression: >-
+        variables.follows
+        || 'clusterctl.cluster.x-k8s.io/delete-for-move' in variables.it.metadata.annotations
+        || request.resource.resource == 'persistentvolumes' && variables.it.?status.?phase.orValue('') == 'Released'
+          && variables.it.spec.?persistentVolumeReclaimPolicy.orValue('') == 'Delete'
+        {{- with .Values.protection.exemptUsers }}
+        || request.userInfo.username.matches({{ include "cel.globs" . }})
+        {{- end }}
+      messageExpression: >-
+        request.kind.kind + ' ' + variables.id + ' holds data. '
+        + ({{ include "cel.policy" "oldObject" }} == 'confirm'
+          ? 'To go ahead, change its helmrelease-guard.io/deletion-policy from confirm to uninstall'
+          : request.userInfo.username.startsWith('system:serviceaccount:')
+          ? 'If this is a mistake, revert it. To go ahead, annotate what applies it with helmrelease-guard.io/may-destroy: '
+            + request.kind.kind + '/' + variables.id
+          : 'To go ahead, run this and delete it again: kubectl' + (variables.place == '' ? '' : ' -n ' + variables.place)
+            + ' annotate ' + request.resource.resource + (request.resource.group == '' ? '' : '.' + request.resource.group)
+            + ' ' + variables.it.metadata.name
+            + ' helmrelease-guard.io/deletion-policy=uninstall --overwrite --field-manager=flux-client-side-apply')
+      reason: Forbidden
+{{- include "protection.binding" (dict "root" . "name" (printf "%s-data" $name)) }}
 {{- end }}

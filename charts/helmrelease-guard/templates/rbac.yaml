@@ -31,7 +31,7 @@ rules:
   {{- if $writes }}
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases, helmreleases/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
-  {{- if $sidecar.recovery.enabled }}
+  {{- if include "guard.repairs" . }}
   - {apiGroups: [""], resources: [secrets], verbs: [patch]}
   {{- end }}
   {{- end }}
@@ -47,15 +47,24 @@ rules:
   - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]}
   {{- end }}
   {{- if without $marks "credentials" }}
-  # To see that a release really has objects in a namespace other than its own, and that kept data is still there.
+  # To see that a release really has objects in a namespace other than its own.
   - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
   - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
-  {{- range include "guard.dataKinds" . | splitList "," | compact }}
-  {{- $parts := splitn "." 2 . }}
-  {{- $kind := lower $parts._0 }}
-  - {apiGroups: [{{ $parts._1 | default "" | quote }}], resources: [{{ $kind }}s, {{ $kind }}es, {{ trimSuffix "y" $kind }}ies, {{ $kind }}], verbs: [get]}
+  {{- range $group, $resources := include "guard.dataResources" . | fromJson }}
+  - {apiGroups: [{{ quote $group }}], resources: {{ toJson $resources }}, verbs: [get]}
   {{- end }}
+  {{- end }}
+  {{- if has "protection" $marks }}
+  {{- $deletes := and $writes (eq .Values.policy.mode "protect") }}
+  # To mark data, and to finish an upgrade's deletion once it is approved. The own-writes policy holds it to that.
+  {{- include "guard.dataRights" (list . (concat (list "get" "list" "watch") ($writes | ternary (list "patch") list) ($deletes | ternary (list "delete") list))) | indent 2 }}
+  {{- if $deletes }}
+  - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [delete]}
+  {{- end }}
+  # To see whether a claim that was dropped is still mounted.
+  - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list]}
+  - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
   {{- end }}
   {{- if $sidecar.recordUninstalls }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}

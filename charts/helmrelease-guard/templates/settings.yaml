@@ -1,5 +1,5 @@
 {{- $name := include "guard.name" . }}
-# The commands read this, so that they judge as the sidecar does. Each key but the last is one of their flags.
+# The commands read this, so that they judge as the sidecar does. Each key is one of its flags.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -9,7 +9,6 @@ metadata:
 data:
   {{- include "sidecar.settings" . | nindent 2 }}
   {{- include "sidecar.runSettings" . | nindent 2 }}
-  namespace-selector: {{ .Values.policy.namespaceSelector | toJson | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -45,6 +45,8 @@ rules:
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [get, list, patch]}
   {{- if has "protection" .features }}
   - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get, list, patch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [get]}
+  {{- include "guard.dataRights" (list $root (list "get" "list" "patch")) | indent 2 }}
   {{- end }}
   {{- include "guard.markedKinds" (list .features (list "get" "list" "patch")) | indent 2 }}
 ---
@@ -79,6 +81,9 @@ spec:
             - unmark
             - --namespace={{ $root.Release.Namespace }}
             - --history={{ $history }}
+            {{- if eq .image $root.Values.sidecar.image }}
+            - --data-kinds={{ include "guard.dataKinds" $root }}
+            {{- end }}
             - --keep={{ include "guard.writtenMarks" $root }}
             - {{ printf "--selector=%s" ($root.Values.sidecar.selector | default "") | quote }}
 {{- end }}

@@ -70,7 +70,7 @@ fn a_credential_that_is_held_too_long_or_with_no_sidecar_raises_one() -> Result<
     isolated(Cluster::start(), async |rig| {
         let alerts = no_policy(json!({"alerts": {"enabled": true, "heldCredentialSeconds": 1}}));
         let guard = rig.guard(merged(alerts, &json!({"credentialHold": {"enabled": true}}))).await?;
-        assert_eq!(with_runbooks(&guard)?, 7);
+        assert_eq!(with_runbooks(&guard)?, 8);
         let (sidecar, [account, binding]) = (guard.sidecar().await?, account(&rig.namespace, "deployer"));
         rig.git().await?.commit(&[account, binding.clone()]).await?;
         let (prometheus, stuck) =
@@ -102,7 +102,7 @@ fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
             guard.object("PodMonitor")?["spec"]["selector"],
             guard.object("Deployment")?["spec"]["selector"]
         );
-        assert_eq!(with_runbooks(&guard)?, TROUBLE.len() + 2);
+        assert_eq!(with_runbooks(&guard)?, TROUBLE.len() + 3);
 
         let sidecar = guard.sidecar().await?;
         let prometheus = Prometheus::start(&guard, &sidecar).await?;
@@ -127,7 +127,7 @@ fn each_rises_with_its_cause_and_has_a_runbook() -> Result<()> {
 }
 
 #[test]
-fn a_mark_that_cannot_be_written_raises_one_until_it_is() -> Result<()> {
+fn an_unwritten_mark_and_data_that_is_left_behind_each_raise_one() -> Result<()> {
     scenario(async |rig| {
         let (guard, sidecar) = running(rig, no_policy(json!({"alerts": {"enabled": true}}))).await?;
         let prometheus = Prometheus::start(&guard, &sidecar).await?;
@@ -136,6 +136,10 @@ fn a_mark_that_cannot_be_written_raises_one_until_it_is() -> Result<()> {
         prometheus.raises(&["HelmReleaseGuardMarksStalled"]).await?;
         sidecar.proxy.heal();
         db.marked(HOLDS, true).await?;
-        prometheus.raises(&[]).await
+        db.write("rows").await?;
+        sidecar.caught_up(rig).await?;
+        prometheus.raises(&[]).await?;
+        db.change(stateless()).await?;
+        prometheus.raises(&["HelmReleaseDataLeftBehind"]).await
     })
 }

@@ -66,10 +66,6 @@ impl Operator {
     }
 }
 
-fn confirm() -> Value {
-    annotated(&json!({}), json!({DELETION_POLICY: "confirm"}))
-}
-
 #[test]
 fn the_namespace_of_a_confirm_release_is_refused() -> Result<()> {
     scenario(async |rig| {

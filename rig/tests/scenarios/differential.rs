@@ -1,6 +1,7 @@
 //! The same random histories through Git, with the guard and without. SEED and HISTORIES give a longer run,
 //! and HISTORY repeats one of them.
 
+mod data;
 mod history;
 mod remedies;
 mod repository;
@@ -35,7 +36,11 @@ async fn compare(
         let at = || format!("at step {step}, {act:?}");
         let (guarded, plain) = tokio::join!(with.act(*act), without.act(*act));
         plain.context("the rig failed on plain Flux").with_context(at)?;
-        let excused = without.troubles().await?;
+        let mut excused = without.troubles().await?;
+        // To be there and failing is no worse than to be missing.
+        let missing = excused.iter().filter(|(_, flaw)| *flaw == state::Flaw::Missing);
+        let lesser: Vec<_> = missing.map(|(part, _)| (*part, state::Flaw::NotReady)).collect();
+        excused.extend(lesser);
         let mut ended = guarded;
         // A mistake is meant to be refused, so it is its revert that must end well.
         if ended.is_ok() && !history.awaits_a_revert(step) {

@@ -9,6 +9,7 @@ mod conditions;
 mod connection;
 mod crashes;
 mod credentials;
+mod data;
 mod decommission;
 mod defaults;
 mod differential;

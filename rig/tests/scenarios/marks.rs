@@ -81,7 +81,7 @@ fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Re
         let (namespace, gone) = (own_namespace(rig, ""), rig.install("gone").await?);
         let (_web, db) = tokio::try_join!(rig.install_with("web", stateless()), rig.install("db"))?;
         gone.orphan().await?;
-        let both = format!("{0}/db, {0}/gone (its kept data)", rig.namespace);
+        let both = format!("PersistentVolumeClaim {0}/gone, {0}/db", rig.namespace);
         blocked_by(rig, &namespace, &both).await?;
         gone.delete().await?;
         guard.record(&gone).await?;

@@ -58,7 +58,7 @@ fn suspended_with_no_owner() -> Result<()> {
 #[test]
 fn a_misspelt_orphan_mark_keeps_the_release() -> Result<()> {
     scenario(async |rig| {
-        let ends = ends(rig, json!({}), async |release| {
+        let ends = ends(rig, stateless(), async |release| {
             release.change(suspension(json!({DELETION_POLICY: "orphn"}))).await
         })
         .await?;
@@ -94,7 +94,7 @@ fn no_history_or_no_storage_namespace() -> Result<()> {
 fn a_missing_service_account() -> Result<()> {
     scenario(async |rig| {
         let (account, _) = service_account(rig, "deployer").await?;
-        let ends = ends(rig, impersonating("deployer"), async |_| {
+        let ends = ends(rig, all([impersonating("deployer"), stateless()]), async |_| {
             rig.api.delete(&path_of(&account)).await.map(drop)
         })
         .await?;
@@ -127,7 +127,7 @@ fn no_helm_record() -> Result<()> {
     scenario(async |rig| {
         let lose_record =
             async |release: &Release| rig.api.delete(&path_of(&release.records().await?[0])).await.map(drop);
-        let ends = ends(rig, json!({}), lose_record).await?;
+        let ends = ends(rig, approval(), lose_record).await?;
         assert_eq!(names(&ends), ["unverified"; 2]);
         assert_has(&ends[0].1["mayRemain"], &format!("PersistentVolumeClaim {}/fenced", rig.namespace));
         assert_has(run(rig, text(&ends[0].1["cleanup"])).await?, "persistentvolumeclaim/fenced");
@@ -142,7 +142,8 @@ fn old_revisions_under_keep_history_are_no_leak() -> Result<()> {
             release.change(json!({"spec": {"values": {"size": 2}}})).await?;
             release.ready().await.map(drop)
         };
-        let ends = ends(rig, json!({"spec": {"uninstall": {"keepHistory": true}}}), upgrade).await?;
+        let ends =
+            ends(rig, approved(&json!({"spec": {"uninstall": {"keepHistory": true}}})), upgrade).await?;
         assert_eq!(names(&ends), ["uninstalled"; 2]);
         assert_eq!((ends[0].0.records().await?.len(), rig.cli("audit").await?.code), (2, 0));
         Ok(())

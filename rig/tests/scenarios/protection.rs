@@ -66,7 +66,10 @@ fn a_namespace_is_refused_while_it_has_data_that_would_be_kept() -> Result<()> {
                 );
                 git.commit(&[namespace.clone(), orphan]).await?;
             }
-            let blocker = format!("{name}/db{}", if shape == "protected" { "" } else { " (its kept data)" });
+            let blocker = match shape {
+                "protected" => format!("{name}/db"),
+                _ => format!("PersistentVolumeClaim {name}/{}", text(&volume["metadata"]["name"])),
+            };
             blocked_by(rig, &namespace, &blocker).await?;
 
             assert_has(git.refused(&[]).await?, &format!("would destroy or uninstall {blocker}"));
@@ -111,11 +114,11 @@ fn a_move_between_kustomizations_is_not_refused() -> Result<()> {
 }
 
 #[test]
-fn an_approved_kustomization_waits_for_its_protected_release() -> Result<()> {
+fn an_approved_kustomization_waits_for_a_release_that_says_confirm() -> Result<()> {
     scenario(async |rig| {
         let (stage, old) = (Stage::on_defaults(rig).await?, rig.git_with(approval()).await?);
         let (db, witness) =
-            (rig.manifest("db", json!({})), object("v1", "ConfigMap", &rig.namespace, "last"));
+            (rig.manifest("db", confirm()), object("v1", "ConfigMap", &rig.namespace, "last"));
         old.commit(&[db.clone(), witness.clone()]).await?;
         let db = rig.find(&db).await?.installed().await?;
         let disk = db.write(ROWS).await?;

@@ -32,7 +32,7 @@ enum End {
     Destroyed(&'static [&'static str]),
 }
 
-const RECIPES: [(&str, &str, Start, End); 18] = [
+const RECIPES: [(&str, &str, Start, End); 19] = [
     ("pausing", "By hand", InGit, Kept(&["db"])),
     ("pausing", "With the flux CLI", InGit, Kept(&["db"])),
     ("pausing", "In Git", InGit, Kept(&["db"])),
@@ -43,6 +43,7 @@ const RECIPES: [(&str, &str, Start, End); 18] = [
     ("decommissioning", "Find what earlier deletions left", InGit, Kept(&["db"])),
     ("protecting-data", "Protect any release, and undo a bad merge", InGit, Kept(&["db"])),
     ("protecting-data", "Approve a reinstall", InGit, Destroyed(&["db"])),
+    ("data", "Approve a loss", InGit, Destroyed(&["db"])),
     ("refactoring", "Rename a HelmRelease", InGit, Kept(&["orders-db"])),
     ("refactoring", "Move it to another Kustomization", InGit, Kept(&["db"])),
     ("refactoring", "Hand it over to plain Helm", InGit, Kept(&[])),
@@ -171,6 +172,7 @@ impl<'a> Desk<'a> {
                     && condition(it, "Ready")["status"] == "True"
                     && has_finalizer(it, FENCE) == (it["spec"]["suspend"] == true)
                     && it["metadata"]["annotations"][HOLDS].is_string()
+                        == (it["spec"]["values"]["volume"] != false)
             }
         };
         wait_for("the releases to settle", async || {
@@ -208,6 +210,12 @@ async fn follow(rig: &Rig, steps: &[String], start: Start, end: End) -> Result<(
     for step in steps {
         let releases = desk.settled(start == Stuck).await?;
         volume = volume.or(rig.api.uid_of(&claim).await?);
+        wait_until("the claim's mark", async || {
+            let annotations =
+                rig.api.get(&path_of(&claim)).await?.map(|mut it| it["metadata"]["annotations"].take());
+            Ok(annotations.is_none_or(|it| it[PROTECTED].is_string() || it[FREED].is_string()))
+        })
+        .await?;
         if releases.is_empty() && volume.is_some() {
             wait_until("its record", async || {
                 Ok(!rig.cli("outcomes -o json").await?.stdout.contains("\"records\": []"))
@@ -219,6 +227,9 @@ async fn follow(rig: &Rig, steps: &[String], start: Start, end: End) -> Result<(
     let left = desk.settled(start == Stuck && !expected.is_empty()).await?;
     assert_eq!(left.iter().map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>(), expected);
     assert!(left.iter().all(|it| it["spec"]["suspend"] != true) && volume.is_some());
+    if matches!(end, Destroyed(_)) {
+        wait_until("the claim to go", async || Ok(rig.api.uid_of(&claim).await? != volume)).await?;
+    }
     assert_eq!(rig.api.uid_of(&claim).await?, volume.filter(|_| matches!(end, Kept(_))));
     let used = desk.folders.values().filter(|(_, objects)| objects.is_some());
     try_join_all(used.map(|(git, _)| git.ready())).await?;
@@ -250,6 +261,11 @@ fn decommissioning() -> Result<()> {
 #[test]
 fn protecting_data() -> Result<()> {
     follow_page("protecting-data")
+}
+
+#[test]
+fn data() -> Result<()> {
+    follow_page("data")
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn deleted_before_the_repair_it_is_rearmed_and_uninstalled() -> Result<()> {
         let guard = rig.guard(json!({})).await?;
         let sidecar = guard.sidecar().await?;
         let why = rig.cli("why plain").await?.ok()?;
-        assert_has(&why, "With recovery on");
+        assert_has(&why, "with recovery on");
         assert_has(run(rig, commands(&why)[0]).await?, "uninstalling");
         for release in &releases {
             release.fenced().await?;

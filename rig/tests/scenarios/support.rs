@@ -298,6 +298,11 @@ pub fn approval() -> Value {
     approved(&json!({}))
 }
 
+/// The patch that refuses its deletion, whatever is approved above it.
+pub fn confirm() -> Value {
+    annotated(&json!({}), json!({DELETION_POLICY: "confirm"}))
+}
+
 /// `Kind namespace/name` for each entry of a JSON report's list.
 pub fn listed(entries: &Value) -> Vec<String> {
     let id = |entry: &Value| {

@@ -142,8 +142,17 @@ fn what_the_last_release_stored_opens_whole_and_a_held_namespace_leaks_nothing()
         );
         assert_eq!(db.annotation(HOLDS).await?, holds);
         assert_has(rig.api.delete(&db.path).await?.refused()?, &holds);
-        assert_eq!(lists(rig, &archive).await?, kept);
-        assert_has(rig.api.delete(&path_of(&archive)).await?.refused()?, &kept_data);
+        // What the Namespace listed has a mark of its own, and it was never free meanwhile.
+        let data = format!("PersistentVolumeClaim {archive_name}/archived");
+        blocked_by(rig, &archive, &data).await?;
+        assert_ne!(lists(rig, &archive).await?, kept);
+        let frees = |line: &Value| text(&line["marks"]).contains(&format!("\"{BLOCKED_BY}\":null"));
+        assert!(!new.logged("marked").iter().any(frees), "a Namespace was free for a moment");
+        assert_has(rig.api.delete(&path_of(&archive)).await?.refused()?, &data);
+        assert_has(
+            rig.api.delete(&path_of(&claim(archive_name, "archived"))).await?.refused()?,
+            "holds data",
+        );
 
         assert!(paused.is_fenced().await? && orphan.is_fenced().await?);
         tokio::try_join!(paused.delete(), orphan.delete())?;
@@ -229,7 +238,8 @@ fn a_new_selector_takes_over_kept_data_and_frees_the_releases_that_left() -> Res
             rig.install("gone"),
         )?;
         gone.orphan().await?;
-        let blockers = |leaves: &str| format!("{0}/gone (its kept data), {leaves}{0}/stays", rig.namespace);
+        let blockers =
+            |leaves: &str| format!("PersistentVolumeClaim {0}/gone, {leaves}{0}/stays", rig.namespace);
         blocked_by(rig, &namespace, &blockers(&format!("{}/leaves, ", rig.namespace))).await?;
         gone.delete().await?;
         guard.record(&gone).await?;

@@ -75,7 +75,7 @@ fn a_revert_heals_an_umbrella_that_was_rolled_back_over_a_paused_child() -> Resu
             condition(it, "Stalled")["status"] == "True"
                 && it["status"]["observedGeneration"] == it["metadata"]["generation"]
         };
-        stage.git.commit(&[empty]).await?;
+        stage.git.commit(&[merged(empty, &with_objects(json!([crate::data::flaw(&rig.namespace)])))]).await?;
         umbrella.until("to give up", has_stalled).await?;
         stage.git.commit(&[merged(whole, &json!({"spec": {"values": {"size": 2}}}))]).await?;
         umbrella.ready().await?;

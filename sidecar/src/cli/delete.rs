@@ -20,8 +20,9 @@ use crate::clock::after;
 use crate::cluster::objects::Finder;
 use crate::manifest::Reference;
 use crate::marks::approval::Approval;
-use crate::object::Target;
+use crate::object::{Marked, Target};
 use crate::release::{Key, Release};
+use crate::stakes::contents::is_data;
 use crate::stakes::verdict::report::{Action, Forecast, Verdict};
 use crate::stakes::{View, World};
 
@@ -41,6 +42,7 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
         return Ok(0);
     }
     stakes::require_no_dependents(&verdict)?;
+    stakes::require_no_other_data(session, &verdict)?;
     if args.yes {
         require_sight(session, &verdict).await?;
     } else {
@@ -177,10 +179,37 @@ async fn confirm_and_delete(
     for previewed in releases.iter().filter(|_| args.orphan) {
         write(session, &previewed.key(), |release| Ok(Some(orphaning(session, release, &user)))).await?;
     }
+    if session.settings.protects() {
+        until_freed(session, verdict).await?;
+    }
     // Each waits for the sidecar's marks to come off, which puts them in order.
     let deletions =
         releases.iter().map(|it| delete(session, it, args.orphan || it.is_orphan(), args.timeout));
     futures::future::try_join_all(deletions).await.map(drop)
+}
+
+/// An uninstall that is refused halfway skips its last hooks, and waits out Flux's backoff.
+async fn until_freed(session: &Session, verdict: &Verdict) -> anyhow::Result<()> {
+    let (finder, started) = (Finder::new(&session.cluster), Instant::now());
+    let deleted = verdict.uninstalls().flat_map(|it| it.lists.deleted());
+    for entry in deleted.filter(|it| !it.is_remote() && is_data(&it.object, &session.settings.data_kinds)) {
+        // What this user cannot read, admission still guards.
+        while finder
+            .metadata(&entry.object)
+            .await
+            .ok()
+            .flatten()
+            .is_some_and(|it| Marked::of(it).node().is_guarded())
+        {
+            ensure!(
+                started.elapsed() < MARKS_SETTLE,
+                "{} is still protected, so nothing was deleted. Is the sidecar running?",
+                entry.object
+            );
+            sleep(POLL / 2).await;
+        }
+    }
+    Ok(())
 }
 
 async fn delete(

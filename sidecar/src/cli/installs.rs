@@ -1,12 +1,12 @@
 //! What the commands learn from the guard's installs: its settings, and where its records are.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{Context, bail};
 use futures::future::join_all;
 use helmrelease::text::printable;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
-use kube::core::{Selector, SelectorExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::SelectorExt;
 
 use super::args::{self, Records};
 use super::output;
@@ -27,12 +27,6 @@ pub struct Question<'a> {
     pub is_everywhere: bool,
     /// So little depends on them that assuming defaults is not worth saying.
     pub is_quiet: bool,
-}
-
-struct Install {
-    settings: Settings,
-    /// `policy.namespaceSelector`
-    namespaces: Selector,
 }
 
 /// With none published, nothing is known to write marks, and only the marks that are there count.
@@ -56,9 +50,11 @@ async fn chosen(session: &Session, question: Question<'_>) -> anyhow::Result<Opt
     let (cluster, namespace) = (&session.cluster, question.namespace.unwrap_or(&session.namespace));
     // One that is being installed or removed just now may lack a part.
     let published = join_all(cluster.installs().await?.iter().map(|key| cluster.published(key))).await;
-    let (mut installs, mut failure) = (Vec::new(), None);
+    let (mut installs, mut failure): (Vec<Settings>, _) = (Vec::new(), None);
     for data in published {
-        match data.map_err(anyhow::Error::from).and_then(|data| data.as_ref().map(Install::read).transpose())
+        match data
+            .map_err(anyhow::Error::from)
+            .and_then(|data| Ok(data.as_ref().map(args::published).transpose()?))
         {
             Ok(install) => installs.extend(install),
             Err(error) => failure = Some(error),
@@ -76,22 +72,14 @@ async fn chosen(session: &Session, question: Question<'_>) -> anyhow::Result<Opt
         // Shards. The one that has releases here knows best.
         let mut labels = BTreeSet::new();
         let keep = |release: ObjectMeta| _ = labels.insert(release.labels.unwrap_or_default());
-        let _ = cluster.list_metadata(&marks::collection(Kind::Release, namespace), "", keep).await;
+        let _ = cluster.list_metadata(&marks::collection(&Kind::Release, namespace), "", keep).await;
         installs.sort_by_key(|it| {
-            (!labels.iter().any(|labels| it.settings.shard.matches(labels)), it.namespaces.selects_all())
+            (!labels.iter().any(|labels| it.shard.matches(labels)), it.namespaces.selects_all())
         });
     }
     match (installs.into_iter().next(), failure) {
         (None, Some(error)) => Err(error),
-        (install, _) => Ok(install.map(|it| it.settings)),
-    }
-}
-
-impl Install {
-    fn read(data: &BTreeMap<String, String>) -> anyhow::Result<Self> {
-        let selector: LabelSelector =
-            serde_json::from_str(data.get("namespace-selector").map_or("{}", String::as_str))?;
-        Ok(Self { settings: args::published(data)?, namespaces: selector.try_into()? })
+        (install, _) => Ok(install),
     }
 }
 

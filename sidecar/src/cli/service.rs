@@ -57,7 +57,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
             [fence.namespace.clone(), fence.name.clone(), output::word(&fence.result), fence.reason.clone()]
         });
         let mut text = output::table(["NAMESPACE", "NAME", "RESULT", "REASON"], rows);
-        text += &lines(&report.unmarked, &report.problems);
+        text += &lines(&report.unmarked, &report.kept, &report.problems);
         text + &match report.remaining {
             Some(remaining) => format!("Fences seen: {}. Remaining: {remaining}.\n", report.fences.len()),
             None => "It is not known whether fences remain.\n".to_owned(),
@@ -68,12 +68,13 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
 
 pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
     let (cluster, deadline) = (&session.cluster, Instant::now() + args.timeout);
-    let named = Settings {
+    let mut named = Settings {
         features: args.marks.iter().chain(&args.keep).flat_map(|features| features.0.clone()).collect(),
         shard: args.selector.clone(),
         default_account: args.default_service_account.clone(),
         ..Settings::default()
     };
+    args.data.apply(&mut named);
     let (earlier, now) = match (&args.history, args.new_selector.clone()) {
         (Some(name), _) => (history::read(cluster, &session.key(name)).await?, named),
         (None, Some(shard)) => (vec![named.clone()], Settings { shard, ..named }),
@@ -81,15 +82,19 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
     };
     let mut code = 0;
     for earlier in &earlier {
-        let unmarked = history::retire(cluster, &session.namespace, earlier, &now, deadline).await;
-        output::print(&lines(&unmarked.removed, &unmarked.problems))?;
+        let unmarked =
+            history::retire(cluster, &session.namespace, earlier, &now, args.keeps, deadline).await;
+        output::print(&lines(&unmarked.removed, &Vec::from_iter(unmarked.kept), &unmarked.problems))?;
         code = if unmarked.problems.is_empty() { code } else { FINDINGS };
     }
     Ok(code)
 }
 
-fn lines(unmarked: &[String], problems: &[String]) -> String {
+fn lines(unmarked: &[String], kept: &[String], problems: &[String]) -> String {
     let line = |label: &str, text: &str| format!("{label}: {}\n", printable(text));
     let unmarked = unmarked.iter().map(|object| line("Unmarked", object));
-    unmarked.chain(problems.iter().map(|problem| line("Problem", problem))).collect()
+    let advice = "To take those off too, run: helmrelease-guard unmark --marks=protection --keeps\n";
+    let kept = (kept.iter().map(|object| line("Still has helm.sh/resource-policy keep", object)))
+        .chain((!kept.is_empty()).then(|| advice.to_owned()));
+    unmarked.chain(kept).chain(problems.iter().map(|problem| line("Problem", problem))).collect()
 }

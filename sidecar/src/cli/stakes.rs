@@ -1,20 +1,25 @@
 //! Asks for the verdict, which every command that deletes, previews or explains stands on.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use futures::future::join_all;
 use helmrelease::keys;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::time::{Instant, sleep};
 
-use super::output;
 use super::session::Session;
+use super::{explain, output};
 use crate::cluster::ApiResult;
+use crate::cluster::objects::{Finder, Served};
 use crate::cluster::survey::Surveyor;
 use crate::kustomization::{Kustomization, Refusals};
-use crate::manifest::Object;
-use crate::object::Target;
+use crate::manifest::{Object, Reference};
+use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
-use crate::stakes::obstacles::Cause;
+use crate::stakes::data::Data;
+use crate::stakes::obstacles::{Cause, Obstacle};
 use crate::stakes::verdict::report::{Forecast, Verdict};
 use crate::stakes::verdict::survey::Want;
 use crate::stakes::verdict::{Change, changes_of};
@@ -76,6 +81,31 @@ async fn finish(surveyor: &Surveyor<'_>, changes: &[Change]) -> Verdict {
     surveyor.verdict(changes, || progress.inc(1)).await
 }
 
+/// The data objects of one namespace or of all, the cluster-scoped ones, and the kinds that this user may not list.
+pub async fn data_in(session: &Session, scope: Option<&str>) -> (Data, Vec<String>) {
+    // With protection off, no mark on them is enforced.
+    if !session.settings.protects() {
+        return Default::default();
+    }
+    let (finder, data) = (Finder::new(&session.cluster), RefCell::new(Data::default()));
+    let custom = finder.custom_kinds(&session.settings.data_kinds).await;
+    let mut unread = Vec::from_iter(custom.is_err().then(|| "custom resources".to_owned()));
+    let kinds = Vec::from_iter(
+        [Kind::Claim, Kind::Volume, Kind::Crd].iter().map(Served::of).chain(custom.unwrap_or_default()),
+    );
+    let list = async |kind: &Served| {
+        let keep = |object: Reference, metadata: ObjectMeta| {
+            let marked = Some(Marked::of(metadata)).filter(|it| !it.annotations.is_empty());
+            data.borrow_mut().set(&Target::of(&object), marked);
+        };
+        let failed = finder.each(kind, scope.unwrap_or_default(), "", keep).await.is_err();
+        // A tenant does not expect to see the cluster's.
+        (failed && (kind.is_namespaced || scope.is_none())).then(|| kind.plural.clone())
+    };
+    unread.extend(join_all(kinds.iter().map(list)).await.into_iter().flatten());
+    (data.into_inner(), unread)
+}
+
 /// A retry wipes what Flux said of a refused prune, so this waits a little for it to say that again.
 pub async fn settled(session: &Session, mut kustomization: Kustomization) -> Kustomization {
     let started = Instant::now();
@@ -115,4 +145,19 @@ pub fn require_no_dependents(verdict: &Verdict) -> anyhow::Result<()> {
         ),
         None => Ok(()),
     }
+}
+
+/// Fails before anything is deleted, where an uninstall would be refused data that approving these releases does not free.
+pub fn require_no_other_data(session: &Session, verdict: &Verdict) -> anyhow::Result<()> {
+    let goes = |owner: &Target| verdict.uninstalls().any(|it| Target::release(it.release.clone()) == *owner);
+    let is_anothers = |it: &&Obstacle| match &it.cause {
+        Cause::Guarded(owner) => !owner.as_ref().is_some_and(goes),
+        cause => *cause == Cause::Confirm,
+    };
+    let Some(obstacle) = verdict.obstacles().find(is_anothers) else { return Ok(()) };
+    output::note(&explain::text(&explain::aimed(
+        session,
+        explain::of_obstacles(std::slice::from_ref(obstacle)),
+    )));
+    bail!("nothing was deleted")
 }

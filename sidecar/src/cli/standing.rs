@@ -8,6 +8,7 @@ use serde::{Serialize, Serializer};
 
 use crate::clock::between;
 use crate::duration::age;
+use crate::object::Node;
 use crate::release::Release;
 
 pub const HEADER: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
@@ -24,6 +25,7 @@ pub struct Standing {
     overdue: bool,
     unreadable: bool,
     protected: bool,
+    left_behind: bool,
     holds: Option<String>,
     blocked_by: Option<String>,
     needed_by: Option<String>,
@@ -54,6 +56,7 @@ impl Standing {
             overdue: release.is_overdue(now),
             unreadable: release.unreadable.is_some(),
             protected: release.is_protected(),
+            left_behind: Node::of_release(release).is_left_behind(),
             holds: text(keys::HOLDS),
             blocked_by: release.blocked_by().map(String::from),
             needed_by: release.needed_by().map(String::from),
@@ -78,6 +81,7 @@ impl Standing {
             (self.blocked_by.is_some(), "blocked"),
             (self.needed_by.is_some(), "needed"),
             (self.fenced, "fenced"),
+            (self.left_behind, "LEFT-BEHIND"),
             (self.ownerless, "OWNERLESS"),
             (self.overdue, "OVERDUE"),
             (self.unreadable, "UNREADABLE"),

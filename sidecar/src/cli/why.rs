@@ -12,9 +12,12 @@ use super::explain::{self, Hold};
 use super::session::Session;
 use super::standing::Standing;
 use super::{installs, output};
+use crate::cluster::objects::{Finder, Served};
 use crate::cluster::survey::Surveyor;
 use crate::cluster::{ApiResult, Path};
 use crate::commands::helm_command;
+use crate::manifest::Reference;
+use crate::object::{Kind, Marked, Target};
 use crate::plan::Outcome;
 use crate::record::Record;
 use crate::release::Key;
@@ -29,8 +32,12 @@ struct Report {
 }
 
 pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
-    let key = Key::new(&session.namespace, &args.name);
-    let Some(release) = session.find(&args.name).await? else { return gone(session, args, &key).await };
+    let (kind, name) = &args.object;
+    if kind != "hr" {
+        return of_object(session, args).await;
+    }
+    let key = Key::new(&session.namespace, name);
+    let Some(release) = session.find(name).await? else { return gone(session, args, &key).await };
     let holds = explain::deletion(session, &release).await;
     let state = match (release.deleting, release.suspend) {
         (true, _) => "is being deleted",
@@ -40,6 +47,73 @@ pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
     let text = format!("HelmRelease {key} {state}.\n{}", explain::text(&holds));
     let summary = Standing::of(&release, &session.settings.owner_annotations, Timestamp::now());
     output::emit(args.output, &Report { release: Some(summary), holds, record: None }, || text).map(|()| 0)
+}
+
+#[derive(Serialize)]
+struct OfObject {
+    object: Reference,
+    holds: Vec<Hold>,
+}
+
+async fn of_object(session: &Session, args: &Why) -> anyhow::Result<u8> {
+    let (kind, name) = &args.object;
+    let served = resolve(session, kind).await?;
+    let object = Reference::new(
+        &served.api_version,
+        &served.kind,
+        if served.is_namespaced { &session.namespace } else { "" },
+        name,
+    );
+    let found = session.cluster.get_metadata(&served.path(&object.namespace).join(name)).await?;
+    let marked = Marked::of(found.with_context(|| format!("there is no {object}"))?);
+    let holds = explain::object(session, &object, &marked).await;
+    let state = match () {
+        () if marked.deleted_at.is_some() => "is being deleted",
+        () if !session.settings.protects() && holds.is_empty() => "is not protected, since protection is off",
+        () if marked.node().is_left_behind() => "is left behind",
+        () if marked.node().is_freed() || marked.is_approved() => "is approved for deletion",
+        () if marked.node().is_guarded() && Target::of(&object).kind.may_be_data() => "is protected",
+        () if holds.is_empty() => "is not protected, and nothing stands in the way of deleting it",
+        () => "is blocked",
+    };
+    let text = format!("{object} {state}.\n{}", explain::text(&holds));
+    output::emit(args.output, &OfObject { object, holds }, || text).map(|()| 0)
+}
+
+/// A kind as kubectl takes it: by its name, its plural or its short name, with or without its group.
+async fn resolve(session: &Session, typed: &str) -> anyhow::Result<Served> {
+    let (word, group) = typed.split_once('.').map_or((typed, None), |(word, group)| (word, Some(group)));
+    let fits = |it: &Served| {
+        (it.kind.eq_ignore_ascii_case(word) || it.plural == word)
+            && group.is_none_or(|group| group == it.kind().group())
+    };
+    let built_in = [
+        ("ks", Kind::Kustomization),
+        ("ns", Kind::Namespace),
+        ("pvc", Kind::Claim),
+        ("pv", Kind::Volume),
+        ("crd", Kind::Crd),
+    ];
+    if let Some((_, kind)) = built_in.iter().find(|(short, kind)| *short == typed || fits(&Served::of(kind)))
+    {
+        return Ok(Served::of(kind));
+    }
+    let mut custom = Finder::new(&session.cluster).custom_kinds(&session.settings.data_kinds).await?;
+    custom.retain(fits);
+    match &custom[..] {
+        [served] => Ok(served.clone()),
+        [] => bail!(
+            "{typed} is not hr, ks, ns, pvc, pv, crd or a data kind of this cluster. Give the namespace with -n"
+        ),
+        several => bail!(
+            "{typed} is in several API groups. Write {}",
+            several
+                .iter()
+                .map(|it| format!("{word}.{}", it.kind().group()))
+                .collect::<Vec<String>>()
+                .join(" or ")
+        ),
+    }
 }
 
 async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {

@@ -15,7 +15,7 @@ use crate::helm::{self, RecordError, Rendered, Revision};
 use crate::manifest::{Allowance, Reference};
 use crate::release::{Inventory, Key, Release, origin};
 use crate::settings::Settings;
-use crate::stakes::contents::{Contents, Rules, Spared, Unknown, is_data};
+use crate::stakes::contents::{Contents, Rank, Rules, Spared, Unknown, is_data};
 
 /// How far back a run of failed upgrades is followed.
 const MOST_REVISIONS: usize = 10;
@@ -51,11 +51,11 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub async fn add(mut self, secret: Key, payload: Vec<u8>, is_newest: bool, rules: Rules) -> Self {
+    pub async fn add(mut self, secret: Key, payload: Vec<u8>, rank: Rank, rules: Rules) -> Self {
         static TURN: Semaphore = Semaphore::const_new(1);
         let work = move || {
             let read = Rendered::read(&payload).map_err(|error| error.to_string()).and_then(|rendered| {
-                let added = self.contents.add(&rendered, is_newest, &rules, &mut self.allowance);
+                let added = self.contents.add(&rendered, rank, &rules, &mut self.allowance);
                 added.map_err(|error| format!("its manifest cannot be read: {error}"))
             });
             if let Err(cause) = read {
@@ -105,14 +105,17 @@ impl Finder<'_> {
                 break;
             };
             if is_rolled_back && revision.status == "failed" {
-                let failed =
-                    Reading::default().add(secret.clone(), payload.clone(), true, rules()).await.contents;
+                let failed = Reading::default()
+                    .add(secret.clone(), payload.clone(), Rank::NEWEST, rules())
+                    .await
+                    .contents;
                 reading.contents.note_rollback_of(&failed);
             }
             if is_rolled_back || !revision.is_live() || (!is_newest && revision.status == "superseded") {
                 break;
             }
-            reading = reading.add(secret, payload, is_newest, rules()).await;
+            let rank = Rank { is_newest, deployed: (revision.status == "deployed").then_some(number) };
+            reading = reading.add(secret, payload, rank, rules()).await;
             is_rolled_back = is_newest
                 && revision.status == "deployed"
                 && release.is_remediated()
@@ -129,9 +132,9 @@ impl Finder<'_> {
     /// A manifest does not say which custom kinds are cluster-scoped.
     pub async fn scoped(&self, mut contents: Contents) -> Contents {
         let mut versions = HashSet::new();
-        for object in
-            contents.items.iter_mut().map(|item| &mut item.object).filter(|it| !it.namespace.is_empty())
-        {
+        let applied = contents.deployed.iter_mut().flat_map(|it| &mut it.objects).map(|it| &mut it.object);
+        let objects = contents.items.iter_mut().map(|item| &mut item.object).chain(applied);
+        for object in objects.filter(|it| !it.namespace.is_empty()) {
             let is_known = object.is_release()
                 || object.is_claim()
                 || WITNESSES.contains(&(object.group(), &object.kind));

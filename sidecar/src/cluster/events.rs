@@ -6,12 +6,14 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 
 use super::{ApiResult, Cluster, FIELD_MANAGER, releases, within_deadline};
+use crate::object::Target;
 use crate::release::{Key, Release};
 
 /// The API server refuses a longer note.
 const LONGEST_NOTE: usize = 1024;
 
 pub struct Events {
+    cluster: Cluster,
     recorder: Recorder,
     /// What an Event is about when it is about no one release.
     lease: ObjectReference,
@@ -19,10 +21,11 @@ pub struct Events {
 
 impl Events {
     pub fn new(cluster: &Cluster, lease: &Key) -> Self {
-        let reporter =
-            Reporter { controller: FIELD_MANAGER.to_owned(), instance: std::env::var("HOSTNAME").ok() };
-        let recorder = Recorder::new(cluster.client.clone(), reporter);
-        Self { recorder, lease: reference("coordination.k8s.io/v1", "Lease", lease) }
+        Self {
+            cluster: cluster.clone(),
+            recorder: recorder(cluster),
+            lease: reference("coordination.k8s.io/v1", "Lease", lease),
+        }
     }
 
     /// In the release's own namespace, or not at all.
@@ -40,6 +43,20 @@ impl Events {
         log_failure(reason, result);
     }
 
+    /// On a HelmRelease, a Kustomization or a Namespace, with its uid. It starts a series of its own: folded into an
+    /// earlier one about another object, its note would be lost.
+    pub async fn tell(&self, (target, uid): (&Target, &str), type_: EventType, reason: &str, note: &str) {
+        let subject = ObjectReference {
+            uid: Some(uid.to_owned()),
+            ..reference(target.kind.api_version(), target.kind.name(), &target.key)
+        };
+        log_failure(
+            reason,
+            within_deadline(recorder(&self.cluster).publish(&event(None, type_, reason, note), &subject))
+                .await,
+        );
+    }
+
     pub async fn warn(&self, reason: &str, note: &str) {
         log_failure(reason, self.publish(&self.lease, None, EventType::Warning, reason, note).await);
     }
@@ -52,10 +69,19 @@ impl Events {
         reason: &str,
         note: &str,
     ) -> ApiResult<()> {
-        let note = Some(clipped(&printable(note), LONGEST_NOTE));
-        let event = Event { type_, reason: reason.to_owned(), note, action: "Guard".to_owned(), secondary };
-        within_deadline(self.recorder.publish(&event, subject)).await
+        within_deadline(self.recorder.publish(&event(secondary, type_, reason, note), subject)).await
     }
+}
+
+fn recorder(cluster: &Cluster) -> Recorder {
+    let reporter =
+        Reporter { controller: FIELD_MANAGER.to_owned(), instance: std::env::var("HOSTNAME").ok() };
+    Recorder::new(cluster.client.clone(), reporter)
+}
+
+fn event(secondary: Option<ObjectReference>, type_: EventType, reason: &str, note: &str) -> Event {
+    let note = Some(clipped(&printable(note), LONGEST_NOTE));
+    Event { type_, reason: reason.to_owned(), note, action: "Guard".to_owned(), secondary }
 }
 
 fn subject(release: &Release) -> ObjectReference {
@@ -69,7 +95,7 @@ fn reference(api_version: &str, kind: &str, key: &Key) -> ObjectReference {
     ObjectReference {
         api_version: Some(api_version.to_owned()),
         kind: Some(kind.to_owned()),
-        namespace: Some(key.namespace.clone()),
+        namespace: Some(key.namespace.clone()).filter(|name| !name.is_empty()),
         name: Some(key.name.clone()),
         ..ObjectReference::default()
     }

@@ -17,7 +17,7 @@ impl Cluster {
         namespace: Option<&str>,
         each: impl FnMut(Kustomization),
     ) -> ApiResult<()> {
-        found(self.list(&collection(Kind::Kustomization, namespace.unwrap_or_default()), "", each).await)
+        found(self.list(&collection(&Kind::Kustomization, namespace.unwrap_or_default()), "", each).await)
             .map(drop)
     }
 }

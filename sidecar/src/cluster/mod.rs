@@ -4,6 +4,7 @@
 //! calls log a body that they cannot parse, and ours hold values and Secrets.
 
 pub mod contents;
+pub mod data;
 pub mod deployment;
 pub mod events;
 pub mod installs;

@@ -12,8 +12,10 @@ use tokio::sync::OnceCell;
 
 use super::{ApiError, ApiResult, Cluster, Path, found};
 use crate::manifest::Reference;
+use crate::object::Kind;
 use crate::plan::Objects;
 use crate::release::InventoryEntry;
+use crate::settings;
 use crate::stakes::contents::{Item, is_in_series};
 
 /// Remembers what each API version serves, so it should not live long.
@@ -39,7 +41,23 @@ impl Served {
         Self { api_version: api_version.to_owned(), kind, plural, is_namespaced: resource.namespaced }
     }
 
-    fn path(&self, namespace: &str) -> Path {
+    /// For a kind that is built in.
+    pub fn of(kind: &Kind) -> Self {
+        let [api_version, name, plural] = [kind.api_version(), kind.name(), kind.plural()].map(String::from);
+        Self {
+            api_version,
+            kind: name,
+            plural,
+            is_namespaced: !matches!(kind, Kind::Namespace | Kind::Volume | Kind::Crd),
+        }
+    }
+
+    pub fn kind(&self) -> Kind {
+        Kind::of(self.api_version.rsplit_once('/').map_or("", |(group, _)| group), &self.kind)
+    }
+
+    /// In one namespace, or with "" in all.
+    pub fn path(&self, namespace: &str) -> Path {
         let namespace = Some(namespace).filter(|name| self.is_namespaced && !name.is_empty());
         Path::of(&self.api_version, namespace, &self.plural)
     }
@@ -71,7 +89,8 @@ impl<'a> Finder<'a> {
                 resources.iter().find(|it| it.kind == object.kind).map(|it| Served::new(api_version, it)),
             )
         };
-        match find(&object.api_version).await? {
+        let has_version = !object.api_version.ends_with('/');
+        match if has_version { find(&object.api_version).await? } else { None } {
             None if !object.group().is_empty() => {
                 let group: Option<APIGroup> = self.cluster.get(&Path::api(object.group())).await?;
                 for version in group.into_iter().flat_map(|group| group.versions) {
@@ -117,6 +136,28 @@ impl<'a> Finder<'a> {
             kinds.extend(new.map(|it| Served::new(&api_version, it)));
         }
         Ok((kinds, silent))
+    }
+
+    /// Those of these kinds, each `Kind.group`, that the cluster serves and that are not built in.
+    pub async fn custom_kinds(&self, kinds: &[String]) -> ApiResult<Vec<Served>> {
+        let groups: Option<APIGroupList> = self.cluster.get(&Path::groups()).await?;
+        let has_one = |group: &APIGroup| {
+            kinds.iter().any(|it| it.split_once('.').is_some_and(|(_, it)| it == group.name))
+        };
+        let mut found: Vec<Served> = Vec::new();
+        for group in groups.into_iter().flat_map(|list| list.groups).filter(has_one) {
+            for version in &group.versions {
+                for resource in self.resources(&version.group_version).await?.iter() {
+                    let served = Served::new(&version.group_version, resource);
+                    let is_new = matches!(served.kind(), Kind::Other(_))
+                        && found.iter().all(|it| it.kind() != served.kind());
+                    found.extend(
+                        (is_new && settings::lists(kinds, &group.name, &served.kind)).then_some(served),
+                    );
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// The objects of a kind, in one namespace or with "" in all.

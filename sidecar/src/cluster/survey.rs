@@ -9,14 +9,15 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::data::is_static;
 use super::objects::{Finder, Served};
 use super::{ApiResult, Cluster, Path};
 use crate::manifest::Reference;
-use crate::object::{Marked, key_of};
+use crate::object::{Kind, Marked, Target, key_of};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
-use crate::stakes::claims::{Claim, Owner};
-use crate::stakes::contents::{Contents, Item, Spared, Unknown};
+use crate::stakes::claims::{self, Claim, Owner};
+use crate::stakes::contents::{Contents, Item, Spared, Unknown, is_data};
 use crate::stakes::loss;
 use crate::stakes::summary::Summary;
 use crate::stakes::verdict::report::Verdict;
@@ -137,6 +138,7 @@ impl<'a> Surveyor<'a> {
                 {
                     let mut listing = Listing::default();
                     self.list_into(kind, "", &mut listing).await?;
+                    self.survey.borrow_mut().world.data.kinds.insert(crd.clone(), kind.kind());
                     self.survey.borrow_mut().listings.insert(want.clone(), listing);
                 }
             }
@@ -145,22 +147,35 @@ impl<'a> Surveyor<'a> {
     }
 
     async fn list_into(&self, kind: &Served, namespace: &str, listing: &mut Listing) -> ApiResult<()> {
-        self.finder
-            .each(kind, namespace, "", |object, metadata| listing.objects.push((object, metadata.into())))
-            .await
+        let keep = |object: Reference, metadata: ObjectMeta| {
+            self.note_marks(&object, &metadata);
+            listing.objects.push((object, metadata.into()));
+        };
+        self.finder.each(kind, namespace, "", keep).await
+    }
+
+    fn note_marks(&self, object: &Reference, metadata: &ObjectMeta) {
+        let (world, target) = (&mut self.survey.borrow_mut().world, Target::of(object));
+        if object.is_namespace() {
+            world.namespaces.insert(object.name.clone(), Marked::of(metadata.clone()));
+        } else if target.kind == Kind::StatefulSet || is_data(object, &self.settings.data_kinds) {
+            world.data.set(&target, Some(Marked::of(metadata.clone())));
+        }
     }
 
     fn note(&self, object: &Reference, metadata: ObjectMeta) {
-        let mut survey = self.survey.borrow_mut();
-        if object.is_namespace() {
-            survey.world.namespaces.insert(object.name.clone(), Marked::of(metadata.clone()));
-        }
-        survey.objects.insert(object.clone(), metadata.into());
+        self.note_marks(object, &metadata);
+        self.survey.borrow_mut().objects.insert(object.clone(), metadata.into());
     }
 
     fn note_volume(&self, volume: PersistentVolume) {
-        let policy = volume.spec.and_then(|spec| spec.persistent_volume_reclaim_policy);
-        self.survey.borrow_mut().reclaim_policies.extend(volume.metadata.name.zip(policy));
+        let (mut survey, name) = (self.survey.borrow_mut(), key_of(&volume.metadata).name);
+        if is_static(&volume, &Marked::of(volume.metadata.clone())) {
+            survey.world.data.static_volumes.insert(name.clone());
+        }
+        survey
+            .reclaim_policies
+            .extend(volume.spec.and_then(|it| it.persistent_volume_reclaim_policy).map(|it| (name, it)));
     }
 
     /// Where a listing fails, each is asked for by name.
@@ -263,7 +278,9 @@ impl<'a> Surveyor<'a> {
     async fn list_claims(&self, namespace: &str) -> ApiResult<()> {
         let (cluster, mut has_a_set) = (self.finder.cluster, false);
         let keep = |claim: PersistentVolumeClaim| {
-            let (key, claim) = (key_of(&claim.metadata), Claim::from(claim));
+            let key = key_of(&claim.metadata);
+            self.note_marks(&claims::reference(&key), &claim.metadata);
+            let claim = Claim::of(&claim, self.settings);
             has_a_set |= claim.owners.iter().any(|owner| owner.is_a_stateful_set);
             self.survey.borrow_mut().world.claims.set(&key, Some(claim));
         };

@@ -48,8 +48,8 @@ pub struct Scope<'a> {
     pub is_optional: bool,
 }
 
-impl Scope<'_> {
-    pub fn of(kind: Kind) -> Self {
+impl<'a> Scope<'a> {
+    pub fn of(kind: &'a Kind) -> Self {
         Self { api_version: kind.api_version(), plural: kind.plural(), ..Self::default() }
     }
 }

@@ -25,6 +25,7 @@ pub struct Metrics {
     oldest_deletion: Gauge,
     oldest_credential_hold: Gauge,
     oldest_unwritten_mark: Gauge,
+    left_behind: Gauge,
 }
 
 impl Metrics {
@@ -63,6 +64,10 @@ impl Metrics {
                 "oldest_unwritten_mark_seconds",
                 "How long the sidecar has been failing to bring some mark up to date",
             ),
+            left_behind: gauge(
+                "left_behind_objects",
+                "Objects that were dropped and saved, and that nothing uses",
+            ),
             ready: AtomicBool::new(false),
             errors,
             registry,
@@ -75,6 +80,11 @@ impl Metrics {
         self.count(std::iter::empty(), &[]);
         self.set_oldest_hold(None);
         self.set_marks_behind(Duration::ZERO);
+        self.set_left_behind(0);
+    }
+
+    pub fn set_left_behind(&self, count: usize) {
+        self.left_behind.set(count.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn set_oldest_hold(&self, since: Option<Timestamp>) {

@@ -150,6 +150,7 @@ impl<'a> Reconciler<'a> {
                     self.metrics.count(ours, &self.settings.owner_annotations);
                     self.metrics.set_oldest_hold(self.marker.oldest_hold());
                     self.metrics.set_marks_behind(self.marker.behind_by());
+                    self.metrics.set_left_behind(self.marker.left_behind());
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use futures::stream::{LocalBoxStream, StreamExt};
+use kube::core::SelectorExt;
 
 use crate::cluster::watch::{Change, Scope};
 use crate::cluster::{Cluster, MetadataOnly};
@@ -13,7 +14,7 @@ use crate::settings::Settings;
 
 pub enum Update {
     Release(Change<Rc<Release>>),
-    Namespace(Change<Box<Marked>>),
+    Namespace(Change<Box<MetadataOnly>>),
 }
 
 #[derive(Default)]
@@ -40,14 +41,13 @@ fn needs_namespaces(settings: &Settings) -> bool {
 
 pub fn updates(cluster: &Cluster, settings: &Settings) -> LocalBoxStream<'static, Update> {
     let releases = cluster
-        .watch::<Release>(&Scope::of(Kind::Release))
+        .watch::<Release>(&Scope::of(&Kind::Release))
         .map(|change| Update::Release(change.map(Rc::new)));
     if !needs_namespaces(settings) {
         return releases.boxed_local();
     }
-    let namespaces = cluster.watch::<MetadataOnly>(&Scope::of(Kind::Namespace));
-    let namespaces =
-        namespaces.map(|change| Update::Namespace(change.map(|it| Box::new(Marked::of(it.metadata)))));
+    let namespaces = cluster.watch::<MetadataOnly>(&Scope::of(&Kind::Namespace));
+    let namespaces = namespaces.map(|change| Update::Namespace(change.map(Box::new)));
     futures::stream::select(releases, namespaces).boxed_local()
 }
 
@@ -63,7 +63,7 @@ impl Tracker {
     pub fn apply(&mut self, update: Update, cache: &mut Cache, settings: &Settings) -> Changes {
         let changes = match update {
             Update::Release(change) => self.apply_release(change, cache, settings),
-            Update::Namespace(change) => self.apply_namespace(change, cache),
+            Update::Namespace(change) => self.apply_namespace(change, cache, settings),
         };
         // A listing comes in the order of names, so during one a release may be there before its successor.
         cache.is_whole = self.has_listed
@@ -117,15 +117,25 @@ impl Tracker {
         changes
     }
 
-    fn apply_namespace(&mut self, change: Change<Box<Marked>>, cache: &mut Cache) -> Changes {
+    fn apply_namespace(
+        &mut self,
+        change: Change<Box<MetadataOnly>>,
+        cache: &mut Cache,
+        settings: &Settings,
+    ) -> Changes {
         let mut changes = Changes::default();
         match change {
             Change::Listing => {}
             Change::Listed => self.has_listed_namespaces = true,
             Change::Failed(error) => tracing::warn!(%error, "a watch failed, and will start again"),
-            Change::Set(Key { name, .. }, marked) => {
+            Change::Set(Key { name, .. }, namespace) => {
+                match settings.namespaces.matches(&namespace.metadata.labels.clone().unwrap_or_default()) {
+                    true => cache.world.out_of_scope.remove(&name),
+                    false => cache.world.out_of_scope.insert(name.clone()),
+                };
+                let marked = Marked::of(namespace.metadata);
                 let begins_to_go = marked.deleted_at.is_some() && !cache.is_terminating(&name);
-                cache.world.namespaces.insert(name.clone(), *marked);
+                cache.world.namespaces.insert(name.clone(), marked);
                 let releases = cache.world.index.releases().values().take_while(|_| begins_to_go);
                 changes.look_at.extend(
                     releases
@@ -137,6 +147,7 @@ impl Tracker {
             Change::Gone(Key { name, .. }, _) => {
                 let was_seen_going = cache.is_terminating(&name);
                 cache.world.namespaces.remove(&name);
+                cache.world.out_of_scope.remove(&name);
                 changes.namespace = Some((name, !was_seen_going));
             }
         }

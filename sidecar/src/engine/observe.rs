@@ -17,7 +17,7 @@ use crate::plan::{
 use crate::progress::{Progress, Source};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
-use crate::stakes::contents::{Contents, Rules};
+use crate::stakes::contents::{Contents, Rank, Rules};
 
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
@@ -153,7 +153,8 @@ impl Observer<'_> {
             Key::new(&revision.storage.namespace, &revision.secret),
             self.payload(&revision, payload).await?,
         );
-        let reading = Reading::default().add(secret, payload, true, Rules::of(release, self.settings)).await;
+        let reading =
+            Reading::default().add(secret, payload, Rank::NEWEST, Rules::of(release, self.settings)).await;
         Ok(Finder::new(self.cluster).scoped(reading.contents).await)
     }
 

@@ -121,6 +121,10 @@ impl Reference {
         self.is(keys::GROUP, keys::KIND)
     }
 
+    pub(crate) fn is_kustomization(&self) -> bool {
+        self.is("kustomize.toolkit.fluxcd.io", "Kustomization")
+    }
+
     pub(crate) fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
     }

@@ -3,6 +3,7 @@
 
 pub mod approval;
 pub mod credentials;
+pub mod data;
 pub mod held;
 #[cfg(test)]
 mod model;
@@ -13,6 +14,8 @@ pub mod protection;
 pub mod prunes;
 pub mod shared;
 
+use std::collections::BTreeMap;
+
 use helmrelease::keys;
 
 use self::credentials::Grants;
@@ -21,10 +24,11 @@ use crate::object::{Kind, Marked, Target};
 use crate::settings::{Feature, Settings};
 use crate::stakes::View;
 
-pub fn writes_to(settings: &Settings, kind: Kind) -> bool {
+pub fn writes_to(settings: &Settings, kind: &Kind) -> bool {
     match kind {
         Kind::Release => settings.refuses(),
-        Kind::Kustomization => settings.protects(),
+        Kind::Kustomization | Kind::Claim | Kind::Volume | Kind::Crd | Kind::Other(_) => settings.protects(),
+        Kind::StatefulSet => false,
         Kind::Namespace => settings.marks_namespaces(),
         Kind::Credential(_) => settings.has(Feature::Credentials),
     }
@@ -32,9 +36,15 @@ pub fn writes_to(settings: &Settings, kind: Kind) -> bool {
 
 /// The object without the marks of these features and this shard. A mark that shards share stays if only
 /// other shards need it. If they need it too, their sidecars write it again.
-pub fn without(view: &View<'_>, grants: &Grants, target: &Target, current: &Marked) -> Marks {
+pub fn without(
+    view: &View<'_>,
+    grants: &Grants,
+    target: &Target,
+    current: &Marked,
+    with_keeps: bool,
+) -> Marks {
     let (settings, none) = (view.settings, Marks::default());
-    match target.kind {
+    let marks = match target.kind {
         Kind::Release | Kind::Kustomization => {
             let marks = [
                 (keys::HOLDS, Feature::Protection),
@@ -56,5 +66,14 @@ pub fn without(view: &View<'_>, grants: &Grants, target: &Target, current: &Mark
             let users = credentials::users(target, current, grants, view);
             Marks { in_use: shared::wanted(settings, users.into_iter()).and(Some(false)), ..none }
         }
-    }
+        _ => none,
+    };
+    // What no release or Kustomization has any more stays guarded while the shard for all the rest is there.
+    let owner =
+        current.node().owner().into_iter().chain(current.above()).find_map(|it| view.looks_after(&it));
+    let is_ours = match target.kind {
+        Kind::Release | Kind::Kustomization => true,
+        _ => owner.unwrap_or_else(|| settings.shard.matches(&BTreeMap::new())),
+    };
+    if settings.protects() && is_ours { data::without(current.node(), with_keeps, marks) } else { marks }
 }

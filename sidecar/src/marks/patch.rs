@@ -14,6 +14,8 @@ pub struct Marks {
     pub annotations: BTreeMap<String, Option<String>>,
     pub held: Option<bool>,
     pub in_use: Option<bool>,
+    /// A claim loses its reference to a StatefulSet that has been deleted.
+    pub detaches: bool,
 }
 
 impl Marks {
@@ -40,6 +42,6 @@ impl Marks {
             let others = current.finalizers.iter().map(String::as_str).filter(|name| *name != keys::IN_USE);
             metadata["finalizers"] = others.chain(in_use.then_some(keys::IN_USE)).collect();
         }
-        (metadata != json!({})).then_some(metadata)
+        (metadata != json!({}) || self.detaches).then_some(metadata)
     }
 }

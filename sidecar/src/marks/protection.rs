@@ -1,19 +1,19 @@
 //! `holds`, `blocked-by` and `needed-by`: the obstacles, as admission will see them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use helmrelease::keys;
 use jiff::Timestamp;
 
 use super::Marks;
 use crate::kustomization::Kustomization;
-use crate::object::{Marked, Target};
+use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
 use crate::settings::{Feature, Settings};
 use crate::stakes::kept::{self, Blocker};
 use crate::stakes::obstacles::{self, Cause};
 use crate::stakes::words::{self, MOST_NAMED, some_of};
-use crate::stakes::{View, loss, order};
+use crate::stakes::{View, approvals, custody, loss, order};
 
 /// How many Helm releases' kept data one shard lists on a Namespace. Any one of them blocks it.
 const MOST_KEPT: usize = 32;
@@ -32,7 +32,7 @@ pub fn on_release(release: &Release, view: &View<'_>) -> (Marks, Option<Timestam
         // Until its contents have been read, it keeps those that it has.
         None => return (marks, until),
         Some(_) => [
-            loss::holds(view, release),
+            loss::holds_unless(view, release, approvals::covers(view.world, &Target::release(release.key()))),
             words::blockers(obstacles::blocking(view, &Target::release(release.key())).iter()),
             obstacles::successor(view, release).map(|key| key.to_string()),
         ],
@@ -55,27 +55,33 @@ pub fn on_namespace(name: &str, current: &Marked, view: &View<'_>) -> Marks {
     let settings = view.settings;
     // For each release there that stands in the way: whether that is only for its dependents' sake.
     let mut only_needed: BTreeMap<Key, bool> = BTreeMap::new();
+    let mut others: BTreeSet<Target> = BTreeSet::new();
     for obstacle in obstacles::unless_waived(view, &Target::namespace(name)) {
-        if let Some(release) =
-            obstacle.via.as_ref().and_then(|via| view.world.release(via)).filter(|it| settings.is_ours(it))
-        {
-            *only_needed.entry(release.key()).or_insert(true) &=
-                matches!(obstacle.cause, Cause::Dependent(_));
+        match obstacle.via.filter(|via| via.kind.may_be_data() || view.looks_after(via) == Some(true)) {
+            Some(Target { kind: Kind::Release, key }) => {
+                *only_needed.entry(key).or_insert(true) &= matches!(obstacle.cause, Cause::Dependent(_))
+            }
+            via => others.extend(via),
         }
     }
     let blocker = |(release, needed): (Key, bool)| Blocker {
         release,
-        kept: None,
         needed,
         confirm: !needed && !settings.protects(),
+        ..Blocker::default()
     };
     let mut blockers: Vec<Blocker> = only_needed.into_iter().map(blocker).collect();
     // Other shards know only those that are listed, so the lasting ones must not be crowded out.
     blockers.sort_by_key(|blocker| blocker.needed);
     blockers.truncate(MOST_NAMED + 1);
     if settings.protects() {
+        let ours = others
+            .iter()
+            .filter(|it| !it.kind.may_be_data() || custody::is_ours(view, it))
+            .take(MOST_NAMED + 1);
+        blockers.extend(ours.map(|it| Blocker { object: Some(it.to_string()), ..Blocker::default() }));
         blockers.extend(
-            kept::kept_in(view.world, name, own_blockers(current, settings)).into_iter().take(MOST_KEPT),
+            kept::unmarked(view.world, name, own_blockers(current, settings)).into_iter().take(MOST_KEPT),
         );
     }
     with_blockers(current, &settings.own_key(keys::BLOCKERS), &blockers)
@@ -97,8 +103,9 @@ pub fn with_blockers(current: &Marked, key: &str, own: &[Blocker]) -> Marks {
         return Marks::default();
     }
     let all = [kept::listed(current, |other| other != key).as_slice(), own].concat();
-    let names = all.iter().map(|Blocker { release, .. }| {
+    let names = all.iter().map(|Blocker { release, object, .. }| {
         match all.iter().find(|other| other.release == *release && other.kept.is_none()) {
+            _ if object.is_some() => object.clone().unwrap_or_default(),
             Some(Blocker { needed: true, .. }) => format!("{release} (other releases need it)"),
             Some(_) => release.to_string(),
             None => format!("{release} (its kept data)"),

@@ -4,9 +4,9 @@
 use helmrelease::keys;
 
 use crate::kustomization::Kustomization;
-use crate::object::Target;
+use crate::object::{Kind, Target};
 use crate::release::{Release, fingerprint};
-use crate::stakes::{View, World, graph, obstacles};
+use crate::stakes::{View, World, approvals, graph, obstacles};
 
 /// Its owner has tried to delete it, and will again.
 pub fn is_pending(world: &World, release: &Release) -> bool {
@@ -40,29 +40,39 @@ pub fn due_for_kustomization(kustomization: &Kustomization, view: &View<'_>) -> 
     // Up to Flux 2.8 the inventory no longer has it, and nothing would be tried again.
     let refused =
         kustomization.targets.iter().filter(|target| is_waiting && kustomization.may_be_pruning(target));
-    refused.filter(is_ours).filter_map(|target| deletable_version(target, view)).collect()
+    // One that another has adopted, or that is now exempt, it has only to forget.
+    let is_spared =
+        |it: &Target| view.world.node(it).is_some() && !graph::prunes(view.world, &kustomization.key, it);
+    let due =
+        |it: &Target| if is_spared(it) { Some(format!("{it} stays")) } else { deletable_version(it, view) };
+    refused.filter(is_ours).filter_map(due).collect()
 }
 
-/// The same for a parent release whose uninstall has failed.
+/// The same for a release whose uninstall has failed.
 pub fn due_for_uninstall(parent: &Release, view: &View<'_>) -> Vec<String> {
-    let has_failed = parent.deleting && parent.has_flux_finalizer() && parent.uninstall_error().is_some();
+    let has_failed = parent.has_flux_finalizer() && parent.is_retrying_an_uninstall();
     let targets =
         if has_failed { graph::beneath(view.world, &Target::release(parent.key())) } else { Vec::new() };
     targets.iter().filter_map(|target| deletable_version(target, view)).collect()
 }
 
-/// The request that has Flux try an upgrade again, now that it could delete a child that the guard refused.
+/// The request that has Flux try an upgrade again, now that it could delete a child or a hook that the guard refused.
 ///
 /// Flux acts on each value once, and this changes only with what the user asked for. A rollback brings the children
 /// back, so more would never end. Without remediation none comes back, and each one that can go earns a try.
 pub fn reset_for_upgrade(parent: &Release, view: &View<'_>) -> Option<String> {
-    let failed =
-        parent.condition("Released").filter(|it| it.reason == "UpgradeFailed" && !parent.deleting)?;
-    let is_settled = parent.condition("Ready").is_some_and(|ready| ready.status == "False");
+    if parent.deleting || parent.is_at_work() || !parent.upgrade_was_refused() {
+        return None;
+    }
     let dropped: Vec<&Release> =
         view.world.index.children(parent.key()).filter(|it| has_dropped(view.world, parent, it)).collect();
     let can_go = |child: &&Release| deletable_version(&Target::release(child.key()), view).is_some();
     let mut free: Vec<&str> = dropped.iter().copied().filter(can_go).map(|it| it.uid.as_str()).collect();
+    // Helm deletes a hook before it makes it again.
+    let applied =
+        view.world.summary(parent).and_then(|it| it.deployed.as_ref()).into_iter().flat_map(|it| &it.objects);
+    let hooks = applied.filter(|it| it.is_hook).filter_map(|it| view.world.node(&Target::of(&it.object)));
+    free.extend(hooks.filter(|it| it.is_freed()).map(|it| it.uid));
     free.sort_unstable();
     // With remediation, one refusal would undo the whole upgrade again.
     let is_due =
@@ -70,7 +80,7 @@ pub fn reset_for_upgrade(parent: &Release, view: &View<'_>) -> Option<String> {
     let children = if parent.spec.remediates { 0 } else { fingerprint(&free) };
     let token = format!("helmrelease-guard-{}-{:x}-{children:x}", parent.generation, parent.status.attempted);
     let is_new = parent.annotation(keys::RESET_AT) != Some(&token);
-    (is_settled && is_due && is_new && failed.message.contains("helmrelease-guard")).then_some(token)
+    (is_due && is_new).then_some(token)
 }
 
 fn has_dropped(world: &World, parent: &Release, child: &Release) -> bool {
@@ -85,9 +95,30 @@ fn deletable_version(target: &Target, view: &View<'_>) -> Option<String> {
         }
         None => {
             let it = view.world.marked(target).filter(|it| it.deleted_at.is_none())?;
-            (view.world.spares_all(target) || it.is_approved() || it.annotation(keys::BLOCKED_BY).is_none())
-                .then_some(&it.resource_version)
+            let is_marked = it.annotation(keys::BLOCKED_BY).is_some() || view.world.is_guarded(target);
+            (view.world.spares_all(target) || it.is_approved() || !is_marked).then_some(&it.resource_version)
         }
     }?;
     obstacles::of(view, target).is_empty().then(|| format!("{target} {version}"))
+}
+
+/// The guarded objects that a Kustomization was refused, or that an uninstall or an upgrade of a release failed on.
+pub fn saved_from(world: &World, owner: &Target) -> Vec<Target> {
+    let mut refused = match (world.release(owner), world.kustomizations.get(&owner.key)) {
+        (Some(release), _) if release.was_refused_a_deletion() => graph::data_of(world, release),
+        (Some(release), _) if release.upgrade_was_refused() => {
+            let applied = world
+                .summary(release)
+                .and_then(|it| it.deployed.as_ref())
+                .into_iter()
+                .flat_map(|it| &it.objects);
+            applied.filter(|it| it.is_hook).map(|it| Target::of(&it.object)).collect()
+        }
+        (None, Some(it)) if owner.kind == Kind::Kustomization => it.refusals.named.iter().cloned().collect(),
+        _ => Vec::new(),
+    };
+    // An approval that was given a moment ago saves nothing.
+    let is_given_up = world.release(owner).is_some_and(Release::gives_up_its_data);
+    refused.retain(|it| world.is_guarded(it) && !is_given_up && !approvals::covers(world, it));
+    refused
 }

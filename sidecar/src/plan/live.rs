@@ -6,10 +6,11 @@ use jiff::Timestamp;
 use super::facts::{Answer, Facts, Ownership};
 use super::{Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
 use crate::clock::after;
-use crate::helm::{Header, Revision};
+use crate::helm::Revision;
 use crate::progress::{Progress, Repair};
-use crate::release::Release;
+use crate::release::{Release, short_digest};
 use crate::settings::Settings;
+use crate::stakes::contents::Contents;
 
 pub fn next(release: &Release, facts: &Facts, settings: &Settings, now: Timestamp) -> Answer<Plan> {
     let fenced = release.is_fenced();
@@ -36,7 +37,7 @@ pub fn next(release: &Release, facts: &Facts, settings: &Settings, now: Timestam
     if stuck.is_some() && !fenced {
         return Ok(Step::Fence.because(Reason::Stuck));
     }
-    if let Some(plan) = recover(release, stuck, facts.header(), settings, now) {
+    if let Some(plan) = recover(release, stuck, facts, settings, now)? {
         return Ok(plan);
     }
     Ok(match asked_for.or(stuck.map(|_| Reason::Stuck)) {
@@ -74,29 +75,70 @@ fn stuck_revision<'a>(release: &Release, facts: &'a Facts) -> Answer<Lookup<Opti
 fn recover(
     release: &Release,
     stuck: Option<&Revision>,
-    header: Option<&Header>,
+    facts: &Facts,
     settings: &Settings,
     now: Timestamp,
-) -> Option<Plan> {
-    let margin = (settings.recovers && !release.suspend).then_some(settings.recovery_margin)?;
+) -> Answer<Option<Plan>> {
     let mut progress = Progress::of(release);
-    let Some(revision) = stuck.filter(|revision| revision.is_uninstalling()) else {
-        progress.repair.as_mut().filter(|repair| repair.pending)?.pending = false;
-        return Some(Step::request(progress, true, now).because(Reason::Repaired));
-    };
-    let due = after(revision.uninstalling_since(header?)?, release.uninstall_timeout()? + margin);
-    if now < due {
-        return Some(Step::Wait(Some(due)).because(Reason::MayStillBeUninstalling));
+    if release.suspend || !(settings.recovers || settings.protects()) {
+        return Ok(None);
     }
-    Some(match progress.repair.take().filter(|repair| repair.secret_uid == revision.uid) {
-        Some(repair) if repair.pending => {
-            Step::Repair(revision.clone()).because(Reason::UninstallInterrupted)
+    let Some(revision) = stuck.filter(|revision| revision.is_uninstalling()) else {
+        return Ok(match progress.repair.as_mut().filter(|repair| repair.pending) {
+            Some(repair) => {
+                repair.pending = false;
+                Some(Step::request(progress, true, now).because(Reason::Repaired))
+            }
+            // The same mistake may be made again.
+            None => (release.is_ready() && progress.repaired_for.take().is_some())
+                .then(|| Step::Note(progress).because(Reason::Repaired)),
+        });
+    };
+    let earlier = progress.repair.take().filter(|repair| repair.secret_uid == revision.uid);
+    if earlier.as_ref().is_some_and(|repair| repair.pending) {
+        return Ok(Some(Step::Repair(revision.clone()).because(Reason::UninstallInterrupted)));
+    }
+    let attempts = earlier.map_or(0, |repair| repair.attempts);
+    if was_stopped_by_a_mark(release, facts, settings)? {
+        // Flux may fail in the same way again, and the next repair then waits for the user.
+        let state = Some(state_asked_for(release));
+        if std::mem::replace(&mut progress.repaired_for, state.clone()) == state {
+            return Ok(Some(Step::Wait(None).because(Reason::AwaitsAChoice)));
         }
-        Some(repair) if repair.attempts >= MOST_REPAIRS => Step::Wait(None).because(Reason::RepairsExhausted),
-        earlier => {
-            let attempts = earlier.map_or(0, |repair| repair.attempts) + 1;
-            progress.repair = Some(Repair { secret_uid: revision.uid.clone(), attempts, pending: true });
-            Step::Note(progress).because(Reason::UninstallInterrupted)
+    } else {
+        let began = facts.header().and_then(|header| revision.uninstalling_since(header));
+        let Some((began, timeout)) = began.zip(release.uninstall_timeout()).filter(|_| settings.recovers)
+        else {
+            return Ok(None);
+        };
+        let due = after(began, timeout + settings.recovery_margin);
+        if now < due {
+            return Ok(Some(Step::Wait(Some(due)).because(Reason::MayStillBeUninstalling)));
+        } else if attempts >= MOST_REPAIRS {
+            return Ok(Some(Step::Wait(None).because(Reason::RepairsExhausted)));
         }
-    })
+    }
+    progress.repair =
+        Some(Repair { secret_uid: revision.uid.clone(), attempts: attempts + 1, pending: true });
+    Ok(Some(Step::Note(progress).because(Reason::UninstallInterrupted)))
+}
+
+/// Flux's own uninstall has ended on a refusal, and Flux will not try it again. So no Helm is at work, and the guard
+/// must undo what it has most likely caused.
+fn was_stopped_by_a_mark(release: &Release, facts: &Facts, settings: &Settings) -> Answer<bool> {
+    if !(settings.protects() && release.was_refused_a_deletion() && release.has_baffled_flux()) {
+        return Ok(false);
+    }
+    let could_be_marked = |contents: &Contents| {
+        contents.destroys().next().is_some()
+            || contents.deletes().any(|it| it.is_release() || it.is_kustomization())
+    };
+    Ok(facts.contents()?.as_ref().is_ok_and(could_be_marked))
+}
+
+/// Changes with its spec, its chart, its values and what is approved.
+fn state_asked_for(release: &Release) -> String {
+    let marks = [keys::DELETION_POLICY, keys::REINSTALL].map(|key| release.annotation(key));
+    let is_free = [keys::HOLDS, keys::BLOCKED_BY].map(|key| release.annotation(key).is_none());
+    short_digest(&format!("{} {} {marks:?} {is_free:?}", release.generation, release.status.attempted))
 }

@@ -19,6 +19,7 @@ pub enum Reason {
     UninstallInterrupted,
     Repaired,
     RepairsExhausted,
+    AwaitsAChoice,
     NamespaceTerminating,
     SuspendedWhileDeleting,
     FluxWorking,
@@ -54,6 +55,9 @@ impl fmt::Display for Reason {
                 "its Helm revision was left as uninstalling, which Helm cannot upgrade from"
             }
             Self::Repaired => "its Helm revision is repaired, and Flux can try again",
+            Self::AwaitsAChoice => {
+                "Flux's uninstall was refused again, and the next repair waits for a revert or an approval"
+            }
             Self::RepairsExhausted => "its Helm revision went back to uninstalling after every repair",
             Self::NamespaceTerminating => {
                 "its target namespace is terminating or gone, so its delete hooks cannot be created"

@@ -1,14 +1,18 @@
 //! What the sidecar keeps of a HelmRelease. `spec.values` is never among it.
 
 mod inventory;
+#[cfg(test)]
+pub(crate) mod tests;
 mod wire;
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use helmrelease::identity::{Chart, Identity, KubeConfigRef, Names, Naming};
 pub use helmrelease::identity::{Key, short_digest};
+use helmrelease::intent::Choice;
 use helmrelease::{Condition, HelmRelease, keys, parse_until};
 use jiff::Timestamp;
 use serde::Deserialize;
@@ -45,6 +49,8 @@ pub struct Spec {
     pub(crate) orphans_dependents: bool,
     /// It has `upgrade.remediation`, so a failed upgrade is undone.
     pub(crate) remediates: bool,
+    /// Whether a failed Helm test fails an install, and an upgrade.
+    heeds_tests: [bool; 2],
     chart: Option<Box<ChartName>>,
 }
 
@@ -59,6 +65,8 @@ struct ChartName {
 pub(crate) struct Snapshot {
     pub version: u64,
     pub is_uninstalled: bool,
+    has_passed_tests: bool,
+    is_an_install: bool,
     chart_name: String,
 }
 
@@ -268,6 +276,31 @@ impl Release {
         failed.filter(|_| !self.reports_uninstalled()).map(|condition| condition.message.as_str())
     }
 
+    /// Helm could not delete some object, and says no more than that.
+    pub(crate) fn was_refused_a_deletion(&self) -> bool {
+        self.uninstall_error().is_some_and(|error| error.contains("failed to delete release"))
+    }
+
+    pub(crate) fn is_at_work(&self) -> bool {
+        self.condition("Ready").is_none_or(|ready| ready.status == "Unknown")
+    }
+
+    /// Its last upgrade failed on a refusal of the guard's.
+    pub(crate) fn upgrade_was_refused(&self) -> bool {
+        self.condition("Released")
+            .is_some_and(|it| it.reason == "UpgradeFailed" && it.message.contains("helmrelease-guard"))
+    }
+
+    /// Flux tries again after a deletion or a change of identity, and not after a remediation.
+    pub(crate) fn is_retrying_an_uninstall(&self) -> bool {
+        self.uninstall_error().is_some() && (self.deleting || !self.has_baffled_flux())
+    }
+
+    /// As when its newest revision is `uninstalling`.
+    pub(crate) fn has_baffled_flux(&self) -> bool {
+        self.condition("Ready").is_some_and(|ready| ready.reason == "StateError")
+    }
+
     /// The reason of the last thing that went wrong for Flux. Its message may quote values.
     pub fn flux_failure(&self) -> Option<&str> {
         let ready = self.condition("Ready");
@@ -279,10 +312,44 @@ impl Release {
 
     /// Two versions of it that nothing else's marks could tell apart.
     pub(crate) fn has_the_standing_of(&self, other: &Self) -> bool {
-        let standing = |it: &'_ Self| (it.deleting, it.status.has_crds, it.storage(), it.has_history());
+        let standing = |it: &'_ Self| {
+            (it.deleting, it.status.has_crds, it.storage(), it.has_history(), it.gives_up_its_data())
+        };
+        let tested = |it: &Self| {
+            (
+                it.status.newest.version,
+                it.status.newest.has_passed_tests,
+                it.upgrade_was_refused() && !it.is_at_work(),
+            )
+        };
         (&self.uid, &self.spec, &self.labels, &self.annotations, &self.finalizers)
             == (&other.uid, &other.spec, &other.labels, &other.annotations, &other.finalizers)
-            && standing(self) == standing(other)
+            && (standing(self), tested(self)) == (standing(other), tested(other))
+    }
+
+    /// Flux may yet undo this deployed revision, for the sake of its Helm tests.
+    pub(crate) fn is_testing(&self, revision: u64) -> bool {
+        let (newest, [in_an_install, in_an_upgrade]) = (&self.status.newest, self.spec.heeds_tests);
+        match newest.version.cmp(&revision) {
+            _ if self.suspend => false,
+            Ordering::Less => in_an_install || in_an_upgrade,
+            Ordering::Equal => {
+                !newest.has_passed_tests && if newest.is_an_install { in_an_install } else { in_an_upgrade }
+            }
+            Ordering::Greater => false,
+        }
+    }
+
+    /// Its `uninstall`, or a `reinstall` that names the change that Flux is about to make.
+    pub(crate) fn gives_up_its_data(&self) -> bool {
+        let is_pending = |approved: &str| {
+            let naming = self.naming();
+            // A folder need not be named as its chart, so only Flux's uninstall shows that a new one means a reinstall.
+            let elsewhere = Naming { chart: Chart { reference: "", ..naming.chart }, ..naming };
+            let before = [Some(naming), self.was_refused_a_deletion().then_some(elsewhere)];
+            before.iter().flatten().any(|it| it.reinstall_as(&naming, true).as_deref() == Some(approved))
+        };
+        self.choice() == Choice::Uninstall || self.annotation(keys::REINSTALL).is_some_and(is_pending)
     }
 
     /// Flux has undone a failed upgrade.
@@ -330,62 +397,5 @@ impl Deref for Release {
 impl DerefMut for Release {
     fn deref_mut(&mut self) -> &mut HelmRelease {
         &mut self.base
-    }
-}
-
-#[cfg(test)]
-pub(crate) mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    pub fn read(mut object: Value) -> Release {
-        object["metadata"]["namespace"] = json!("apps");
-        if object["metadata"]["name"].is_null() {
-            object["metadata"]["name"] = json!("db");
-        }
-        serde_json::from_str(&object.to_string()).unwrap()
-    }
-
-    #[test]
-    fn finds_helms_records_as_flux_does() {
-        let long = "a".repeat(54);
-        for (object, storage) in [
-            (json!({}), "apps/db"),
-            (json!({"spec": {"targetNamespace": "t", "storageNamespace": "s"}}), "s/t-db"),
-            (json!({"spec": {"targetNamespace": "t", "releaseName": "r"}}), "apps/r"),
-            (
-                json!({"spec": {"releaseName": "r", "storageNamespace": "s"},
-                       "status": {"storageNamespace": "old", "history": [{"name": "was"}]}}),
-                "old/was",
-            ),
-            (json!({"metadata": {"name": long[1..]}}), &format!("apps/{}", &long[1..])),
-            (json!({"metadata": {"name": long}}), &format!("apps/{}-a3f01b693925", &long[..40])),
-        ] {
-            assert_eq!(read(object).storage().to_string(), storage);
-        }
-    }
-
-    #[test]
-    fn a_renamed_release_claims_its_old_records_and_its_new_ones() {
-        let release = read(json!({"spec": {"releaseName": "new"}, "status": {"history": [{"name": "old"}]}}));
-        assert_eq!(
-            ["old", "new", "db"].map(|name| release.claims(&Key::new("apps", name))),
-            [true, true, false]
-        );
-    }
-
-    #[test]
-    fn keeps_no_values() {
-        let applied = json!({"kubectl.kubernetes.io/last-applied-configuration": "hunter2"});
-        let release =
-            read(json!({"metadata": {"annotations": applied}, "spec": {"values": {"a": "hunter2"}}}));
-        assert!(!format!("{release:?}").contains("hunter2"));
-    }
-
-    #[test]
-    fn an_odd_section_marks_the_release() {
-        let release = read(json!({"spec": {"suspend": true}, "status": {"history": 3}}));
-        assert_eq!((release.unreadable, release.suspend), (Some("status"), true));
     }
 }

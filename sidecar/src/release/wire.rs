@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use helmrelease::identity::{Key, KubeConfigRef};
 use helmrelease::{Condition, HelmRelease};
 use jiff::Timestamp;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -24,7 +24,9 @@ pub struct SpecWire {
     timeout: Option<String>,
     uninstall: UninstallWire,
     chart: Option<ChartTemplate>,
-    upgrade: Upgrade,
+    install: Action,
+    upgrade: Action,
+    test: Test,
 }
 
 #[derive(Default, Deserialize)]
@@ -56,13 +58,30 @@ struct SourceRef {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Upgrade {
+struct Action {
     chart_name_change_strategy: String,
-    remediation: Option<IgnoredAny>,
+    remediation: Option<Remediation>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Remediation {
+    ignore_test_failures: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Test {
+    enable: bool,
+    ignore_failures: bool,
 }
 
 impl From<SpecWire> for Spec {
     fn from(wire: SpecWire) -> Self {
+        let heeds_tests = [&wire.install, &wire.upgrade].map(|action| {
+            let ignores = action.remediation.as_ref().and_then(|it| it.ignore_test_failures);
+            wire.test.enable && !ignores.unwrap_or(wire.test.ignore_failures)
+        });
         let change_strategy = wire.upgrade.chart_name_change_strategy;
         Self {
             suspend: wire.suspend,
@@ -79,6 +98,7 @@ impl From<SpecWire> for Spec {
             },
             orphans_dependents: wire.uninstall.deletion_propagation == "orphan",
             remediates: wire.upgrade.remediation.is_some(),
+            heeds_tests,
             chart: wire.chart.map(|ChartTemplate { spec }| {
                 Box::new(ChartName {
                     reference: spec.chart,
@@ -97,6 +117,7 @@ pub struct StatusWire {
     conditions: Vec<Condition>,
     last_attempted_generation: Option<i64>,
     last_attempted_revision: String,
+    last_attempted_release_action: String,
     last_attempted_config_digest: String,
     last_handled_reconcile_at: Option<String>,
     storage_namespace: String,
@@ -113,6 +134,14 @@ struct HistoryEntry {
     version: u64,
     status: String,
     chart_name: String,
+    /// `None` until the tests have run.
+    test_hooks: Option<BTreeMap<String, Option<TestHook>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TestHook {
+    phase: String,
 }
 
 impl From<StatusWire> for Status {
@@ -140,6 +169,10 @@ impl From<StatusWire> for Status {
             newest: newest.map_or_else(Snapshot::default, |entry| Snapshot {
                 version: entry.version,
                 is_uninstalled: entry.status == "uninstalled",
+                has_passed_tests: entry
+                    .test_hooks
+                    .is_some_and(|all| all.values().flatten().all(|it| it.phase != "Failed")),
+                is_an_install: wire.last_attempted_release_action == "install",
                 chart_name: entry.chart_name,
             }),
         }

@@ -1,14 +1,17 @@
 //! PersistentVolumeClaims, by name and by what owns them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
 use super::contents::is_in_series;
 use super::summary::Datum;
 use crate::manifest::Reference;
+use crate::object::Target;
 use crate::release::{Key, fingerprint};
+use crate::settings::{self, Settings};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Claim {
@@ -17,7 +20,32 @@ pub struct Claim {
     pub volume: Option<String>,
     /// It is being deleted, or has just gone.
     pub is_going: bool,
+    pub is_bound: bool,
+    /// Something has made it for one run, and will delete it afterwards.
+    pub is_scratch: bool,
     pub owners: Vec<Owner>,
+    /// The uid of the StatefulSet whose deletion deletes it. A scale-down hands it to its Pod instead.
+    pub goes_with: Option<String>,
+    /// Each stands for a key and its value.
+    pub labels: Vec<u64>,
+}
+
+/// What tells a StatefulSet's claims.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Set {
+    /// What comes before the ordinal.
+    pub prefixes: Vec<String>,
+    /// As [`Claim::labels`].
+    pub selector: Vec<u64>,
+}
+
+/// It is never stored, so any hash will do.
+pub fn label_ids(labels: Option<&BTreeMap<String, String>>) -> Vec<u64> {
+    labels
+        .into_iter()
+        .flatten()
+        .map(|pair| BuildHasherDefault::<DefaultHasher>::default().hash_one(pair))
+        .collect()
 }
 
 /// An owner reference, which does not say whether it names a namespaced object or a cluster-scoped one.
@@ -58,17 +86,53 @@ impl Owner {
     }
 }
 
-impl From<PersistentVolumeClaim> for Claim {
-    fn from(PersistentVolumeClaim { metadata, spec, status }: PersistentVolumeClaim) -> Self {
-        let spec = spec.unwrap_or_default();
-        let sizes = status.and_then(|status| status.capacity).or(spec.resources.and_then(|it| it.requests));
+impl Claim {
+    pub fn of(
+        PersistentVolumeClaim { metadata, spec, status }: &PersistentVolumeClaim,
+        settings: &Settings,
+    ) -> Self {
+        let requests = spec.as_ref().and_then(|it| it.resources.as_ref()?.requests.as_ref());
+        let sizes = status.as_ref().and_then(|status| status.capacity.as_ref()).or(requests);
+        let owners = metadata.owner_references.as_deref().unwrap_or_default();
+        let is_passing = |owner: &OwnerReference| {
+            let group = owner.api_version.rsplit_once('/').map_or("", |(group, _)| group);
+            matches!((group, &*owner.kind), ("", "Pod" | "PersistentVolumeClaim") | ("batch", "Job"))
+                || settings::lists(&settings.scratch_owners, group, &owner.kind)
+        };
+        let is_a_clone =
+            metadata.labels.as_ref().is_some_and(|it| it.contains_key("cdi.kubevirt.io/OwnedByUID"));
+        let set = owners
+            .iter()
+            .find(|it| it.kind == "StatefulSet")
+            .filter(|_| owners.iter().all(|it| it.kind != "Pod"));
         Self {
-            size: sizes.and_then(|mut sizes| sizes.remove("storage")).map(|quantity| quantity.0),
-            volume: spec.volume_name.filter(|name| !name.is_empty()),
+            size: sizes.and_then(|sizes| sizes.get("storage")).map(|quantity| quantity.0.clone()),
+            volume: spec.as_ref().and_then(|it| it.volume_name.clone()).filter(|name| !name.is_empty()),
             is_going: metadata.deletion_timestamp.is_some(),
-            owners: Owner::all_of(&metadata),
+            is_bound: status.as_ref().is_some_and(|it| it.phase.as_deref() == Some("Bound")),
+            is_scratch: if owners.is_empty() { is_a_clone } else { owners.iter().all(is_passing) },
+            owners: Owner::all_of(metadata),
+            goes_with: set.map(|it| it.uid.clone()),
+            labels: label_ids(metadata.labels.as_ref()),
         }
     }
+}
+
+impl Set {
+    pub fn has(&self, name: &str, claim: &Claim) -> bool {
+        self.prefixes.iter().any(|prefix| is_in_series(name, prefix))
+            && self.selector.iter().all(|label| claim.labels.contains(label))
+    }
+}
+
+/// The StatefulSets that a claim may be named after: `TEMPLATE-SET-ORDINAL`, and both may have dashes.
+pub fn namesakes(claim: &Key) -> impl Iterator<Item = Key> {
+    let stem = claim
+        .name
+        .rsplit_once('-')
+        .filter(|(_, ordinal)| is_in_series(ordinal, ""))
+        .map_or("", |(stem, _)| stem);
+    stem.match_indices('-').map(move |(at, _)| Key::new(&claim.namespace, &stem[at + 1..]))
 }
 
 fn relink<T: Ord + Clone>(
@@ -133,6 +197,14 @@ impl Claims {
             Datum::Claims(prefix) => is_in_series(name, prefix),
             Datum::AnyClaim | Datum::Object(_) => true,
         })
+    }
+
+    /// The bound claims that go with one object.
+    pub fn going_with(&self, owner: &Target) -> BTreeSet<&Key> {
+        match self.claims_of.is_empty() {
+            true => BTreeSet::new(),
+            false => self.owned_by(&[identify(owner.kind.name(), &owner.key.namespace, &owner.key.name)]),
+        }
     }
 
     pub fn any_stays(&self, namespace: &str, datum: &Datum) -> bool {

@@ -3,23 +3,78 @@
 use std::collections::BTreeSet;
 
 use super::index::Link;
-use super::{World, kept};
-use crate::kustomization::Kustomization;
-use crate::object::{Kind, Marked, Target, exemption};
+use super::{World, custody, kept};
+use crate::object::{Kind, Target, exemption};
 use crate::release::{Key, Release};
 
-/// The HelmReleases, Kustomizations and Namespaces that Flux sends a DELETE for, once this has been deleted. For a
-/// Namespace, the releases that lose their HelmRelease, their revisions or their objects with it.
+/// The HelmReleases, Kustomizations, Namespaces and data objects that are deleted once this has been. For a Namespace,
+/// also the releases that lose their revisions or their objects with it, and of its data only what is guarded.
 pub fn beneath(world: &World, target: &Target) -> Vec<Target> {
+    let name = &target.key.name;
     match target.kind {
-        Kind::Release => world.index.get(&target.key).map(|it| in_the_chart(world, it)).unwrap_or_default(),
+        Kind::Release => {
+            let release = world.index.get(&target.key).into_iter();
+            let all = release.flat_map(|it| [in_the_chart(world, it), data_of(world, it)]).flatten();
+            Vec::from_iter(all.collect::<BTreeSet<Target>>())
+        }
         Kind::Kustomization => {
-            world.kustomizations.get(&target.key).map(|it| applied_by(world, it)).unwrap_or_default()
+            let targets = world.kustomizations.get(&target.key).into_iter().flat_map(|it| &it.targets);
+            targets.filter(|it| prunes(world, &target.key, it)).cloned().collect()
         }
         Kind::Namespace => {
-            residents(world, &target.key.name).into_iter().map(|it| Target::release(it.key())).collect()
+            let releases = residents(world, name).into_iter().map(|it| Target::release(it.key()));
+            let kustomizations: BTreeSet<&Key> =
+                world.kustomizations.keys().filter(|key| key.namespace == *name).collect();
+            let data =
+                world.data.inside(name).filter(|(kind, _, it)| kind.may_be_data() && it.node().is_guarded());
+            (releases.chain(kustomizations.into_iter().cloned().map(Target::kustomization)))
+                .chain(data.map(|(kind, key, _)| kind.named(key.clone())))
+                .collect()
         }
-        Kind::Credential(_) => Vec::new(),
+        Kind::Crd => {
+            let kind = world.data.kinds.get(name).into_iter();
+            kind.flat_map(|kind| world.data.of_kind(kind).map(|(key, _)| kind.named(key.clone()))).collect()
+        }
+        Kind::StatefulSet | Kind::Other(_) => as_targets(world.claims.going_with(target)).collect(),
+        Kind::Credential(_) | Kind::Claim | Kind::Volume => Vec::new(),
+    }
+}
+
+fn as_targets<'a>(claims: impl IntoIterator<Item = &'a Key>) -> impl Iterator<Item = Target> {
+    claims.into_iter().map(|key| Kind::Claim.named(key.clone()))
+}
+
+/// The data objects that its uninstall deletes, and that are there.
+pub fn data_of(world: &World, release: &Release) -> Vec<Target> {
+    let Some(summary) = world.summary(release) else { return Vec::new() };
+    let listed = summary.data.iter().filter(|it| !it.is_series).map(|it| Target::of(&it.object));
+    // A tenant can forge a manifest, and must not learn from its marks what is elsewhere.
+    let is_within_reach = |it: &Target| {
+        let namespace = &it.key.namespace;
+        world.marked(it).is_some_and(|marked| {
+            *namespace == release.namespace
+                || summary.places.contains_key(namespace)
+                || marked.origin.as_deref() == Some(&summary.release)
+        })
+    };
+    listed.chain(as_targets(world.claims.owned_by(&summary.owners))).filter(is_within_reach).collect()
+}
+
+/// Whether approving the deletion of `owner` approves that of `target`, which names it as an owner. A release gives up
+/// the data that its uninstall leaves too, since a delete hook may want it.
+pub fn takes(world: &World, owner: &Target, target: &Target) -> bool {
+    match (&owner.kind, world.release(owner)) {
+        // Plain Flux keeps a suspended release whose Namespace goes, with all that it has elsewhere.
+        (Kind::Namespace, _) => world.release(target).is_none_or(|it| !it.suspend),
+        (_, Some(release)) if release.is_orphan() => false,
+        (_, Some(release)) if target.kind.is_a_holder() => is_in_the_chart(world, release, target),
+        (_, Some(_)) => custody::owner(world, target).as_ref() == Some(owner),
+        (Kind::Kustomization, _) if !world.spares_all(owner) => {
+            let goes_with_a_set = world.claims.get(&target.key).is_some_and(|it| it.goes_with.is_some());
+            let set = custody::set_of(world, target).filter(|_| goes_with_a_set);
+            prunes(world, &owner.key, set.as_ref().unwrap_or(target))
+        }
+        _ => false,
     }
 }
 
@@ -62,34 +117,43 @@ pub fn residents<'a>(world: &'a World, name: &str) -> Vec<&'a Release> {
     all
 }
 
-/// A tenant can forge a manifest, so a child counts only if its own labels agree.
 fn in_the_chart(world: &World, release: &Release) -> Vec<Target> {
-    let (key, summary) = (release.key(), world.summary(release));
-    let is_listed = |child: &Key| summary.is_none_or(|it| it.is_partial || it.children.contains(child));
-    let children =
-        world.index.children(key.clone()).map(Release::key).filter(|child| *child != key && is_listed(child));
-    let is_its_own =
-        |it: &&Key| world.kustomizations.get(it).is_some_and(|it| it.marked.origin.as_deref() == Some(&key));
-    let others = summary.into_iter().flat_map(|summary| {
-        let kustomizations =
-            summary.kustomizations.iter().filter(is_its_own).cloned().map(Target::kustomization);
+    let children = world.index.children(release.key()).map(|it| Target::release(it.key()));
+    let others = world.summary(release).into_iter().flat_map(|summary| {
+        let kustomizations = summary.kustomizations.iter().cloned().map(Target::kustomization);
         kustomizations.chain(summary.namespaces.iter().map(|name| Target::namespace(name)))
     });
-    children.map(Target::release).chain(others).collect::<BTreeSet<Target>>().into_iter().collect()
+    children.chain(others).filter(|it| is_in_the_chart(world, release, it)).collect()
 }
 
-/// An object counts for the Kustomization that its live labels name.
-fn applied_by(world: &World, kustomization: &Kustomization) -> Vec<Target> {
-    let key = &kustomization.key;
-    let is_pruned = |target: &&Target| match world.release(target) {
-        Some(release) => {
-            release.applier().as_ref() == Some(key)
-                && exemption(&release.labels, &release.annotations).is_none()
+/// A tenant can forge a manifest, so a child counts only if its own labels agree.
+fn is_in_the_chart(world: &World, release: &Release, target: &Target) -> bool {
+    let (key, summary) = (release.key(), world.summary(release));
+    match target.kind {
+        Kind::Release => {
+            world.release(target).is_some_and(|it| it.parent().as_ref() == Some(&key) && target.key != key)
+                && summary.is_none_or(|it| it.is_partial || it.children.contains(&target.key))
         }
-        None => world
-            .marked(target)
-            .is_some_and(|it: &Marked| it.applier.as_deref() == Some(key) && !it.is_exempt),
-    };
-    let is_local = kustomization.spec.kube_config.is_none();
-    kustomization.targets.iter().filter(|_| is_local).filter(is_pruned).cloned().collect()
+        Kind::Kustomization => {
+            world.marked(target).is_some_and(|it| it.origin.as_deref() == Some(&key))
+                && summary.is_some_and(|it| it.kustomizations.contains(&target.key))
+        }
+        _ => summary.is_some_and(|it| it.namespaces.contains(&target.key.name)),
+    }
+}
+
+/// An object counts for the Kustomization that its live labels name. One of a kind that is not watched is taken to.
+pub fn prunes(world: &World, key: &Key, target: &Target) -> bool {
+    let is_listed = world
+        .kustomizations
+        .get(key)
+        .is_some_and(|it| it.spec.kube_config.is_none() && it.targets.contains(target));
+    is_listed
+        && match (world.release(target), world.marked(target)) {
+            (Some(it), _) => {
+                it.applier().as_ref() == Some(key) && exemption(&it.labels, &it.annotations).is_none()
+            }
+            (_, Some(it)) => it.applier.as_deref() == Some(key) && !it.is_exempt,
+            _ => matches!(target.kind, Kind::Other(_)),
+        }
 }

@@ -5,26 +5,68 @@ use std::collections::BTreeSet;
 use helmrelease::intent::Choice;
 use helmrelease::keys;
 
-use super::contents::Contents;
-use super::summary::Summary;
-use super::{View, World, claims, words};
-use crate::object::Target;
+use super::contents::{Contents, Item};
+use super::summary::{Datum, Summary};
+use super::{View, World, approvals, claims, custody, graph, words};
+use crate::object::{Kind, Node, Target};
 use crate::release::{Key, Release};
 
 /// The data that its uninstall destroys, in a few words. What is not known takes no mark away.
 pub fn holds(view: &View<'_>, release: &Release) -> Option<String> {
-    let summary = view.world.summary(release).filter(|_| view.settings.protects());
+    holds_unless(view, release, Node::of_release(release).is_freed())
+}
+
+/// The same, for a release that an approval from above `is_covering`, or is not.
+pub fn holds_unless(view: &View<'_>, release: &Release, is_covering: bool) -> Option<String> {
+    let (world, own) = (view.world, Some(Target::release(release.key())));
+    // Its data goes free first, or the uninstall would be refused halfway.
+    let is_still_marked = |it: &Target| {
+        world.node(it).is_some_and(|it| it.stamped(keys::PROTECTED).is_some() && it.owner() == own)
+    };
+    if is_covering && !graph::data_of(world, release).iter().any(is_still_marked) {
+        return None;
+    }
+    let summary = world.summary(release).filter(|_| view.settings.protects());
     let marked = || {
         release.annotation(keys::HOLDS).filter(|_| summary.is_none_or(|it| it.is_partial)).map(String::from)
     };
-    summary.and_then(|summary| at_stake(view.world, summary)).or_else(marked)
+    summary.and_then(|summary| at_stake(world, release, summary)).or_else(marked)
 }
 
-fn at_stake(world: &World, summary: &Summary) -> Option<String> {
-    let owns_claims = || {
-        owned_claims(world, summary).iter().any(|key| world.claims.get(key).is_some_and(|it| !it.is_going))
+fn at_stake(world: &World, release: &Release, summary: &Summary) -> Option<String> {
+    // The release's own approval frees its data too, and must leave `holds` on for when it is withdrawn. A command
+    // sees no approvals from above, and goes by the sidecar's finding.
+    let was_found_free = release.annotation(keys::HOLDS).is_none() && !release.gives_up_its_data();
+    let is_approved = |target: &Target| {
+        world.node(target).is_some_and(|it| {
+            it.is_freed()
+                && (was_found_free || it.choice() == Choice::Uninstall || approvals::covers(world, target))
+        })
     };
-    (summary.holds.clone())
+    let is_lost = |target: Target| !custody::is_static(world, &target) && !is_approved(&target);
+    let is_at_stake = |item: &&Item| {
+        let (namespace, datum) = (&item.object.namespace, Datum::of(item));
+        let mut series = world.claims.named(namespace, &datum).filter(|_| item.is_series).peekable();
+        match series.peek() {
+            Some(_) => series.any(|(name, _)| is_lost(Kind::Claim.named(Key::new(namespace, name)))),
+            None => is_lost(Target::of(&item.object)),
+        }
+    };
+    let owns_claims = || {
+        let mut owned = owned_claims(world, summary);
+        owned.retain(|key| world.claims.get(key).is_some_and(|it| !it.is_going && !it.is_scratch));
+        if owned.is_empty() {
+            return false;
+        }
+        let approved = graph::data_of(world, release).into_iter().filter(is_approved);
+        let given_up: BTreeSet<&Key> = approved.flat_map(|it| world.claims.going_with(&it)).collect();
+        owned.difference(&given_up).any(|key| is_lost(Kind::Claim.named((*key).clone())))
+    };
+    let listed = match summary.data.is_empty() || summary.is_partial {
+        true => summary.holds.clone(),
+        false => words::counted(summary.data.iter().filter(is_at_stake)),
+    };
+    listed
         .or_else(|| owns_claims().then(|| words::OWNED_CLAIMS.to_owned()))
         .or_else(|| (!locked_claims(world, summary).is_empty()).then(|| words::A_PASSWORD.to_owned()))
 }
@@ -83,5 +125,7 @@ pub fn is_unapproved(release: &Release, contents: &Contents, going: Option<&str>
         (false, false) => (item.is_data || is_marked) && is_outside(&item.object.namespace, ""),
     });
     let is_unseen = contents.unknown.is_some() || (is_marked && going.is_none());
-    release.choice() != Choice::Uninstall && (loses || is_unseen || release.blocked_by().is_some())
+    let is_covered = Node::of_release(release).is_freed() && !is_marked;
+    release.choice() != Choice::Uninstall
+        && ((!is_covered && (loses || is_unseen)) || release.blocked_by().is_some())
 }

@@ -3,14 +3,20 @@
 //!
 //! [`contents`] are what Helm's revisions hold. With the other objects they make a [`World`]. [`graph`] says what one
 //! deletion leads to, [`obstacles`] what would stop it, and [`verdict`] follows it down to each live object.
+//! [`custody`] says which data objects are guarded and for whom, and [`approvals`] what frees them.
 //! All findings are data, and [`words`] words them.
 
+pub(crate) mod approvals;
 pub(crate) mod claims;
 pub mod contents;
+pub(crate) mod custody;
+pub(crate) mod data;
 pub(crate) mod graph;
 pub(crate) mod index;
 pub(crate) mod kept;
+pub(crate) mod left_behind;
 pub(crate) mod loss;
+pub(crate) mod may_destroy;
 pub(crate) mod obstacles;
 pub(crate) mod order;
 pub(crate) mod summary;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use helmrelease::intent::{Choice, Doubt, Intent};
 use helmrelease::keys;
 
-use super::{View, graph, kept, loss, order};
+use super::{View, custody, graph, kept, loss, order};
 use crate::object::{Kind, Target};
 use crate::release::{Key, Release};
 use crate::settings::Feature;
@@ -23,6 +23,10 @@ pub struct Obstacle {
 pub enum Cause {
     /// Nobody has approved the loss of this.
     Data(String),
+    /// It is a data object that is marked, for this owner if any.
+    Guarded(Option<Target>),
+    /// It is a data object with the deletion policy `confirm`.
+    Confirm,
     Doubt(Doubt),
     /// This HelmRelease has taken its Helm release over, and Flux uninstalls by name.
     Successor(Key),
@@ -35,9 +39,24 @@ pub enum Cause {
     Marked(&'static str, String),
 }
 
+impl Obstacle {
+    /// The releases whose data needs no obstacle of its own. Approving a successor's is never the way.
+    fn speaks_for(&self) -> Vec<Target> {
+        match &self.cause {
+            Cause::Data(_) | Cause::Doubt(_) => vec![self.object.clone()],
+            Cause::Successor(key) => vec![self.object.clone(), Target::release(key.clone())],
+            _ => Vec::new(),
+        }
+    }
+}
+
 /// What stops a DELETE of `target`. Admission refuses it exactly when there is something.
 pub fn of(view: &View<'_>, target: &Target) -> Vec<Obstacle> {
-    if passes(view, target) { Vec::new() } else { unless_waived(view, target) }
+    if passes(view, target) || target.kind == Kind::StatefulSet {
+        Vec::new()
+    } else {
+        unless_waived(view, target)
+    }
 }
 
 /// The same, as if it were neither an orphan nor approved as a whole. Admission sees that for itself.
@@ -57,8 +76,16 @@ fn search(view: &View<'_>, target: &Target, with_own_dependents: bool) -> Vec<Ob
     search.visit(target, None, None, with_own_dependents);
     let Search { seen, mut found, .. } = search;
     // A Namespace's deletion must wait for its dependents. For the others, those that go too only delay a step.
+    let is_a_step = |via: &Target| target.kind != Kind::Namespace || via.kind != Kind::Release;
+    let speakers: HashSet<Target> = found.iter().flat_map(Obstacle::speaks_for).collect();
     found.retain(|obstacle| match &obstacle.cause {
-        Cause::Dependent(key) if obstacle.via.is_some() && target.kind != Kind::Namespace => {
+        // A release's approval frees its data, so that is where this is settled.
+        Cause::Guarded(Some(owner)) if owner.kind == Kind::Release && obstacle.via.is_some() => {
+            owner != target
+                && !speakers.contains(owner)
+                && !view.world.release(owner).is_some_and(Release::gives_up_its_data)
+        }
+        Cause::Dependent(key) if obstacle.via.as_ref().is_some_and(is_a_step) => {
             !seen.contains(&Target::release(key.clone()))
                 && view.world.index.get(key).is_some_and(|it| !it.deleting)
         }
@@ -76,6 +103,9 @@ fn passes(view: &View<'_>, target: &Target) -> bool {
             world.spares_all(target) || world.marked(target).is_none_or(|it| it.passes())
         }
         Kind::Credential(_) => true,
+        // The garbage collector is refused its claims, and not it.
+        Kind::StatefulSet => world.marked(target).is_none_or(|it| it.deleted_at.is_some()),
+        _ => world.marked(target).is_some_and(|it| it.passes()),
     }
 }
 
@@ -133,8 +163,8 @@ impl Search<'_> {
                 self.as_a_resident(release, &from.key.name)
             }
             (Some(release), _) => self.of_release(release, with_dependents),
-            (None, _) if target.kind == Kind::Namespace => self.of_namespace(&target.key.name),
-            (None, _) => Vec::new(),
+            (None, _) if target.kind == Kind::Namespace => self.of_namespace(target),
+            (None, _) => Vec::from_iter(self.of_data(target)),
         };
         self.found.extend(causes.into_iter().map(|cause| Obstacle {
             object: target.clone(),
@@ -185,14 +215,35 @@ impl Search<'_> {
         causes
     }
 
-    fn of_namespace(&self, name: &str) -> Vec<Cause> {
+    fn of_data(&self, target: &Target) -> Option<Cause> {
         let world = self.view.world;
+        let node =
+            world.node(target).filter(|_| self.view.settings.protects() && world.is_guarded(target))?;
+        // What it is marked for the sake of says why, where that can be seen.
+        let is_for_others =
+            node.owner().is_none() && graph::beneath(world, target).iter().any(|it| world.is_guarded(it));
+        match node.choice() {
+            Choice::Confirm => Some(Cause::Confirm),
+            _ => (!is_for_others).then(|| Cause::Guarded(node.owner())),
+        }
+    }
+
+    fn of_namespace(&self, target: &Target) -> Vec<Cause> {
+        let (world, name) = (self.view.world, &target.key.name);
+        // A claim that is guarded speaks for itself.
+        let has_a_bare_claim = || custody::claims_at_stake(world, name).any(|it| !world.is_guarded(&it));
+        let own = self.of_data(target).filter(|cause| *cause == Cause::Confirm || has_a_bare_claim());
         let earlier = world.namespaces.get(name).map(|it| kept::listed(it, |_| true)).unwrap_or_default();
         let kept =
-            if self.view.settings.protects() { kept::kept_in(world, name, earlier) } else { Vec::new() };
+            if self.view.settings.protects() { kept::unmarked(world, name, earlier) } else { Vec::new() };
         // Approving a release gives up what it would leave too.
         let is_anothers = |key: &Key| *self.root != Target::release(key.clone());
-        kept.into_iter().map(|blocker| blocker.release).filter(is_anothers).map(Cause::Kept).collect()
+        kept.into_iter()
+            .map(|blocker| blocker.release)
+            .filter(is_anothers)
+            .map(Cause::Kept)
+            .chain(own)
+            .collect()
     }
 
     fn taken_or_marked(&self, release: &Release) -> Option<Cause> {

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::claims::identify;
-use super::contents::{Contents, Item, Spared, Unknown};
+use super::contents::{Contents, Deployed, Item, Spared, Unknown};
 use super::words;
 use crate::manifest::Reference;
 use crate::release::{Key, Release};
@@ -32,6 +32,11 @@ pub struct Summary {
     /// The data that its uninstall destroys, in a few words.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub holds: Option<String>,
+    /// That data itself, unless it is too much to list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data: Vec<Item>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deployed: Option<Deployed>,
     /// By name: the namespaces that it stores or installs in. Its own is left out unless it has data there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub places: BTreeMap<String, Place>,
@@ -108,6 +113,15 @@ impl Summary {
         if release.is_remote() {
             return summary;
         }
+        if contents.destroys().count() <= MOST_CHILDREN {
+            summary.data = contents.destroys().cloned().collect();
+            summary.data.shrink_to_fit();
+        }
+        summary.deployed = contents.deployed.as_ref().map(|it| Deployed {
+            revision: it.revision,
+            is_final: it.is_final && it.objects.len() <= MOST_CHILDREN,
+            objects: it.objects[..it.objects.len().min(MOST_CHILDREN)].to_vec(),
+        });
         summary.places = proven.iter().map(|name| (name.clone(), Place::default())).collect();
         if is_unreadable {
             summary.places.entry(release.namespace.clone()).or_default().left.push(Datum::AnyClaim);
@@ -131,8 +145,7 @@ impl Summary {
             contents.deletes().filter(move |it| is_wanted(it)).take(MOST_CHILDREN)
         };
         summary.children = deleted(Reference::is_release).map(Reference::key).collect();
-        summary.kustomizations =
-            deleted(|it| it.is("kustomize.toolkit.fluxcd.io", "Kustomization")).map(Reference::key).collect();
+        summary.kustomizations = deleted(Reference::is_kustomization).map(Reference::key).collect();
         summary.namespaces = deleted(Reference::is_namespace).map(|it| it.name.clone()).collect();
         summary.dropped = contents.dropped.iter().take(MOST_CHILDREN).cloned().collect();
         if !release.spec.orphans_dependents {
@@ -157,6 +170,12 @@ impl Summary {
             places,
             ..before.clone()
         }
+    }
+
+    /// What its last deployed revision has of the objects that get marks, and the data that its newest one adds.
+    pub fn lists(&self) -> impl Iterator<Item = &Reference> {
+        let deployed = self.deployed.iter().flat_map(|it| &it.objects).map(|it| &it.object);
+        deployed.chain(self.data.iter().filter(|it| !it.is_series).map(|it| &it.object))
     }
 
     /// It comes from a revision that was there to be read.

@@ -10,6 +10,7 @@ use helmrelease::text::clipped;
 use serde::{Serialize, Serializer};
 
 use super::contents::{Item, Spared, Unknown};
+use super::may_destroy::{MOST_ENTRIES, Unbound};
 use super::obstacles::{Cause, Obstacle};
 use super::verdict::report::{Detail, Gap, Reason, Refusal, Why};
 use crate::kustomization::Sparing;
@@ -67,7 +68,7 @@ pub fn blockers<'a>(obstacles: impl Iterator<Item = &'a Obstacle>) -> Option<Str
         (Some(via), Cause::Successor(_)) if *via == obstacle.object => {
             Some(format!("{} (taken over, so make it an orphan)", name(via)))
         }
-        (Some(via), _) => Some(name(via)),
+        (Some(via), _) => Some(name(if via.kind.is_a_holder() { via } else { &obstacle.object })),
         (None, Cause::Successor(key)) => Some(key.to_string()),
         (None, Cause::Kept(key)) => Some(format!("{key} (its kept data)")),
         (None, _) => None,
@@ -98,6 +99,9 @@ impl Display for Cause {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Data(data) => write!(out, "{} ({})", Doubt::HoldsData, clipped(data, 400)),
+            Self::Guarded(None) => out.write_str("holds data"),
+            Self::Guarded(Some(owner)) => write!(out, "holds data, and is protected for {owner}"),
+            Self::Confirm => Doubt::Unconfirmed.fmt(out),
             Self::Doubt(doubt) => doubt.fmt(out),
             Self::Successor(key) => write!(
                 out,
@@ -109,9 +113,29 @@ impl Display for Cause {
                 write!(out, "needs the approval {}", commands::reinstall_approval(change))
             }
             Self::Marked(keys::NEEDED_BY, text) => write!(out, "is needed by {}", clipped(text, 400)),
+            Self::Marked(keys::PROTECTED, _) => out.write_str("holds data"),
             Self::Marked(_, text) => write!(out, "is blocked by {}", clipped(text, 400)),
         }
     }
+}
+
+/// Reads on from the entry.
+impl Display for Unbound {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unreadable => out.write_str("cannot be read. Write Kind/namespace/name, or Kind/name"),
+            Self::NotAtStake => out.write_str(
+                "names nothing beneath this that is protected now, and will cover nothing later. To approve such an object, take the entry out and add it again",
+            ),
+            Self::Ambiguous => out.write_str("names objects of several API groups. Write Kind.group/namespace/name"),
+            Self::TooMany => write!(out, "has more than {MOST_ENTRIES} entries, so none of them counts"),
+        }
+    }
+}
+
+/// The line for Git that approves the loss of an object.
+pub fn approval_of(target: &Target) -> String {
+    format!("{}: {}", keys::MAY_DESTROY, target.entry())
 }
 
 impl Display for Obstacle {

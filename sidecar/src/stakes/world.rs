@@ -1,17 +1,18 @@
 //! All that an obstacle can depend on. The sidecar's watches fill it, and so does a command, as far as it needs.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::claims::Claims;
+use super::data::Data;
 use super::index::Index;
 use super::kept::Blocker;
 use super::summary::Summary;
 use crate::kustomization::Kustomization;
-use crate::manifest::Reference;
-use crate::object::{Kind, Marked, Target};
+use crate::object::{Kind, Marked, Node, Target};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
 
@@ -21,14 +22,17 @@ pub struct World {
     pub kustomizations: HashMap<Key, Kustomization>,
     pub namespaces: HashMap<String, Marked>,
     pub claims: Claims,
+    pub data: Data,
+    /// The namespaces where admission does not act.
+    pub out_of_scope: HashSet<String>,
     /// By namespace: what HelmReleases that have gone have left there, until the Namespace lists it.
     pub left: HashMap<String, Vec<Blocker>>,
-    /// Kept data, of a kind that no watch shows, that was looked for and is gone.
-    pub vanished: HashSet<Reference>,
     /// By uid. A release that has none is judged by its marks.
     summaries: HashMap<String, Rc<Summary>>,
     /// By namespace: the releases of other namespaces that store or install there.
     visitors: HashMap<String, BTreeSet<Key>>,
+    /// The releases whose summaries list an object. Any tenant can have its own list any.
+    listers: HashMap<Target, Vec<Key>>,
 }
 
 #[derive(Clone, Copy)]
@@ -36,6 +40,20 @@ pub struct View<'a> {
     pub world: &'a World,
     pub settings: &'a Settings,
     pub now: Timestamp,
+}
+
+impl View<'_> {
+    /// Whether this shard writes the marks of a HelmRelease, a Kustomization or a Namespace. `None` when it is gone.
+    pub fn looks_after(&self, target: &Target) -> Option<bool> {
+        let world = self.world;
+        match target.kind {
+            Kind::Release => world.release(target).map(|it| self.settings.is_ours(it)),
+            Kind::Kustomization => {
+                world.kustomizations.get(&target.key).map(|it| self.settings.shard.matches(&it.labels))
+            }
+            _ => world.marked(target).map(|_| !world.out_of_scope.contains(&target.key.name)),
+        }
+    }
 }
 
 impl World {
@@ -54,6 +72,14 @@ impl World {
         if let Some(before) =
             before.as_ref().filter(|it| self.index.get(&it.release).is_none_or(|now| now.uid == uid))
         {
+            for target in before.lists().map(Target::of) {
+                if let Entry::Occupied(mut listers) = self.listers.entry(target) {
+                    listers.get_mut().retain(|it| *it != before.release);
+                    if listers.get().is_empty() {
+                        listers.remove();
+                    }
+                }
+            }
             for name in before.places.keys() {
                 if self
                     .visitors
@@ -68,6 +94,12 @@ impl World {
             for name in summary.places.keys().filter(|name| **name != summary.release.namespace) {
                 self.visitors.entry(name.clone()).or_default().insert(summary.release.clone());
             }
+            for target in summary.lists().map(Target::of) {
+                let listers = self.listers.entry(target).or_insert_with(|| Vec::with_capacity(1));
+                if !listers.contains(&summary.release) {
+                    listers.push(summary.release.clone());
+                }
+            }
             self.summaries.insert(uid.to_owned(), Rc::new(summary));
         }
         before
@@ -77,12 +109,26 @@ impl World {
         self.visitors.get(namespace).into_iter().flatten()
     }
 
-    /// A Kustomization's or a Namespace's.
+    pub fn listers(&self, target: &Target) -> impl Iterator<Item = &Release> + use<'_> {
+        self.listers.get(target).into_iter().flatten().filter_map(|key| self.index.get(key))
+    }
+
+    pub fn node(&self, target: &Target) -> Option<Node<'_>> {
+        self.release(target).map(Node::of_release).or_else(|| self.marked(target).map(Marked::node))
+    }
+
+    /// It is a data object whose DELETE admission refuses.
+    pub fn is_guarded(&self, target: &Target) -> bool {
+        target.kind.may_be_data() && self.node(target).is_some_and(Node::is_guarded)
+    }
+
+    /// Of any kind but releases and credentials.
     pub fn marked(&self, target: &Target) -> Option<&Marked> {
         match target.kind {
             Kind::Kustomization => self.kustomizations.get(&target.key).map(|it| &it.marked),
             Kind::Namespace => self.namespaces.get(&target.key.name),
             Kind::Release | Kind::Credential(_) => None,
+            _ => self.data.get(target),
         }
     }
 

@@ -58,6 +58,7 @@ pub async fn retire(
     namespace: &str,
     earlier: &Settings,
     now: &Settings,
+    with_keeps: bool,
     deadline: Instant,
 ) -> Unmarked {
     let (from, to) = (earlier.own_key(keys::BLOCKERS), now.own_key(keys::BLOCKERS));
@@ -69,7 +70,8 @@ pub async fn retire(
         return Unmarked { problems: vec![problem], ..Unmarked::default() };
     }
     let (kept, dropped): (Vec<Feature>, Vec<Feature>) = earlier.features.iter().partition(|it| now.has(**it));
-    let mut unmarked = cluster.unmark(&Settings { features: dropped, ..earlier.clone() }, deadline).await;
+    let stale = Settings { features: dropped, data_kinds: now.data_kinds.clone(), ..earlier.clone() };
+    let mut unmarked = cluster.unmark(&stale, with_keeps, deadline).await;
     // Shards share `in-use`, and any of them takes it off. After a problem, a list may hold what must not move.
     if from == to || kept.iter().all(|it| *it == Feature::Credentials) || !unmarked.problems.is_empty() {
         return unmarked;

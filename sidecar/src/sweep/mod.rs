@@ -35,6 +35,8 @@ pub struct Report {
     pub remaining: Option<usize>,
     /// Each object whose marks were removed.
     pub unmarked: Vec<String>,
+    /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
+    pub kept: Vec<String>,
     pub problems: Vec<String>,
 }
 
@@ -89,7 +91,7 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
         }
         takeover.wait_for_the_stop(stop_waiting).await;
         // After the fences: what is protected must still look so when its deletion is judged.
-        let unmarked = engine.cluster.unmark(&engine.settings, end - closing / 4).await;
+        let unmarked = engine.cluster.unmark(&engine.settings, false, end - closing / 4).await;
         (unmarked, drain.list(end - closing / 8).await)
     };
     let (unmarked, last_listing) = takeover.during(&mut election, work).await;
@@ -110,7 +112,7 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
     let _ = timeout_at(end, engine.prune_records(options.keep_records)).await;
     let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
     election.release().await;
-    Report { fences, remaining, unmarked: unmarked.removed, problems }
+    Report { fences, remaining, unmarked: unmarked.removed, kept: Vec::from_iter(unmarked.kept), problems }
 }
 
 /// The Job's deadline counts from its start, and this may be its second Pod.

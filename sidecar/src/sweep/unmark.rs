@@ -1,21 +1,23 @@
 //! Takes the marks of some features and one shard off again.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 
 use futures::StreamExt;
+use helmrelease::keys;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
-use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::cluster::marks::{WholeBinding, collection};
+use crate::cluster::objects::{Finder, Served};
 use crate::cluster::{ApiResult, Cluster, by, found};
-use crate::marks::{self, credentials::Grants};
+use crate::marks::{self, Marks, credentials::Grants, data};
 use crate::object::{Credential, Kind, Marked, Target, key_of};
 use crate::release::Release;
 use crate::settings::{Feature, Settings};
+use crate::stakes::claims::Owner;
 use crate::stakes::{View, World};
 use crate::timing::DRAIN_PAUSE;
 
@@ -25,6 +27,8 @@ const AT_ONCE: usize = 16;
 pub struct Unmarked {
     /// Each object whose marks were removed.
     pub removed: Vec<String>,
+    /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
+    pub kept: BTreeSet<String>,
     /// Why some may be left.
     pub problems: Vec<String>,
 }
@@ -38,9 +42,19 @@ struct Sharers {
 
 impl Cluster {
     /// Removes the marks of these features and this shard, until a listing shows none or time is up.
-    pub async fn unmark(&self, settings: &Settings, deadline: Instant) -> Unmarked {
+    pub async fn unmark(&self, settings: &Settings, with_keeps: bool, deadline: Instant) -> Unmarked {
         let (mut unmarked, mut sharers) = (Unmarked::default(), None);
-        for kind in Kind::all().filter(|kind| marks::writes_to(settings, *kind)) {
+        let mut kinds: Vec<Served> =
+            Kind::all().filter(|kind| marks::writes_to(settings, kind)).map(|it| Served::of(&it)).collect();
+        if settings.protects() {
+            match by(deadline, Finder::new(self).custom_kinds(&settings.data_kinds)).await {
+                Ok(custom) => kinds.extend(custom),
+                Err(error) => {
+                    unmarked.problems.push(format!("marks may be left on custom resources: {error}"))
+                }
+            }
+        }
+        for kind in &kinds {
             let mut failure = None;
             let all = async {
                 // Another shard may write a shared mark again, so each object counts once.
@@ -51,7 +65,8 @@ impl Cluster {
                             Some(sharers) => sharers,
                             none => none.insert(self.sharers(settings).await?),
                         };
-                        self.unmark_pass(kind, settings, sharers, &mut done, &mut unmarked.removed).await
+                        self.unmark_pass(kind, (settings, with_keeps), sharers, &mut done, &mut unmarked)
+                            .await
                     };
                     match pass.await {
                         Ok(0) => return Ok(()),
@@ -67,7 +82,7 @@ impl Cluster {
             if let Err(error) = by(deadline, all).await {
                 unmarked.problems.push(format!(
                     "marks may be left on {}: {}",
-                    kind.plural(),
+                    kind.plural,
                     failure.unwrap_or(error)
                 ));
             }
@@ -84,13 +99,19 @@ impl Cluster {
             self.each_release(None, "", |release: Release| _ = sharers.world.index.insert(Rc::new(release)))
                 .await,
         )?;
+        if settings.protects() {
+            self.each_kustomization(None, |it| {
+                _ = sharers.world.kustomizations.insert(it.key.clone(), it.without_inventory())
+            })
+            .await?;
+        }
         for kind in
             Credential::ALL.into_iter().filter(|kind| kind.is_binding() && settings.has(Feature::Credentials))
         {
             let keep = |WholeBinding { metadata, binding }: WholeBinding| {
                 sharers.grants.set(&kind.named(key_of(&metadata)), Some(binding));
             };
-            self.list(&collection(Kind::Credential(kind), ""), "", keep).await?;
+            self.list(&collection(&Kind::Credential(kind), ""), "", keep).await?;
         }
         Ok(sharers)
     }
@@ -98,32 +119,43 @@ impl Cluster {
     /// Returns how many objects had marks.
     async fn unmark_pass(
         &self,
-        kind: Kind,
-        settings: &Settings,
+        served: &Served,
+        (settings, with_keeps): (&Settings, bool),
         Sharers { world, grants }: &Sharers,
         done: &mut HashSet<Target>,
-        removed: &mut Vec<String>,
+        unmarked: &mut Unmarked,
     ) -> ApiResult<usize> {
-        let (mut marked, view) = (Vec::new(), View { world, settings, now: Timestamp::now() });
+        let (mut marked, kind, view) =
+            (Vec::new(), served.kind(), View { world, settings, now: Timestamp::now() });
         let keep = |metadata: ObjectMeta| {
-            let (target, current) = (Target { kind, key: key_of(&metadata) }, Marked::of(metadata));
+            let has_a_set =
+                kind == Kind::Claim && Owner::all_of(&metadata).iter().any(|it| it.is_a_stateful_set);
+            let (target, current) = (kind.named(key_of(&metadata)), Marked::of(metadata));
+            let mut wanted = marks::without(&view, grants, &target, &current, with_keeps);
+            let is_ours = wanted.annotations.contains_key(keys::PROTECTED);
+            // The garbage collector may be waiting for this very mark to come off.
+            wanted.detaches = is_ours && has_a_set && current.node().stamped(keys::PROTECTED).is_some();
+            if is_ours && !with_keeps && data::has_our_keep(current.node()) {
+                unmarked.kept.insert(target.to_string());
+            }
             let is_due = settings.shard.selects_all() || !done.contains(&target);
-            let changes =
-                marks::without(&view, grants, &target, &current).changes(&current).filter(|_| is_due);
-            marked.extend(changes.map(|changes| (target, current, changes)));
+            marked
+                .extend((is_due && wanted.changes(&current).is_some()).then_some((target, current, wanted)));
         };
         let labels = if matches!(kind, Kind::Release | Kind::Kustomization) {
             settings.shard.to_string()
         } else {
             String::new()
         };
-        found(self.list_metadata(&collection(kind, ""), &labels, keep).await)?;
-        let write = async |(target, current, changes): &(Target, Marked, Value)| {
-            self.mark(target, current, changes.clone()).await.map(|_| target.clone())
+        found(self.list_metadata(&served.path(""), &labels, keep).await)?;
+        let write = async |(target, current, wanted): &(Target, Marked, Marks)| {
+            self.mark(&served.path(&target.key.namespace).join(&target.key.name), current, wanted)
+                .await
+                .map(|_| target.clone())
         };
         let results: Vec<ApiResult<Target>> =
             futures::stream::iter(&marked).map(write).buffered(AT_ONCE).collect().await;
-        removed.extend(
+        unmarked.removed.extend(
             results.iter().flatten().filter(|target| done.insert((*target).clone())).map(Target::to_string),
         );
         results.into_iter().find_map(Result::err).map_or(Ok(marked.len()), Err)

@@ -124,7 +124,9 @@ impl Side<'_> {
             };
             let waits_in_silence = object.is_some_and(|it| it["kind"] == KIND)
                 && live.get(&Part::Holder).is_some_and(is_deleting)
-                || object.is_some_and(fails_to_uninstall);
+                || object.is_some_and(|it| {
+                    fails_to_uninstall(it) || it["metadata"]["annotations"][LEFT_BEHIND].is_string()
+                });
             let offers = match refusal {
                 Some(refusal)
                     if is_stuck

@@ -73,7 +73,7 @@ fn the_namespace_controller_passes_and_the_release_is_still_refused() -> Result<
     scenario(async |rig| {
         let stage = Stage::on_defaults(rig).await?;
         let (db, witness) =
-            (rig.manifest("db", json!({})), object("v1", "ConfigMap", &rig.namespace, "last"));
+            (rig.manifest("db", confirm()), object("v1", "ConfigMap", &rig.namespace, "last"));
         stage.git.commit(&[db.clone(), witness.clone()]).await?;
         let disk = rig.find(&db).await?.installed().await?.write(ROWS).await?;
         blocked(&stage.git, rig, true).await?;

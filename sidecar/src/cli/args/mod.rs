@@ -131,8 +131,9 @@ pub struct Records {
 
 #[derive(Args)]
 pub struct Why {
-    #[arg(value_parser = release_name)]
-    pub name: String,
+    /// A HelmRelease's NAME, or KIND/NAME: ks, ns, pvc, pv, crd or one of the data kinds
+    #[arg(value_parser = any_name, value_name = "NAME")]
+    pub object: (String, String),
     /// How to print the result
     #[arg(short, long, default_value = "table")]
     pub output: Format,
@@ -331,6 +332,18 @@ fn release_name(text: &str) -> Result<String, &'static str> {
     match kind.strip_suffix(".helm.toolkit.fluxcd.io").unwrap_or(&kind) {
         "hr" | "helmrelease" | "helmreleases" => object_name(name),
         _ => Err("write NAME or hr/NAME, and give the namespace with -n"),
+    }
+}
+
+/// The kind, in lower case, and the name.
+fn any_name(text: &str) -> Result<(String, String), &'static str> {
+    match (release_name(text), text.split_once('/')) {
+        (Ok(name), _) => Ok(("hr".to_owned(), name)),
+        (_, Some((_, name))) if name.contains('/') => {
+            Err("write NAME or KIND/NAME, and give the namespace with -n")
+        }
+        (_, Some((kind, name))) => Ok((kind.to_ascii_lowercase(), object_name(name)?)),
+        (Err(cause), None) => Err(cause),
     }
 }
 

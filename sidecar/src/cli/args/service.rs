@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args};
 
-use super::settings::{Data, Features, Planner, features};
+use super::settings::{Data, Features, Planner, Reach, features};
 use super::{Format, object_name, set};
 use crate::duration::parse_duration;
 use crate::selector::Selector;
@@ -36,6 +36,8 @@ pub struct Shard {
     pub planner: Planner,
     #[command(flatten)]
     pub data: Data,
+    #[command(flatten)]
+    pub reach: Reach,
 }
 
 #[derive(Args)]
@@ -103,6 +105,11 @@ pub struct Unmark {
     /// As for run
     #[arg(long, default_value = "", hide_default_value = true, value_name = "NAME")]
     pub default_service_account: String,
+    /// Also remove each helm.sh/resource-policy: keep that the sidecar wrote. One of your own on top of that goes too
+    #[arg(long)]
+    pub keeps: bool,
+    #[command(flatten)]
+    pub data: Data,
     /// By when to give up
     #[arg(long, default_value = "4m", value_parser = parse_duration, allow_hyphen_values = true)]
     pub timeout: Duration,
@@ -115,5 +122,6 @@ impl Shard {
             (self.selector.clone(), self.default_service_account.clone());
         self.planner.apply(settings);
         self.data.apply(settings);
+        self.reach.apply(settings);
     }
 }

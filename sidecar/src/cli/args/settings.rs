@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args, CommandFactory, Parser, ValueEnum};
 use helmrelease::intent::RequireDeletionPolicy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{list, set, words};
 use crate::duration::parse_duration;
@@ -49,6 +50,20 @@ pub struct Data {
     data_kinds: Option<String>,
 }
 
+/// Where and how admission acts.
+#[derive(Args)]
+pub struct Reach {
+    /// The chart's policy.mode. In monitor mode nothing is kept from an upgrade, and nothing is deleted [default: protect]
+    #[arg(long, value_parser = ["protect", "monitor"])]
+    mode: Option<String>,
+    /// The chart's policy.namespaceSelector, as JSON. Data elsewhere gets no marks [default: {}]
+    #[arg(long, value_name = "JSON", value_parser = label_selector)]
+    namespace_selector: Option<kube::core::Selector>,
+    /// A claim that only these kinds own is no data, as Kind.group, comma-separated [default: VolSync's and Velero's]
+    #[arg(long, value_name = "KINDS")]
+    scratch_owners: Option<String>,
+}
+
 /// clap would take a bare `Vec` for a flag that may be repeated.
 #[derive(Clone)]
 pub struct Features(pub Vec<Feature>);
@@ -68,6 +83,8 @@ struct Published {
     planner: Planner,
     #[command(flatten)]
     data: Data,
+    #[command(flatten)]
+    reach: Reach,
 }
 
 /// The settings in an install's ConfigMap. A later version may publish more, which is left out.
@@ -82,6 +99,7 @@ pub fn published(data: &BTreeMap<String, String>) -> Result<Settings, clap::Erro
     set(&mut settings.orders_across_namespaces, flags.order_across_namespaces);
     flags.planner.apply(&mut settings);
     flags.data.apply(&mut settings);
+    flags.reach.apply(&mut settings);
     Ok(settings)
 }
 
@@ -103,6 +121,18 @@ impl Data {
     pub fn apply(&self, settings: &mut Settings) {
         set(&mut settings.data_kinds, self.data_kinds.as_deref().map(list));
     }
+}
+
+impl Reach {
+    pub fn apply(&self, settings: &mut Settings) {
+        set(&mut settings.monitors, self.mode.as_ref().map(|mode| mode == "monitor"));
+        set(&mut settings.namespaces, self.namespace_selector.clone());
+        set(&mut settings.scratch_owners, self.scratch_owners.as_deref().map(list));
+    }
+}
+
+fn label_selector(json: &str) -> anyhow::Result<kube::core::Selector> {
+    Ok(serde_json::from_str::<LabelSelector>(json)?.try_into()?)
 }
 
 pub fn features(list: &str) -> Result<Features, String> {

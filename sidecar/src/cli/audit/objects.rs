@@ -96,7 +96,7 @@ pub async fn find(
                 None,
             ),
             None if is_data(&object, &session.settings.data_kinds)
-                || Target::of(&object).is_some_and(|it| it.is_a_holder()) =>
+                || Target::of(&object).kind.is_a_holder() =>
             {
                 (&mut report.objects, "so is its Helm release. Deleting it may destroy data", None)
             }

@@ -6,7 +6,7 @@ use helmrelease::text::shell_word;
 use jiff::Timestamp;
 
 use super::stuck::Surroundings;
-use super::{Cause, Hold, hold};
+use super::{Cause, Hold, data, hold};
 use crate::cli::output::brief;
 use crate::commands::{annotate_command, guard_command, helm_command};
 use crate::marks::prunes;
@@ -18,7 +18,7 @@ use crate::stakes::obstacles::{self, Obstacle};
 use crate::stakes::verdict::report::Verdict;
 
 /// More would bury the first.
-const MOST_EXPLAINED: usize = 20;
+pub const MOST_EXPLAINED: usize = 20;
 
 pub fn of(
     release: &Release,
@@ -39,8 +39,9 @@ pub fn of(
             guard_command("orphan", &release.key()),
         ));
     } else if around.is_uninstalling && !release.is_ready() {
-        let detail = "Its Helm revision says uninstalling, which Helm cannot upgrade from. With recovery on, \
-                      the sidecar repairs it after the uninstall timeout";
+        let detail = "Its Helm revision says uninstalling, which Helm cannot upgrade from. If the guard refused that \
+                      uninstall, the sidecar repairs it after a revert or an approval. Otherwise it does so with \
+                      recovery on, after the uninstall timeout";
         holds.push(hold(
             Cause::StuckRecord,
             detail.to_owned(),
@@ -78,6 +79,9 @@ pub fn of_obstacles(found: &[Obstacle]) -> Vec<Hold> {
 
 fn of_obstacle(obstacle: &Obstacle) -> Hold {
     let Obstacle { object, cause, via } = obstacle;
+    if let obstacles::Cause::Guarded(owner) = cause {
+        return data::guarded(object, owner.as_ref(), &obstacle.to_string());
+    }
     let approve = annotate_command(object, keys::DELETION_POLICY, "uninstall");
     let (word, advice, command) = match cause {
         obstacles::Cause::Successor(_) => (

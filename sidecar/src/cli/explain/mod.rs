@@ -1,6 +1,7 @@
 //! Says what holds a release, each cause with a command. What it may not read it leaves out, so that it still helps a
 //! user with few rights.
 
+mod data;
 mod live;
 mod stuck;
 
@@ -13,11 +14,17 @@ use self::stuck::Surroundings;
 use super::session::Session;
 use super::stakes;
 use crate::cluster::survey::Surveyor;
-use crate::object::Target;
-use crate::release::Release;
-use crate::stakes::World;
+use crate::kustomization::Kustomization;
+use crate::manifest::Reference;
+use crate::marks::prunes;
+use crate::object::{Kind, Marked, Node, Target};
+use crate::release::{Key, Release};
+use crate::stakes::data::Data;
+use crate::stakes::obstacles::{self, Obstacle};
 use crate::stakes::verdict::Change;
 use crate::stakes::verdict::report::Verdict;
+use crate::stakes::verdict::survey::Want;
+use crate::stakes::{View, World};
 
 /// One word for scripts.
 #[derive(Clone, Copy, Serialize)]
@@ -28,6 +35,7 @@ pub enum Cause {
     ResumedOrphan,
     Pruned,
     Protected,
+    LeftBehind,
     Successor,
     Blocked,
     Needed,
@@ -102,19 +110,97 @@ pub async fn deletion(session: &Session, release: &Release) -> Vec<Hold> {
         held,
         now: Timestamp::now(),
     };
-    let mut holds = match release.deleting {
+    let mut holds = saved_of(session, release, &surveyor).await;
+    holds.extend(match release.deleting {
         true => stuck::of(release, &around),
-        false => live::of(release, &appliers(session, release).await, &verdict, &session.settings, &around),
-    };
+        false => live::of(
+            release,
+            &appliers(session, release.applier()).await,
+            &verdict,
+            &session.settings,
+            &around,
+        ),
+    });
     if cluster.is_terminating_or_gone(&release.namespace).await.unwrap_or(false) {
         holds.push(stuck::terminating_namespace(release));
     }
     aimed(session, holds)
 }
 
-/// The Kustomization that applied it, the one that applied that, and so on.
-async fn appliers(session: &Session, release: &Release) -> World {
-    let (mut world, mut next) = (World::default(), release.applier());
+/// What the guard has saved from this release's upgrades and uninstalls, and the release itself if its parent dropped it.
+async fn saved_of(session: &Session, release: &Release, surveyor: &Surveyor<'_>) -> Vec<Hold> {
+    let (target, mut holds) = (Target::release(release.key()), Vec::new());
+    let marked = if release.is_remote() {
+        Data::default()
+    } else {
+        stakes::data_in(session, Some(release.target_namespace())).await.0
+    };
+    for (object, it) in marked.marked_for(&target).filter_map(|object| Some((object, marked.get(object)?))) {
+        holds.extend(
+            it.node()
+                .is_left_behind()
+                .then(|| data::left_behind(object, Some(&target), !it.node().is_guarded())),
+        );
+        holds.extend(data::hook(object, it));
+    }
+    let world = &surveyor.survey.borrow().world;
+    if release.was_refused_a_deletion() {
+        holds
+            .extend(prunes::saved_from(world, &target).iter().map(|it| data::refused_uninstall(release, it)));
+    }
+    let family = world
+        .index
+        .children(release.key())
+        .chain([release])
+        .filter(|it| Node::of_release(it).is_left_behind());
+    holds.extend(family.map(data::left_behind_child));
+    holds
+}
+
+/// For a Kustomization, what its prune was refused. Otherwise, and for the other kinds, what would hold its deletion.
+pub async fn object(session: &Session, object: &Reference, marked: &Marked) -> Vec<Hold> {
+    let target = Target::of(object);
+    let is_kustomization = target.kind == Kind::Kustomization;
+    let appliers = appliers(
+        session,
+        if is_kustomization { Some(target.key.clone()) } else { marked.applier.as_deref().cloned() },
+    )
+    .await;
+    let own = appliers.kustomizations.get(&target.key).filter(|_| is_kustomization);
+    let mut refused: Vec<(&Target, &Kustomization)> =
+        own.into_iter().flat_map(|by| by.refusals.named.iter().map(move |it| (it, by))).collect();
+    let pruner = marked.applier.as_deref().and_then(|key| appliers.kustomizations.get(key));
+    refused.extend(pruner.filter(|it| it.refusals.named.contains(&target)).map(|by| (&target, by)));
+    refused.truncate(live::MOST_EXPLAINED);
+
+    let mut holds: Vec<Hold> = refused.iter().map(|(it, by)| data::pruned(it, by)).collect();
+    let node = marked.node();
+    if node.is_left_behind() {
+        let owner = node.owner().or(marked.origin.as_deref().cloned().map(Target::release));
+        holds.push(data::left_behind(&target, owner.as_ref(), node.is_freed() || marked.is_approved()));
+    }
+    holds.extend(data::hook(&target, marked));
+    let is_explained = node.is_left_behind() || marked.is_hook;
+    let asked: Vec<Target> = if refused.is_empty() {
+        vec![target.clone()]
+    } else {
+        refused.iter().map(|(it, _)| (*it).clone()).collect()
+    };
+    let surveyor = Surveyor::new(&session.cluster, &session.settings);
+    let _ = surveyor.add_releases(&session.namespace).await;
+    surveyor.answer(asked.iter().map(|it| Want::Object(it.reference())).collect(), &|| ()).await;
+    surveyor.verdict(&asked.iter().cloned().map(Change::Delete).collect::<Vec<Change>>(), || ()).await;
+    let world = &surveyor.survey.borrow().world;
+    let view = View { world, settings: &session.settings, now: Timestamp::now() };
+    let mut found: Vec<Obstacle> = asked.iter().flat_map(|it| obstacles::of(&view, it)).collect();
+    found.retain(|it| !(is_explained && it.object == target));
+    holds.extend(of_obstacles(&found));
+    aimed(session, holds)
+}
+
+/// This Kustomization, the one that applied it, and so on.
+async fn appliers(session: &Session, mut next: Option<Key>) -> World {
+    let mut world = World::default();
     while let Some(key) = next.take().filter(|key| !world.kustomizations.contains_key(key)) {
         if let Ok(Some(found)) = session.cluster.kustomization(&key).await {
             next = found.marked.applier.as_deref().cloned();

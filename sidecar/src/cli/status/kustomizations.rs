@@ -1,7 +1,7 @@
 //! What `status` says of Kustomizations and Namespaces: the prunes that wait or were dropped, the Kustomizations that
 //! are suspended, and the approvals that are standing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use futures::future::join_all;
 use helmrelease::keys;
@@ -9,11 +9,12 @@ use helmrelease::text::printable;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
+use super::data;
 use crate::cli::args::Listing;
 use crate::cli::session::Session;
 use crate::cli::{output, stakes};
 use crate::cluster::marks;
-use crate::commands::{delete_command, guard_command};
+use crate::commands::{annotate_command, delete_command, guard_command};
 use crate::kustomization::Kustomization;
 use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target, exemption, key_of};
@@ -23,7 +24,10 @@ use crate::stakes::World;
 
 /// The listed releases, by the Kustomization that applied them.
 #[derive(Default)]
-pub struct Applied(HashMap<Key, BTreeMap<Key, Standing>>);
+pub struct Applied {
+    by_kustomization: HashMap<Key, BTreeMap<Key, Standing>>,
+    all: HashSet<Target>,
+}
 
 #[derive(Clone, Copy)]
 struct Standing {
@@ -39,6 +43,7 @@ pub struct Report {
     suspended_kustomizations: Vec<Suspended>,
     /// The Namespaces and Kustomizations that say `uninstall`.
     approvals: Vec<Reference>,
+    data: Vec<data::Row>,
 }
 
 #[derive(Serialize)]
@@ -59,17 +64,18 @@ struct Suspended {
 
 impl Applied {
     pub fn add(&mut self, release: &Release, settings: &Settings) {
+        self.all.insert(Target::release(release.key()));
         let Some(applier) = release.applier() else { return };
         let standing = Standing {
             is_prunable: !release.deleting && exemption(&release.labels, &release.annotations).is_none(),
             would_be_refused: settings.deletion_refusal(release).is_some(),
         };
-        self.0.entry(applier).or_default().insert(release.key(), standing);
+        self.by_kustomization.entry(applier).or_default().insert(release.key(), standing);
     }
 }
 
 impl Report {
-    pub fn tables(&self) -> [String; 4] {
+    pub fn tables(&self) -> [String; 5] {
         let prunes = || {
             self.refused_prunes
                 .iter()
@@ -83,6 +89,7 @@ impl Report {
             .iter()
             .map(|it| [it.kustomization.to_string(), it.releases.to_string()]);
         [
+            data::table(&self.data),
             output::table(["KUSTOMIZATION", "WAITS TO PRUNE"], waiting),
             output::table(["KUSTOMIZATION", "WILL NOT RETRY PRUNING", "TO FINISH IT"], dropped),
             output::table(["SUSPENDED KUSTOMIZATION", "HELMRELEASES"], suspended),
@@ -103,19 +110,21 @@ impl Shown<'_> {
     fn has(&self, target: &Target) -> bool {
         let namespace = if target.kind == Kind::Namespace { &target.key.name } else { &target.key.namespace };
         let applies_a_release =
-            target.kind == Kind::Kustomization && self.applied.0.contains_key(&target.key);
+            target.kind == Kind::Kustomization && self.applied.by_kustomization.contains_key(&target.key);
         applies_a_release || (!self.has_selector && self.scope.is_none_or(|name| name == namespace))
     }
 
     /// Where Flux has not named it, only what the guard would refuse counts.
     fn refused_prunes(&self, kustomization: &Kustomization) -> BTreeSet<Target> {
-        let applied = self.applied.0.get(&kustomization.key);
+        let applied = self.applied.by_kustomization.get(&kustomization.key);
         let is_refused = |target: &&Target| {
             let is_named = kustomization.refusals.named.contains(target) && !kustomization.is_deleting();
             let is_blocked = || {
-                self.world
-                    .marked(target)
-                    .is_some_and(|it| !it.passes() && it.annotation(keys::BLOCKED_BY).is_some())
+                self.world.is_guarded(target)
+                    || self
+                        .world
+                        .marked(target)
+                        .is_some_and(|it| !it.passes() && it.annotation(keys::BLOCKED_BY).is_some())
             };
             match target.kind {
                 Kind::Release => applied
@@ -132,11 +141,14 @@ impl Shown<'_> {
         // Up to Flux 2.8, the next reconcile wipes the refusal too, and only the release is left to show it.
         if kustomization.spec.prune && kustomization.has_current_inventory() {
             let prunable = applied.into_iter().flatten().filter(|(_, standing)| standing.is_prunable);
-            targets.extend(
-                prunable
-                    .map(|(key, _)| Target::release(key.clone()))
-                    .filter(|it| !kustomization.targets.contains(it)),
-            );
+            let is_its_own = |it: &Marked| {
+                it.applier.as_deref() == Some(&kustomization.key) && !it.is_exempt && it.deleted_at.is_none()
+            };
+            let data = self.world.data.marked_for(&Target::kustomization(kustomization.key.clone()));
+            let data =
+                data.filter(|it| self.has(it) && self.world.marked(it).is_some_and(is_its_own)).cloned();
+            let all = prunable.map(|(key, _)| Target::release(key.clone())).chain(data);
+            targets.extend(all.filter(|it| !kustomization.targets.contains(it)));
         }
         targets
     }
@@ -146,7 +158,7 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
     let (world, mut report) = (read(session, scope).await, Report::default());
     let shown = Shown { world: &world, applied, scope, has_selector: !args.selector.selects_all() };
     for (key, kustomization) in BTreeMap::from_iter(&world.kustomizations) {
-        if let Some(releases) = applied.0.get(key).filter(|_| kustomization.spec.suspend) {
+        if let Some(releases) = applied.by_kustomization.get(key).filter(|_| kustomization.spec.suspend) {
             report
                 .suspended_kustomizations
                 .push(Suspended { kustomization: key.clone(), releases: releases.len() });
@@ -154,10 +166,14 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
         for target in shown.refused_prunes(kustomization) {
             let command = (!kustomization.targets.contains(&target)).then(|| match target.kind {
                 Kind::Release => guard_command("delete", &target.key),
+                _ if world.is_guarded(&target) => {
+                    annotate_command(&target, keys::DELETION_POLICY, "uninstall")
+                        + " && "
+                        + &delete_command(&target.reference())
+                }
                 _ => delete_command(&target.reference()),
             });
-            let (object, command) =
-                (target.to_string().replace(' ', "/"), command.map(|it| session.command(&it)));
+            let (object, command) = (target.entry(), command.map(|it| session.command(&it)));
             report.refused_prunes.push(RefusedPrune { kustomization: key.clone(), object, command });
         }
     }
@@ -167,6 +183,7 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
         shown.has(it) && world.marked(it).is_some_and(|it| it.is_approved() && it.deleted_at.is_none())
     });
     report.approvals = approved.collect::<BTreeSet<Target>>().iter().map(Target::reference).collect();
+    report.data = data::rows(&world, scope, shown.has_selector.then_some(&applied.all));
     report
 }
 
@@ -193,10 +210,18 @@ async fn read(session: &Session, scope: Option<&str>) -> World {
             .get_metadata(&marks::path(&Target::namespace(name)))
             .await
             .map(|found| found.into_iter().for_each(add)),
-        None => cluster.list_metadata(&marks::collection(Kind::Namespace, ""), "", add).await,
+        None => cluster.list_metadata(&marks::collection(&Kind::Namespace, ""), "", add).await,
     };
     if let Err(error) = result {
         output::note(&printable(&format!("Namespaces' approvals are not shown: {error}")));
+    }
+    let unread;
+    (world.data, unread) = stakes::data_in(session, scope).await;
+    if !unread.is_empty() {
+        output::note(&printable(&format!(
+            "Data of these kinds is not shown, since they cannot be listed: {}",
+            unread.join(", ")
+        )));
     }
     world
 }

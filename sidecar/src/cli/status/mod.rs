@@ -1,5 +1,6 @@
 //! `status`: who suspended what, what is protected, and what is being deleted.
 
+mod data;
 mod kustomizations;
 mod watch;
 

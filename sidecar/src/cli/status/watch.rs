@@ -78,7 +78,7 @@ pub async fn run(
     let mut changes = session.cluster.watch::<Release>(&Scope {
         namespace: scope,
         labels: &labels,
-        ..Scope::of(Kind::Release)
+        ..Scope::of(&Kind::Release)
     });
     // What went between the report and the watch's first listing.
     let mut unseen: HashSet<Key> = shown.keys().cloned().collect();

@@ -1,6 +1,8 @@
 //! Keeps the marks on every kind in step. It has a queue of its own, so no fence or deletion waits for it.
 
 mod credentials;
+mod data;
+mod kinds;
 mod requests;
 mod schedule;
 mod summaries;
@@ -17,8 +19,9 @@ use jiff::Timestamp;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
+use self::kinds::{Events, Kinds};
 use self::schedule::Queues;
-use self::watch::{Known, Source};
+use self::watch::{Known, Seen, Source};
 use super::metrics::Metrics;
 use crate::cluster::watch::Change;
 use crate::engine::Engine;
@@ -37,6 +40,8 @@ pub enum Job {
     Mark(Target),
     /// Find the releases whose `holds` has changed with the claims of this namespace.
     Recheck(String),
+    /// Queue all that may own a guarded claim of this namespace.
+    Owners(String),
     /// Ask the owners of refused deletions that would now pass to try again.
     Request,
 }
@@ -59,7 +64,10 @@ pub struct Marker<'a> {
     settings: &'a Settings,
     metrics: &'a Metrics,
     known: RefCell<Known>,
+    kinds: RefCell<Kinds>,
     requested: RefCell<requests::Requested>,
+    /// What each owner was last told that it had been saved from losing.
+    told: RefCell<HashMap<Target, Vec<Target>>>,
     /// Credentials that were let go, and that Flux may have to apply again: who applied each, and when it was deleted.
     freed: RefCell<HashMap<Target, (Key, Timestamp)>>,
     /// Since when it has been waiting for a listing, or failing at a read or a write.
@@ -73,7 +81,9 @@ impl<'a> Marker<'a> {
             settings: &engine.settings,
             metrics,
             known: RefCell::default(),
+            kinds: RefCell::default(),
             requested: RefCell::default(),
+            told: RefCell::default(),
             freed: RefCell::default(),
             behind_since: Cell::new(Some(Instant::now())),
         }
@@ -98,6 +108,10 @@ impl<'a> Marker<'a> {
         known.lingering.iter().filter_map(|target| known.credentials.get(target)?.deleted_at).min()
     }
 
+    pub fn left_behind(&self) -> usize {
+        self.known.borrow().left_behind.len()
+    }
+
     pub fn behind_by(&self) -> Duration {
         self.behind_since.get().map_or(Duration::ZERO, |since| since.elapsed())
     }
@@ -107,15 +121,18 @@ impl<'a> Marker<'a> {
         let mut changes = Source::watch_all(&sources, &self.engine.cluster);
         let (mut listing, mut queues) = (HashSet::<Source>::from_iter(sources), Queues::new());
         let (mut reading, mut running) = (FuturesUnordered::new(), FuturesUnordered::new());
-        let (mut blind_since, mut failing_since) = (None, None);
+        let (mut blind_since, mut failing_since, mut of_kinds) = (None, None, Events::new());
         loop {
             // Most jobs make no request, so a backlog of them would keep the Lease from being renewed.
             tokio::task::yield_now().await;
             // A mark must never come off because its cause has not been listed yet.
-            let is_listed = listing.is_empty() && self.engine.cache.borrow().is_whole;
+            let is_listed =
+                listing.is_empty() && self.kinds.borrow().are_listed() && self.engine.cache.borrow().is_whole;
             let sees_all = is_listed && news.is_empty();
             blind_since = (!is_listed).then(|| blind_since.unwrap_or_else(Instant::now));
-            self.behind_since.set(blind_since.into_iter().chain(failing_since).min());
+            self.behind_since.set(
+                blind_since.into_iter().chain(failing_since).chain(self.kinds.borrow().failing_since()).min(),
+            );
             if sees_all && !self.known.borrow().has_started {
                 self.start(&mut queues);
             }
@@ -125,15 +142,19 @@ impl<'a> Marker<'a> {
                     Change::Listing => _ = listing.insert(source),
                     Change::Listed => _ = listing.remove(&source),
                     Change::Failed(error) => tracing::warn!(kind = ?source, %error, "a watch failed, and will start again"),
-                    Change::Set(key, seen) => self.schedule(self.take_in(source, key, Some(seen)), &mut queues),
-                    Change::Gone(key, _) => self.schedule(self.take_in(source, key, None), &mut queues),
+                    Change::Set(key, seen) => self.see(source, key, Some(seen), &mut of_kinds, &mut queues),
+                    Change::Gone(key, _) => self.see(source, key, None, &mut of_kinds, &mut queues),
                 },
+                Some((crd, event)) = of_kinds.next() => {
+                    self.take_in_kind(&crd, event, &mut of_kinds).into_iter().for_each(|it| self.schedule(it, &mut queues));
+                }
                 key = queues.reads.next(), if sees_all && reading.len() < WORKERS => reading.push(async {
                     let result = self.read(&key).await;
                     (key, result)
                 }),
                 job = queues.jobs.next(), if sees_all && running.len() < WORKERS => match job {
                     Job::Recheck(namespace) => self.recheck(namespace, &mut queues),
+                    Job::Owners(namespace) => self.look_at_owners(namespace, &mut queues),
                     job => running.push(self.perform(job)),
                 },
                 Some((key, result)) = reading.next() => {
@@ -160,11 +181,19 @@ impl<'a> Marker<'a> {
         }
     }
 
+    fn see(&self, source: Source, key: Key, seen: Option<Seen>, of_kinds: &mut Events, queues: &mut Queues) {
+        if source == Source::Crds {
+            let effects = self.follow_crd(&key.name, seen.as_ref().and_then(Seen::edition), of_kinds);
+            effects.into_iter().for_each(|it| self.schedule(it, queues));
+        }
+        self.schedule(self.take_in(source, key, seen), queues);
+    }
+
     /// Says when to run the job again, if ever.
     async fn perform(&self, job: Job) -> (Job, Result<Option<Duration>, ()>) {
         let (subject, result) = match &job {
             Job::Mark(target) => (target.to_string(), self.mark(target).await),
-            Job::Request | Job::Recheck(_) => {
+            Job::Request | Job::Recheck(_) | Job::Owners(_) => {
                 ("a refused prune".to_owned(), self.request().await.map(|()| None))
             }
         };

@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 
+use kube::runtime::events::EventType;
+
 use super::Marker;
 use crate::cluster::ApiResult;
-use crate::marks::prunes::{due_for_kustomization, due_for_uninstall, reset_for_upgrade};
+use crate::marks::prunes::{due_for_kustomization, due_for_uninstall, reset_for_upgrade, saved_from};
 use crate::object::Target;
+use crate::stakes::words;
 
 /// What each owner was last asked for. A restart forgets it, which costs one more request.
 pub type Requested = HashMap<Target, Vec<String>>;
@@ -20,6 +23,7 @@ struct Due {
 
 impl Marker<'_> {
     pub(super) async fn request(&self) -> ApiResult<()> {
+        self.tell_of_refusals().await;
         let mut result = Ok(());
         for Due { owner, objects, reset } in self.due() {
             if self.engine.dry_run {
@@ -33,6 +37,40 @@ impl Marker<'_> {
             self.requested.borrow_mut().insert(owner, objects);
         }
         result
+    }
+
+    /// Helm says only that it failed, and Flux's own Event may be cut short.
+    async fn tell_of_refusals(&self) {
+        let saved: HashMap<Target, Vec<Target>> = {
+            let world = &self.engine.cache.borrow().world;
+            let releases = world
+                .index
+                .releases()
+                .values()
+                .filter(|it| !it.is_ready())
+                .map(|it| Target::release(it.key()));
+            let owners = world.kustomizations.keys().cloned().map(Target::kustomization).chain(releases);
+            let ours = owners.filter(|it| self.view(world).looks_after(it) == Some(true));
+            // A failure comes and goes as Flux retries, so it is over only when the owner is well again.
+            self.told.borrow_mut().retain(|owner, _| match world.release(owner) {
+                Some(it) => !it.is_ready(),
+                None => world.kustomizations.get(&owner.key).is_some_and(|it| !it.refusals.named.is_empty()),
+            });
+            ours.map(|it| (saved_from(world, &it), it))
+                .filter(|(saved, _)| !saved.is_empty())
+                .map(|(saved, it)| (it, saved))
+                .collect()
+        };
+        for (owner, objects) in saved {
+            if self.told.borrow_mut().insert(owner.clone(), objects.clone()).as_ref() != Some(&objects) {
+                let names = words::some_of(objects.iter().map(Target::to_string)).unwrap_or_default();
+                let approval = objects.first().map(words::approval_of).unwrap_or_default();
+                let note = format!(
+                    "The guard refused to delete {names}, and the data is safe. If this is a mistake, revert it. To go ahead, name each in an annotation on this: {approval}"
+                );
+                self.tell(&owner, EventType::Warning, "DataSaved", &note).await;
+            }
+        }
     }
 
     /// The owners that have not yet been asked for what they could now delete.

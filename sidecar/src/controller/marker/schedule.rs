@@ -6,7 +6,7 @@ use helmrelease::keys;
 use tokio::time::Instant;
 
 use super::watch::{Effects, Known};
-use super::{Job, Marker, News};
+use super::{Job, Marker, News, data};
 use crate::controller::queue::{Queue, SETTLE};
 use crate::marks;
 use crate::object::{Kind, Marked, Target};
@@ -48,8 +48,9 @@ impl Marker<'_> {
         let around = match news {
             News::Release([before, now]) => self.hear_of_release(before.as_deref(), now.as_deref(), queues),
             News::Namespace(name) => {
-                let (target, cache, mut known) =
-                    (Target::namespace(&name), self.engine.cache.borrow(), self.known.borrow_mut());
+                let (target, cache) = (Target::namespace(&name), self.engine.cache.borrow());
+                self.reach(self.reached_by_approvals(&target, &cache.world), queues);
+                let mut known = self.known.borrow_mut();
                 let now = cache.world.namespaces.get(&name);
                 known.note_shared_mark(&target, true, now);
                 queues.jobs.add(Job::Mark(target.clone()), Instant::now() + SETTLE);
@@ -86,6 +87,8 @@ impl Marker<'_> {
         let at = if cache.is_whole { queues.began } else { Instant::now() };
         queues.jobs.add(Job::Mark(target.clone()), at);
         self.reread(latest.key(), &cache.world, at, queues);
+        self.reach(self.reached_by_approvals(&target, &cache.world), queues);
+        let below = || self.below(&Target::release(latest.key()), &cache.world);
         match now.is_some_and(|it| !it.deleting && it.annotation(keys::APPROVED_FOR).is_some()) {
             true => self.known.borrow_mut().lingering.insert(target),
             false => self.known.borrow_mut().lingering.remove(&target),
@@ -96,6 +99,7 @@ impl Marker<'_> {
             let is_whole = cache.is_whole && self.known.borrow().has_started;
             around
                 .extend(before.into_iter().chain(now).flat_map(|it| self.around(it, &cache.world, is_whole)));
+            self.reach(below(), queues);
         }
         around
     }
@@ -104,14 +108,21 @@ impl Marker<'_> {
     pub(super) fn schedule_after_reading(&self, key: &Key, places: Vec<Target>, queues: &mut Queues) {
         let world = &self.engine.cache.borrow().world;
         let Some(release) = world.index.get(key) else { return };
-        queues.jobs.add(Job::Mark(Target::release(key.clone())), queues.began);
+        let target = Target::release(key.clone());
+        // New data is unguarded until it is marked, so it goes before any backlog.
+        for it in self.below(&target, world).into_iter().chain([target]) {
+            queues.jobs.nudge(Job::Mark(it), queues.began);
+        }
         self.gather([self.around(release, world, true), places].concat(), world, queues);
     }
 
-    pub(super) fn schedule(&self, Effects { own, others, reread }: Effects, queues: &mut Queues) {
+    pub(super) fn schedule(&self, Effects { own, others, below, reread }: Effects, queues: &mut Queues) {
         let (world, at) = (&self.engine.cache.borrow().world, Instant::now() + SETTLE);
         reread.into_iter().for_each(|key| self.reread(key, world, queues.began, queues));
         own.iter().for_each(|target| queues.jobs.add(Job::Mark(target.clone()), at));
+        let approved =
+            own.iter().filter(|it| it.kind.is_a_holder()).flat_map(|it| self.reached_by_approvals(it, world));
+        self.reach(approved.chain(below).collect(), queues);
         let mut around = Vec::from_iter(own);
         for job in others {
             match job {
@@ -134,6 +145,25 @@ impl Marker<'_> {
             .map(|it| Target::release(it.key()));
         self.gather(changed.collect(), world, queues);
         queues.jobs.succeeded(Job::Recheck(namespace), None);
+    }
+
+    pub(super) fn look_at_owners(&self, namespace: String, queues: &mut Queues) {
+        let world = &self.engine.cache.borrow().world;
+        self.gather(data::possible_owners(world, &namespace).collect(), world, queues);
+        queues.jobs.succeeded(Job::Owners(namespace), None);
+    }
+
+    fn below(&self, target: &Target, world: &World) -> Vec<Target> {
+        match self.settings.protects() && self.known.borrow().has_started {
+            true => data::below(world, target),
+            false => Vec::new(),
+        }
+    }
+
+    /// Queues these alone. What is above each one follows if its marks change.
+    fn reach(&self, targets: Vec<Target>, queues: &mut Queues) {
+        let at = Instant::now() + SETTLE;
+        targets.into_iter().for_each(|target| queues.jobs.nudge(Job::Mark(target), at));
     }
 
     fn reread(&self, key: Key, world: &World, at: Instant, queues: &mut Queues) {
@@ -172,7 +202,7 @@ impl Marker<'_> {
             all.insert(target);
         }
         for target in
-            all.into_iter().filter(|it| it.kind == Kind::Release || marks::writes_to(self.settings, it.kind))
+            all.into_iter().filter(|it| it.kind == Kind::Release || marks::writes_to(self.settings, &it.kind))
         {
             queues.jobs.nudge(Job::Mark(target), at);
         }
@@ -190,6 +220,13 @@ fn above(world: &World, known: &Known, target: &Target) -> Vec<Target> {
     of_release
         .chain(world.marked(target).into_iter().flat_map(Marked::above))
         .chain(charts.cloned().map(Target::release))
+        .chain(target.home().filter(|_| !matches!(target.kind, Kind::Credential(_))))
+        .chain(
+            (target.kind.may_be_data() || target.kind == Kind::StatefulSet)
+                .then(|| data::blocked_by(world, target))
+                .into_iter()
+                .flatten(),
+        )
         .collect()
 }
 

@@ -16,6 +16,9 @@ use crate::stakes::World;
 use crate::stakes::contents::Unknown;
 use crate::stakes::summary::Summary;
 
+/// Changes when a summary gains something, so that the stored ones are read again.
+const FORMAT: u8 = 2;
+
 fn places(summary: &Summary) -> Vec<Target> {
     summary.places.keys().map(|name| Target::namespace(name)).collect()
 }
@@ -48,7 +51,7 @@ impl Marker<'_> {
             release.spec.orphans_dependents,
             release.is_remote(),
         );
-        let rules = (&settings.data_kinds, settings.marks_namespaces());
+        let rules = (FORMAT, &settings.data_kinds, settings.marks_namespaces());
         Some(short_digest(&format!("{storage} {versions:?} {flux:?} {rules:?}")))
             .filter(|stamp| summary.is_none_or(|it| it.stamp != *stamp))
     }

@@ -3,9 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::stream::{LocalBoxStream, SelectAll, StreamExt};
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
+use super::data::{self, Say};
+use super::kinds::Edition;
 use super::{Job, Marker};
+use crate::cluster::data::{Workload, is_static};
 use crate::cluster::marks::WholeBinding;
 use crate::cluster::storage::REVISIONS;
 use crate::cluster::watch::{Change, Scope, Watched};
@@ -36,6 +39,9 @@ pub struct Known {
     pub causes: Causes,
     /// The ConfigMaps of summaries that are out of date.
     pub unsaved: BTreeSet<u8>,
+    /// What each holder last said about what is beneath it, if anything.
+    pub says: HashMap<Target, Say>,
+    pub left_behind: HashSet<Target>,
     /// Every kind has been listed once.
     pub has_started: bool,
 }
@@ -53,6 +59,8 @@ pub struct Stored {
 pub enum Source {
     Revisions,
     Claims,
+    Volumes,
+    Crds,
     StatefulSets,
     Kustomizations,
     Credentials(Credential),
@@ -60,7 +68,9 @@ pub enum Source {
 
 pub enum Seen {
     Metadata(Box<MetadataOnly>),
-    Claim(Claim),
+    Claim(Box<PersistentVolumeClaim>),
+    Volume(Box<PersistentVolume>),
+    Set(Box<Workload>),
     Kustomization(Box<Kustomization>),
     Binding(Box<WholeBinding>),
 }
@@ -73,6 +83,8 @@ impl Source {
         let sources = [
             (Self::Revisions, settings.needs_contents()),
             (Self::Claims, settings.needs_contents()),
+            (Self::Volumes, settings.protects()),
+            (Self::Crds, settings.protects()),
             (Self::StatefulSets, settings.needs_contents()),
             (Self::Kustomizations, settings.refuses() || has_credentials),
         ];
@@ -90,33 +102,30 @@ impl Source {
 
     fn watch(self, cluster: &Cluster) -> Changes {
         let metadata = |it: MetadataOnly| Seen::Metadata(Box::new(it));
-        let plain = |api_version: &'static str, plural: &'static str| Scope {
-            api_version,
-            plural,
-            ..Scope::default()
-        };
         match self {
-            Self::Revisions => {
-                self.read(cluster, &Scope { fields: REVISIONS, ..plain("v1", "secrets") }, metadata)
+            Self::Revisions => self.read(
+                cluster,
+                &Scope { fields: REVISIONS, ..Scope::of(&Kind::Credential(Credential::Secret)) },
+                metadata,
+            ),
+            Self::Claims => self.read(cluster, &Scope::of(&Kind::Claim), |it| Seen::Claim(Box::new(it))),
+            Self::Volumes => self.read(cluster, &Scope::of(&Kind::Volume), |it| Seen::Volume(Box::new(it))),
+            Self::Crds => self.read(cluster, &Scope::of(&Kind::Crd), metadata),
+            Self::StatefulSets => {
+                self.read(cluster, &Scope::of(&Kind::StatefulSet), |it| Seen::Set(Box::new(it)))
             }
-            Self::Claims => {
-                self.read(cluster, &plain("v1", "persistentvolumeclaims"), |it: PersistentVolumeClaim| {
-                    Seen::Claim(it.into())
-                })
-            }
-            Self::StatefulSets => self.read(cluster, &plain("apps/v1", "statefulsets"), metadata),
             Self::Kustomizations => {
-                let scope = Scope { is_optional: true, ..Scope::of(Kind::Kustomization) };
+                let scope = Scope { is_optional: true, ..Scope::of(&Kind::Kustomization) };
                 self.read(cluster, &scope, |it: Kustomization| {
                     Seen::Kustomization(Box::new(it.without_inventory()))
                 })
             }
             Self::Credentials(kind) if kind.is_binding() => {
-                self.read(cluster, &Scope::of(Kind::Credential(kind)), |it| Seen::Binding(Box::new(it)))
+                self.read(cluster, &Scope::of(&Kind::Credential(kind)), |it| Seen::Binding(Box::new(it)))
             }
             Self::Credentials(kind) => {
                 let fields = if kind == Credential::Secret { "type!=helm.sh/release.v1" } else { "" };
-                self.read(cluster, &Scope { fields, ..Scope::of(Kind::Credential(kind)) }, metadata)
+                self.read(cluster, &Scope { fields, ..Scope::of(&Kind::Credential(kind)) }, metadata)
             }
         }
     }
@@ -132,6 +141,8 @@ pub struct Effects {
     /// Its own marks.
     pub own: Option<Target>,
     pub others: Vec<Job>,
+    /// Those beneath it, whose own marks alone are affected.
+    pub below: Vec<Target>,
     /// The releases whose contents may have changed.
     pub reread: Vec<Key>,
 }
@@ -147,29 +158,89 @@ impl Marker<'_> {
             (Source::Revisions, seen) => {
                 effects.reread = known.note_revision(&key, seen.and_then(Seen::metadata), &cache.world)
             }
-            (Source::Claims, Some(Seen::Claim(claim))) if cache.world.claims.get(&key) == Some(&claim) => {}
             (Source::Claims, seen) => {
-                match seen {
-                    Some(Seen::Claim(claim)) => cache.world.claims.set(&key, Some(claim)),
-                    _ => cache.note_departed_claim(&key),
+                let whole = if let Some(Seen::Claim(it)) = seen { Some(*it) } else { None };
+                match whole.as_ref().map(|it| Claim::of(it, self.settings)) {
+                    Some(claim) if cache.world.claims.get(&key) == Some(&claim) => {}
+                    claim => {
+                        match claim {
+                            Some(claim) => cache.world.claims.set(&key, Some(claim)),
+                            None => cache.note_departed_claim(&key),
+                        }
+                        effects.others = claims_changed(key.namespace.clone());
+                    }
                 }
-                effects.others = claims_changed(key.namespace);
+                self.note_data(
+                    Kind::Claim.named(key),
+                    whole.map(|it| Marked::of(it.metadata)),
+                    &mut cache.world,
+                    &mut effects,
+                );
+            }
+            (Source::Volumes, seen) => {
+                let whole = if let Some(Seen::Volume(it)) = seen { Some(*it) } else { None };
+                let (marked, statics) = (
+                    whole.as_ref().map(|it| Marked::of(it.metadata.clone())),
+                    &mut cache.world.data.static_volumes,
+                );
+                let has_changed = match whole
+                    .as_ref()
+                    .zip(marked.as_ref())
+                    .is_some_and(|(it, marked)| is_static(it, marked))
+                {
+                    true => statics.insert(key.name.clone()),
+                    false => statics.remove(&key.name),
+                };
+                let claim = whole
+                    .and_then(|it| it.spec?.claim_ref)
+                    .and_then(|it| Some(Key::new(&it.namespace?, &it.name?)));
+                effects
+                    .others
+                    .extend(claim.filter(|_| has_changed).map(|key| Job::Mark(Kind::Claim.named(key))));
+                self.note_data(Kind::Volume.named(key), marked, &mut cache.world, &mut effects);
+            }
+            (Source::Crds, seen) => {
+                let marked = seen.and_then(Seen::metadata).map(|it| Marked::of(it.metadata));
+                self.note_data(Kind::Crd.named(key), marked, &mut cache.world, &mut effects);
             }
             (Source::StatefulSets, seen) => {
-                let owners =
-                    seen.and_then(Seen::metadata).map(|it| Owner::all_of(&it.metadata)).unwrap_or_default();
-                if cache.world.claims.set_owners_of(&key, owners) {
-                    effects.others = claims_changed(key.namespace);
+                let whole = if let Some(Seen::Set(it)) = seen { Some(*it) } else { None };
+                if cache.world.claims.set_owners_of(
+                    &key,
+                    whole.as_ref().map(|it| Owner::all_of(&it.metadata)).unwrap_or_default(),
+                ) {
+                    effects.others = claims_changed(key.namespace.clone());
+                }
+                // Most of its versions differ only in their status.
+                let marked = whole
+                    .as_ref()
+                    .map(|it| Marked { resource_version: String::new(), ..Marked::of(it.metadata.clone()) });
+                let (world, target) = (&mut cache.world, Kind::StatefulSet.named(key.clone()));
+                if world.data.get(&target) != marked.as_ref() && self.settings.protects() {
+                    effects.below = data::claims_of(world, &key);
+                    world.data.sets.remove(&key);
+                    world.data.sets.extend(whole.map(|it| (key.clone(), it.as_a_set())));
+                    effects.below.extend(data::claims_of(world, &key));
+                    self.note_data(target, marked, world, &mut effects);
                 }
             }
             (Source::Kustomizations, seen) => {
-                let before = cache.world.kustomizations.remove(&key);
-                let above = before.iter().flat_map(|it| it.marked.above());
-                effects.others = above.map(Job::Mark).collect();
+                let (world, target) = (&mut cache.world, Target::kustomization(key.clone()));
+                let before = world.kustomizations.remove(&key);
+                effects.others = before.iter().flat_map(|it| it.marked.above()).map(Job::Mark).collect();
                 if let Some(Seen::Kustomization(now)) = seen {
-                    cache.world.kustomizations.insert(key.clone(), now.after(before.as_ref()));
+                    world.kustomizations.insert(key.clone(), now.after(before.as_ref()));
                 }
-                effects.own = Some(Target::kustomization(key));
+                let standing = |it: &'_ Kustomization| {
+                    (it.targets.clone(), it.labels.clone(), it.has_current_inventory())
+                };
+                if known.has_started
+                    && self.settings.protects()
+                    && before.as_ref().map(standing) != world.kustomizations.get(&key).map(standing)
+                {
+                    effects.below = data::below(world, &target);
+                }
+                effects.own = Some(target);
             }
             (Source::Credentials(kind), seen) => {
                 let target = kind.named(key);
@@ -190,6 +261,12 @@ impl Marker<'_> {
 }
 
 impl Seen {
+    /// A CRD's.
+    pub fn edition(&self) -> Option<Edition> {
+        let Self::Metadata(it) = self else { return None };
+        Some((it.metadata.uid.clone()?, it.metadata.generation))
+    }
+
     fn metadata(self) -> Option<MetadataOnly> {
         if let Self::Metadata(it) = self { Some(*it) } else { None }
     }

@@ -98,6 +98,7 @@ impl<'a> Walk<'a> {
             Change::Delete(target) => {
                 let mut lists = std::mem::take(&mut self.verdict.objects);
                 self.delete(Entry::new(&target.reference(), Why::Requested), &Why::Requested, &mut lists);
+                self.collect_claims_of(&target.reference(), &mut lists);
                 self.verdict.objects = lists;
             }
             Change::Prune(key, stale) => self.follow_kustomization(key, Some(stale)),
@@ -131,10 +132,8 @@ impl<'a> Walk<'a> {
 
     /// Queues an object whose deletion makes Flux delete more.
     fn follow(&mut self, object: &Reference, why: &Why) {
-        if let Some(target) =
-            Target::of(object).filter(|it| matches!(it.kind, Kind::Release | Kind::Kustomization))
-        {
-            self.doom(target, why.clone(), None);
+        if object.is_release() || object.is_kustomization() {
+            self.doom(Target::of(object), why.clone(), None);
         }
     }
 
@@ -205,22 +204,25 @@ impl<'a> Walk<'a> {
         let mut verdict = std::mem::take(&mut self.verdict);
         for forecast in &mut verdict.releases {
             if !matches!(forecast.cause.why, Why::With(_) | Why::Edited { .. } | Why::Damaged) {
-                forecast.refusal = self.refusal(&Target::release(forecast.release.clone()));
+                forecast.refusal = self.refusal(&Target::release(forecast.release.clone()), None);
             }
         }
-        for entry in verdict.lists_mut().flat_map(|lists| lists.destroys.iter_mut().chain(&mut lists.removes))
-        {
-            let is_requested = !entry.is_remote() && !matches!(entry.reason.why, Why::With(_));
-            if let Some(target) =
-                Target::of(&entry.object).filter(|it| is_requested && it.kind != Kind::Release)
-            {
-                entry.refusal = self.refusal(&target);
+        let of_releases =
+            verdict.releases.iter_mut().map(|it| (Some(Target::release(it.release.clone())), &mut it.lists));
+        for (release, lists) in of_releases.chain([(None, &mut verdict.objects)]) {
+            for entry in lists.destroys.iter_mut().chain(&mut lists.removes) {
+                let (target, is_collected) =
+                    (Target::of(&entry.object), matches!(entry.reason.why, Why::With(_) | Why::WithItsOwner));
+                if !entry.is_remote() && !is_collected && target.kind != Kind::Release {
+                    entry.refusal = self.refusal(&target, release.as_ref());
+                }
             }
         }
         verdict
     }
 
-    fn refusal(&self, target: &Target) -> Refusal {
+    /// The approval of the `release` that deletes it frees that one's data, so the refusal is the release's.
+    fn refusal(&self, target: &Target, release: Option<&Target>) -> Refusal {
         let mut found = obstacles::of(&self.view, target);
         // Admission goes by the marks, whose cause may be out of this user's sight, or just over.
         if found.is_empty() {
@@ -234,18 +236,23 @@ impl<'a> Walk<'a> {
             self.doomed.contains(&Target::release(key.clone()))
                 || self.view.world.index.get(key).is_some_and(|it| it.deleting)
         };
-        found.retain(|obstacle| !matches!(&obstacle.cause, Cause::Dependent(key) if goes(key)));
+        found.retain(|obstacle| match &obstacle.cause {
+            Cause::Dependent(key) => !goes(key),
+            Cause::Guarded(Some(owner)) => Some(owner) != release,
+            Cause::Marked(keys::PROTECTED, _) => release.is_none(),
+            _ => true,
+        });
         Refusal(found)
     }
 
     fn standing_mark(&self, target: &Target) -> Option<Cause> {
         let world = self.view.world;
         let Some(release) = world.release(target) else {
-            let text = world
-                .marked(target)
-                .filter(|it| !it.passes() && !world.spares_all(target))?
-                .annotation(keys::BLOCKED_BY)?;
-            return Some(Cause::Marked(keys::BLOCKED_BY, text.to_owned()));
+            let marked = world.marked(target).filter(|it| !it.passes() && !world.spares_all(target))?;
+            let blocked_by = marked.annotation(keys::BLOCKED_BY).filter(|_| target.kind.is_a_holder());
+            let protected = (self.view.settings.protects() && world.is_guarded(target))
+                .then(|| Cause::Marked(keys::PROTECTED, String::new()));
+            return blocked_by.map(|text| Cause::Marked(keys::BLOCKED_BY, text.to_owned())).or(protected);
         };
         let key = match self.view.settings.deletion_refusal(release)? {
             refusal::Refusal::InDoubt(_) => {

@@ -8,13 +8,15 @@ use helmrelease::intent::Choice;
 use helmrelease::keys;
 use serde_json::json;
 
-use super::report::{Entry, Gap, Why};
+use super::report::{Entry, Gap, Lists, Why};
 use super::survey::{Live, Want};
 use super::{Change, Walk};
 use crate::kustomization::Kustomization;
 use crate::manifest::{Object, Reference};
-use crate::object::{Target, exemption};
+use crate::object::{Kind, Target, exemption};
 use crate::release::{Key, Release};
+use crate::stakes::claims;
+use crate::stakes::contents::is_data;
 use crate::stakes::index::Index;
 
 impl Walk<'_> {
@@ -31,6 +33,7 @@ impl Walk<'_> {
         let spares_all =
             kustomization.spares_all(stale.is_none()).map(|why| Why::NotPruned(key.clone(), why));
         let pruned = Why::Pruned(key.clone());
+        let mut owners = Vec::new();
         for object in stale.or(kustomization.inventory.as_ref()).into_iter().flatten() {
             if kustomization.spec.kube_config.is_some() && spares_all.is_none() {
                 lists.unknown.push(Gap::RemotePrune(object.clone(), key.clone()));
@@ -43,10 +46,33 @@ impl Walk<'_> {
             });
             match spares_all.clone().or(own_reason) {
                 Some(why) => lists.leaves.push(Entry::new(object, why)),
-                None => self.delete(Entry::new(object, pruned.clone()), &pruned, &mut lists),
+                None => {
+                    self.delete(Entry::new(object, pruned.clone()), &pruned, &mut lists);
+                    owners.push(object);
+                }
             }
         }
+        owners.into_iter().for_each(|object| self.collect_claims_of(object, &mut lists));
         self.verdict.objects = lists;
+    }
+
+    /// Lists the claims that the garbage collector deletes with a StatefulSet, or with an operator's resource.
+    pub(super) fn collect_claims_of(&mut self, object: &Reference, lists: &mut Lists) {
+        let (owner, namespace) = (Target::of(object), &object.namespace);
+        let why = match owner.kind {
+            Kind::StatefulSet => Why::WithItsSet,
+            Kind::Other(_) if object.is_custom() && !namespace.is_empty() => Why::WithItsOwner,
+            _ => return,
+        };
+        let may_own = why == Why::WithItsSet || is_data(object, &self.view.settings.data_kinds);
+        if let Some(Err(cause)) = self.ask(Want::Claims(namespace.clone())).filter(|_| may_own) {
+            lists.unknown.push(Gap::Claims { namespace: namespace.clone(), cause: cause.clone() });
+        }
+        for claim in self.view.world.claims.going_with(&owner).into_iter().map(claims::reference) {
+            if lists.deleted().all(|entry| entry.object != claim) {
+                self.delete(Entry::new(&claim, why.clone()), &why, lists);
+            }
+        }
     }
 
     /// As [`Walk::live`]. The world has the releases already.

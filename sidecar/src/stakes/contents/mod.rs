@@ -1,5 +1,8 @@
 //! What an uninstall destroys, removes and leaves: a pure function of Helm's revisions.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +11,7 @@ use serde_json::Value;
 use crate::helm::Rendered;
 use crate::manifest::{self, Allowance, ManifestError, Object, RESOURCE_POLICY, Reference};
 use crate::release::{Key, Release};
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 
 /// Where discovery is not asked, these are taken to be the cluster-scoped kinds.
 const CLUSTER_SCOPED: [&str; 11] = [
@@ -34,10 +37,45 @@ pub struct Contents {
     pub locked: Vec<Uses>,
     /// The child releases that an upgrade has failed to delete.
     pub dropped: Vec<Key>,
+    /// `None` when no revision is deployed, as in a first install.
+    pub deployed: Option<Deployed>,
     /// The HelmRelease whose labels the newest revision carries.
     pub origin: Option<Key>,
     /// Why this may not be all.
     pub unknown: Option<Unknown>,
+}
+
+/// What the last revision that succeeded has applied, as far as that gets marks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Deployed {
+    pub revision: u64,
+    /// No later revision has been tried, and `objects` are all.
+    pub is_final: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<Applied>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub object: Reference,
+    /// The manifest itself says `keep`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_keep: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_hook: bool,
+}
+
+/// Which of a release's revisions one is.
+#[derive(Clone, Copy)]
+pub struct Rank {
+    pub is_newest: bool,
+    /// Its number, if its status is `deployed`.
+    pub deployed: Option<u64>,
+}
+
+impl Rank {
+    pub const NEWEST: Self = Self { is_newest: true, deployed: None };
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -98,17 +136,24 @@ impl Contents {
     pub fn add(
         &mut self,
         revision: &Rendered,
-        is_newest: bool,
+        Rank { is_newest, deployed }: Rank,
         rules: &Rules,
         allowance: &mut Allowance,
     ) -> Result<(), ManifestError> {
-        let (mut found, mut workloads) = (Vec::new(), Vec::new());
+        let (mut found, mut workloads, mut applied) = (Vec::new(), Vec::new(), Vec::new());
         let mut add_all = |text: &str, spared: Option<Spared>| {
             for object in manifest::read_within(text, allowance)? {
                 let fields = object.fields();
                 let items = items_of(object, &fields, &revision.namespace, spared, rules);
+                let is_templated = matches!(spared, None | Some(Spared::Stranded));
                 workloads.extend(
-                    spared.is_none().then(|| Uses::of(&items, &fields["spec"]["template"]["spec"])).flatten(),
+                    is_templated.then(|| Uses::of(&items, &fields["spec"]["template"]["spec"])).flatten(),
+                );
+                applied.extend(
+                    items
+                        .first()
+                        .filter(|_| spared != Some(Spared::CrdFolder))
+                        .and_then(|it| Applied::of(it, &fields)),
                 );
                 found.extend(items);
             }
@@ -131,6 +176,13 @@ impl Contents {
             new.iter().filter(|item| item.spared == Some(Spared::Stranded) && item.object.is_release());
         self.dropped.extend(stranded.map(|item| item.object.key()));
         self.items.extend(new);
+        if let Some(revision) = deployed {
+            // Any other hook's claim is made afresh for each run, on purpose.
+            let mounted: HashSet<[&str; 4]> =
+                workloads.iter().flat_map(|it| &it.claims).map(|it| it.object.id()).collect();
+            applied.retain(|it| !it.is_hook || it.has_keep || mounted.contains(&it.object.id()));
+            self.deployed = Some(Deployed { revision, is_final: is_newest, objects: applied });
+        }
         if is_newest {
             self.origin = revision.origin();
             self.locked = self.locked_by(workloads);
@@ -175,6 +227,17 @@ impl Contents {
             !claims.is_empty() && !secrets.is_empty()
         });
         workloads
+    }
+}
+
+impl Applied {
+    fn of(Item { object, is_data, spared, .. }: &Item, fields: &Value) -> Option<Self> {
+        let is_hook = *spared == Some(Spared::Hook);
+        let leads_to_data =
+            object.is_release() || object.is_kustomization() || object.is("apps", "StatefulSet");
+        let matters = if is_hook { object.is_claim() } else { *is_data || leads_to_data };
+        let has_keep = fields["metadata"]["annotations"][RESOURCE_POLICY] == "keep";
+        matters.then(|| Self { object: object.clone(), has_keep, is_hook })
     }
 }
 
@@ -247,125 +310,15 @@ fn claims_of(set: &Reference, spec: &Value, spared: Option<Spared>, rules: &Rule
 }
 
 pub fn is_data(object: &Reference, data_kinds: &[String]) -> bool {
-    let is_listed = |name: &String| {
-        let (kind, group) = name.split_once('.').unwrap_or((name, ""));
-        kind.eq_ignore_ascii_case(&object.kind) && group == object.group()
-    };
     object.is_claim()
         || object.is_crd()
         || object.is("", "PersistentVolume")
         || object.is_namespace()
-        || data_kinds.iter().any(is_listed)
+        || settings::lists(data_kinds, object.group(), &object.kind)
 }
 
 /// Whether a claim's name is `prefix` and an ordinal.
 pub fn is_in_series(name: &str, prefix: &str) -> bool {
     name.strip_prefix(prefix)
         .is_some_and(|rest| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_digit()))
-}
-
-#[cfg(test)]
-mod tests {
-    use base64::{Engine, engine::general_purpose::STANDARD};
-    use serde_json::json;
-
-    use super::*;
-
-    fn object(api_version: &str, kind: &str, name: &str, rest: &str) -> String {
-        format!("---\napiVersion: {api_version}\nkind: {kind}\nmetadata:\n  name: {name}\n{rest}\n")
-    }
-
-    fn revision(mut stored: Value) -> Rendered {
-        (stored["namespace"], stored["info"]) = (json!("apps"), json!({}));
-        serde_json::from_value(stored).unwrap()
-    }
-
-    #[test]
-    fn each_object_falls_in_its_list() {
-        let set = |name: &str, when: &str| {
-            let spec = format!(
-                "spec: {{volumeClaimTemplates: [{{metadata: {{name: data}}}}], persistentVolumeClaimRetentionPolicy: {{whenDeleted: {when}}}}}"
-            );
-            object("apps/v1", "StatefulSet", name, &spec)
-        };
-        let crd = |name: &str| object("apiextensions.k8s.io/v1", "CustomResourceDefinition", name, "");
-        let manifest = [
-            object("v1", "PersistentVolumeClaim", "a", ""),
-            object("v1", "PersistentVolumeClaim", "b", "  namespace: other"),
-            object(
-                "v1",
-                "PersistentVolumeClaim",
-                "kept",
-                "  annotations: {helm.sh/resource-policy: anything}",
-            ),
-            object("example.com/v1", "Database", "listed", ""),
-            object("other.com/v1", "Database", "unlisted", ""),
-            crd("templated"),
-            set("scratch", "Delete"),
-            set("db", "Retain"),
-        ];
-        let hook = |name: &str, policies: Value| json!({"manifest": object("batch/v1", "Job", name, ""), "delete_policies": policies});
-        let newest = revision(json!({
-            "manifest": manifest.concat(),
-            "hooks": [hook("stays", Value::Null), hook("goes", json!(["hook-succeeded"]))],
-            "chart": {"files": [{"name": "crds/a.yaml", "data": STANDARD.encode(crd("folder"))}]},
-        }));
-        let earlier =
-            revision(json!({"manifest": manifest[0].clone() + &object("v1", "ConfigMap", "dropped", "")}));
-
-        let contents = |orphans_dependents: bool| {
-            let rules = Rules { data_kinds: vec!["Database.example.com".to_owned()], orphans_dependents };
-            let (mut contents, mut allowance) = (Contents::default(), Allowance::default());
-            contents.add(&newest, true, &rules, &mut allowance).unwrap();
-            contents.add(&earlier, false, &rules, &mut allowance).unwrap();
-            contents
-        };
-        let all = contents(false);
-        let fates: Vec<_> =
-            all.items.iter().map(|it| (it.object.to_string(), it.is_data, it.spared)).collect();
-        let expected = [
-            ("PersistentVolumeClaim apps/a", true, None),
-            ("PersistentVolumeClaim other/b", true, None),
-            ("PersistentVolumeClaim apps/kept", true, Some(Spared::ResourcePolicy)),
-            ("Database apps/listed", true, None),
-            ("Database apps/unlisted", false, None),
-            ("CustomResourceDefinition templated", true, None),
-            ("StatefulSet apps/scratch", false, None),
-            ("PersistentVolumeClaim apps/data-scratch-", true, None),
-            ("StatefulSet apps/db", false, None),
-            ("PersistentVolumeClaim apps/data-db-", true, Some(Spared::Retained)),
-            ("Job apps/stays", false, Some(Spared::Hook)),
-            ("CustomResourceDefinition folder", true, Some(Spared::CrdFolder)),
-            ("ConfigMap apps/dropped", false, Some(Spared::Stranded)),
-        ];
-        assert_eq!(fates, expected.map(|(name, is_data, spared)| (name.to_owned(), is_data, spared)));
-        assert_eq!([all.destroys().count(), contents(true).destroys().count()], [5, 4]);
-    }
-
-    #[test]
-    fn a_claim_is_locked_when_it_stays_and_its_workloads_secret_goes() {
-        let mount = "volumes: [{persistentVolumeClaim: {claimName: data}}]";
-        let locked = |pod: &str, others: &[String]| {
-            let workload =
-                object("apps/v1", "Deployment", "db", &format!("spec: {{template: {{spec: {{{pod}}}}}}}"));
-            let (mut contents, rules) =
-                (Contents::default(), Rules::of(&Release::default(), &Settings::default()));
-            let revision = revision(json!({"manifest": workload + &others.concat()}));
-            contents.add(&revision, true, &rules, &mut Allowance::default()).unwrap();
-            contents.locked.len()
-        };
-        let secret = |rest: &str| object("v1", "Secret", "password", rest);
-        for pod in [
-            format!("{mount}, containers: [{{env: [{{valueFrom: {{secretKeyRef: {{name: password}}}}}}]}}]"),
-            format!("{mount}, initContainers: [{{envFrom: [{{secretRef: {{name: password}}}}]}}]"),
-            mount.replace(']', ", {secret: {secretName: password}}]"),
-            mount.replace(']', ", {projected: {sources: [{secret: {name: password}}]}}]"),
-        ] {
-            assert_eq!(locked(&pod, &[secret("")]), 1, "{pod}");
-            assert_eq!(locked(&pod, &[]), 0);
-            assert_eq!(locked(&pod, &[secret("  annotations: {helm.sh/resource-policy: keep}")]), 0);
-            assert_eq!(locked(&pod, &[secret(""), object("v1", "PersistentVolumeClaim", "data", "")]), 0);
-        }
-        assert_eq!(locked(mount, &[secret("")]), 0);
-    }
 }

@@ -1,6 +1,6 @@
-//! Over random worlds: once the marks are written, admission refuses exactly what the verdict obstructs.
+//! Random clusters, as people would describe them and as the sidecar would see them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use helmrelease::keys;
@@ -9,37 +9,50 @@ use proptest::collection::vec;
 use proptest::option::weighted;
 use proptest::prelude::*;
 use proptest::sample::select;
-use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::{Value, json};
 
-use super::{Marks, protection};
 use crate::object::{Kind, Marked, Target};
-use crate::release::{Key, Release};
-use crate::settings::{Feature, Settings};
+use crate::release::Key;
+use crate::settings::Feature;
+use crate::stakes::World;
 use crate::stakes::claims::Claim;
+use crate::stakes::contents::{Applied, Deployed, Item};
 use crate::stakes::summary::{Datum, Place, Summary};
-use crate::stakes::{View, World, obstacles};
 
 const RELEASES: usize = 5;
 const KUSTOMIZATIONS: usize = 3;
+const CLAIMS: usize = 6;
 const NAMESPACES: [&str; 3] = ["a", "b", "c"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Owner {
+pub enum Owner {
     Nobody,
     Chart(usize),
     Git(usize),
 }
 
-/// What any of the three kinds has. Owners may form rings, since labels can be forged.
+/// What any kind has. Owners may form rings, since labels can be forged.
 #[derive(Clone, Debug)]
-struct Object {
-    owner: Owner,
-    policy: Option<&'static str>,
-    is_deleting: bool,
-    is_suspended: bool,
-    is_exempt: bool,
+pub struct Object {
+    pub owner: Owner,
+    pub policy: Option<&'static str>,
+    pub is_deleting: bool,
+    pub is_suspended: bool,
+    pub is_exempt: bool,
     has_stale_marks: bool,
+}
+
+impl Object {
+    fn of(owner: Owner, is_exempt: bool) -> Self {
+        Self {
+            owner,
+            policy: None,
+            is_deleting: false,
+            is_suspended: false,
+            is_exempt,
+            has_stale_marks: false,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -55,11 +68,13 @@ struct Installed {
 }
 
 #[derive(Clone, Debug)]
-struct Cluster {
+pub struct Cluster {
     releases: Vec<Installed>,
     kustomizations: Vec<Object>,
     namespaces: Vec<Object>,
-    features: Vec<Feature>,
+    /// Each with its namespace. An uninstall leaves one that is exempt.
+    claims: Vec<(Object, usize)>,
+    pub features: Vec<Feature>,
 }
 
 fn rarely() -> impl Strategy<Value = bool> {
@@ -84,7 +99,7 @@ fn objects() -> impl Strategy<Value = Object> {
         })
 }
 
-fn clusters() -> impl Strategy<Value = Cluster> {
+pub fn clusters() -> impl Strategy<Value = Cluster> {
     let (places, others) = (
         [0..NAMESPACES.len(), 0..NAMESPACES.len()],
         (weighted(0.3, 0..RELEASES), weighted(0.1, 0..RELEASES)),
@@ -106,25 +121,45 @@ fn clusters() -> impl Strategy<Value = Cluster> {
         vec![Feature::Protection, Feature::Ordering],
         vec![Feature::Ordering],
     ]);
-    (vec(release, RELEASES), vec(objects(), KUSTOMIZATIONS), vec(objects(), NAMESPACES.len()), features)
-        .prop_map(|(releases, kustomizations, namespaces, features)| Cluster {
-            releases,
-            kustomizations,
-            namespaces,
-            features,
+    let claims = vec((objects(), 0..NAMESPACES.len()), CLAIMS);
+    (
+        vec(release, RELEASES),
+        vec(objects(), KUSTOMIZATIONS),
+        vec(objects(), NAMESPACES.len()),
+        claims,
+        features,
+    )
+        .prop_map(|(releases, kustomizations, namespaces, mut claims, features)| {
+            // Those of charts come with the releases.
+            claims.retain(|(it, _)| {
+                matches!(it.owner, Owner::Git(_)) && features.contains(&Feature::Protection)
+            });
+            let mut cluster = Cluster { releases, kustomizations, namespaces, claims, features };
+            cluster.add_the_charts_claims();
+            cluster
         })
 }
 
 impl Cluster {
-    fn key(&self, release: usize) -> Key {
+    pub fn key(&self, release: usize) -> Key {
         Key::new(NAMESPACES[self.releases[release].home], &format!("r{release}"))
     }
 
     fn git(index: usize) -> Key {
-        Key::new("flux-system", &format!("k{index}"))
+        Key::new(NAMESPACES[index % 2], &format!("k{index}"))
     }
 
-    fn all(&self) -> impl Iterator<Item = (Target, &Object)> {
+    fn add_the_charts_claims(&mut self) {
+        for (index, it) in
+            self.releases.iter().enumerate().filter(|_| self.features.contains(&Feature::Protection))
+        {
+            let claim = |is_left: bool| (Object::of(Owner::Chart(index), is_left), it.target);
+            self.claims
+                .extend(it.destroys.then(|| claim(false)).into_iter().chain(it.leaves.then(|| claim(true))));
+        }
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (Target, &Object)> {
         let releases = self
             .releases
             .iter()
@@ -138,9 +173,16 @@ impl Cluster {
         releases
             .chain(kustomizations)
             .chain(NAMESPACES.into_iter().map(Target::namespace).zip(&self.namespaces))
+            .chain(self.claims.iter().enumerate().map(|(index, (it, home))| {
+                (Kind::Claim.named(Key::new(NAMESPACES[*home], &format!("c{index}"))), it)
+            }))
     }
 
-    fn owned_by(&self, owner: Owner) -> impl Iterator<Item = Target> {
+    pub fn object(&self, target: &Target) -> &Object {
+        self.all().find(|(it, _)| it == target).unwrap().1
+    }
+
+    pub fn owned_by(&self, owner: Owner) -> impl Iterator<Item = Target> {
         self.all().filter(move |(_, it)| it.owner == owner).map(|(target, _)| target)
     }
 
@@ -160,7 +202,7 @@ impl Cluster {
         }
         let is_marked = object.has_stale_marks
             && self.features.contains(&Feature::Protection)
-            && target.kind != Kind::Namespace;
+            && matches!(target.kind, Kind::Release | Kind::Kustomization);
         let annotations = [
             (keys::DELETION_POLICY, object.policy),
             ("kustomize.toolkit.fluxcd.io/prune", object.is_exempt.then_some("disabled")),
@@ -189,16 +231,22 @@ impl Cluster {
         });
         world.index.insert(Rc::new(serde_json::from_str(&release.to_string()).unwrap()));
 
-        let mut claims = |name: &str, is_there: bool| {
-            let claim = Key::new(NAMESPACES[it.target], &format!("{name}{index}"));
-            world.claims.set(&claim, is_there.then(Claim::default));
-            Vec::from_iter(is_there.then_some(Datum::Claim(claim.name)))
-        };
+        let claims: Vec<Target> =
+            self.owned_by(Owner::Chart(index)).filter(|it| it.kind == Kind::Claim).collect();
+        let item =
+            |it: &Target| Item { object: it.reference(), is_series: false, is_data: true, spared: None };
+        let data: Vec<Item> = claims.iter().filter(|it| !self.object(it).is_exempt).map(item).collect();
         let place = Place {
-            destroyed: claims("destroyed", it.destroys),
-            left: claims("left", it.leaves),
+            destroyed: data.iter().map(Datum::of).collect(),
+            left: claims
+                .iter()
+                .filter(|it| self.object(it).is_exempt)
+                .map(|it| Datum::of(&item(it)))
+                .collect(),
             locked: Vec::new(),
         };
+        let applied = |it: Target| Applied { object: it.reference(), has_keep: false, is_hook: false };
+        let objects = self.owned_by(Owner::Chart(index)).map(applied).collect();
         let templated = |kind: Kind| {
             self.owned_by(Owner::Chart(index)).filter(move |it| it.kind == kind).map(|it| it.key)
         };
@@ -207,6 +255,8 @@ impl Cluster {
             release: key.clone(),
             storage,
             holds: it.destroys.then(|| "a claim".to_owned()),
+            data,
+            deployed: Some(Deployed { revision: 1, is_final: true, objects }),
             places: BTreeMap::from([(NAMESPACES[it.target].to_owned(), place)]),
             children: templated(Kind::Release).collect(),
             kustomizations: templated(Kind::Kustomization).collect(),
@@ -216,12 +266,12 @@ impl Cluster {
         world.set_summary(&key.name, Some(summary));
     }
 
-    fn world(&self) -> World {
+    pub fn world(&self) -> World {
         let mut world = World::default();
         (0..RELEASES).for_each(|index| self.install(index, &mut world));
         for (index, it) in self.kustomizations.iter().enumerate() {
             let id = |target: Target| {
-                let group = target.kind.api_version().split_once('/').map_or("", |(group, _)| group);
+                let group = target.kind.group();
                 json!({"id": format!("{}_{}_{group}_{}", target.key.namespace, target.key.name, target.kind.name()), "v": "v1"})
             };
             let kustomization = json!({
@@ -235,129 +285,13 @@ impl Cluster {
             let metadata = serde_json::from_value(self.metadata(&Target::namespace(name), it)).unwrap();
             world.namespaces.insert(name.to_owned(), Marked::of(metadata));
         }
+        for (target, it) in self.all().filter(|(it, _)| it.kind == Kind::Claim) {
+            let claim = Claim { is_bound: true, is_going: it.is_deleting, ..Claim::default() };
+            world.claims.set(&target.key, Some(claim));
+            world
+                .data
+                .set(&target, Some(Marked::of(serde_json::from_value(self.metadata(&target, it)).unwrap())));
+        }
         world
     }
-
-    /// Follows a DELETE as Flux and Kubernetes would, with no help from the verdict. Returns the releases whose data goes.
-    fn losses(
-        &self,
-        target: &Target,
-        admits: &impl Fn(&Target) -> bool,
-        seen: &mut BTreeSet<Target>,
-    ) -> Vec<usize> {
-        let (_, object) = self.all().find(|(it, _)| it == target).unwrap();
-        if object.is_deleting || !seen.insert(target.clone()) || !admits(target) {
-            return Vec::new();
-        }
-        let index = || target.key.name[1..].parse::<usize>().unwrap();
-        let (mut lost, next): (Vec<usize>, Vec<Target>) = match target.kind {
-            // Approving a Namespace approves all that is in it.
-            Kind::Namespace if object.policy == Some("uninstall") => Default::default(),
-            Kind::Namespace => {
-                let is_there =
-                    |it: &Installed| NAMESPACES[it.target] == target.key.name && !it.object.is_deleting;
-                (
-                    (0..RELEASES)
-                        .filter(|it| {
-                            is_there(&self.releases[*it])
-                                && (self.releases[*it].destroys || self.releases[*it].leaves)
-                        })
-                        .collect(),
-                    Vec::new(),
-                )
-            }
-            _ if object.is_suspended
-                && (target.kind == Kind::Kustomization || object.policy == Some("orphan")) =>
-            {
-                Default::default()
-            }
-            Kind::Release => (
-                Vec::from_iter(self.releases[index()].destroys.then(index)),
-                self.owned_by(Owner::Chart(index())).collect(),
-            ),
-            _ => (Vec::new(), self.owned_by(Owner::Git(index())).collect()),
-        };
-        lost.extend(next.iter().flat_map(|it| self.losses(it, admits, seen)));
-        lost
-    }
-}
-
-/// Writes one object's marks, as the sidecar would. Returns whether they changed.
-fn mark(world: &mut World, settings: &Settings, target: &Target) -> bool {
-    let view = View { world, settings, now: Timestamp::UNIX_EPOCH };
-    let write = |marks: Marks, annotations: &mut BTreeMap<String, String>| {
-        let before = annotations.clone();
-        for (key, value) in marks.annotations {
-            annotations.remove(&key);
-            annotations.extend(value.map(|value| (key, value)));
-        }
-        *annotations != before
-    };
-    match target.kind {
-        Kind::Release => {
-            let mut release: Release = world.index.get(&target.key).unwrap().clone();
-            let has_changed = !release.deleting
-                && write(protection::on_release(&release, &view).0, &mut release.annotations);
-            world.index.insert(Rc::new(release));
-            has_changed
-        }
-        Kind::Kustomization => {
-            let marks = protection::on_kustomization(&world.kustomizations[&target.key], &view);
-            settings.protects()
-                && write(marks, &mut world.kustomizations.get_mut(&target.key).unwrap().marked.annotations)
-        }
-        _ => {
-            let marks =
-                protection::on_namespace(&target.key.name, &world.namespaces[&target.key.name], &view);
-            write(marks, &mut world.namespaces.get_mut(&target.key.name).unwrap().annotations)
-        }
-    }
-}
-
-/// For a release, the policy's own rule. The other two are the chart's CEL, which the scenarios run on the API server.
-fn admits(world: &World, settings: &Settings, target: &Target) -> bool {
-    let Some(marked) = world.marked(target) else {
-        return settings.deletion_refusal(world.release(target).unwrap()).is_none();
-    };
-    marked.annotation(keys::BLOCKED_BY).is_none()
-        || marked.deleted_at.is_some()
-        || marked.annotation(keys::DELETION_POLICY) == Some("uninstall")
-        || (target.kind == Kind::Kustomization && world.kustomizations[&target.key].spec.suspend)
-}
-
-#[test]
-fn admission_refuses_exactly_what_the_verdict_obstructs_and_lets_no_unapproved_data_go() {
-    let config = ProptestConfig {
-        cases: 2000,
-        rng_seed: RngSeed::Fixed(3),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    let answers = std::cell::RefCell::new(BTreeSet::new());
-    let result = TestRunner::new(config).run(&clusters(), |cluster| {
-        let (mut world, settings) =
-            (cluster.world(), Settings { features: cluster.features.clone(), ..Settings::default() });
-        let mut round = || cluster.all().filter(|(target, _)| mark(&mut world, &settings, target)).count();
-        prop_assert!((0..3).any(|_| round() == 0), "the marks never settle");
-
-        let view = View { world: &world, settings: &settings, now: Timestamp::UNIX_EPOCH };
-        let admits = |target: &Target| admits(&world, &settings, target);
-        for (target, _) in cluster.all() {
-            let obstacles = obstacles::of(&view, &target);
-            prop_assert_eq!(admits(&target), obstacles.is_empty(), "{}: {:?}", target, obstacles);
-            answers.borrow_mut().insert((target.kind, obstacles.is_empty()));
-            for lost in cluster.losses(&target, &admits, &mut BTreeSet::new()) {
-                let is_approved = cluster.releases[lost].object.policy == Some("uninstall");
-                prop_assert!(
-                    is_approved || !settings.protects(),
-                    "deleting {} destroys the data of r{}",
-                    target,
-                    lost
-                );
-            }
-        }
-        Ok(())
-    });
-    result.unwrap();
-    assert_eq!(answers.borrow().len(), 6, "each kind is both admitted and refused");
 }
