@@ -1,9 +1,11 @@
 //! `make demo`: the whole story, on a local control plane and the chart's default values.
 
 use anyhow::{Result, ensure};
-use helmrelease::keys::HOLDS;
+use helmrelease::keys::{HOLDS, LEFT_BEHIND};
+use rig::api::{object, path_of};
 use rig::cluster::Cluster;
 use rig::release::Release;
+use rig::wait::wait_until;
 use rig::{Rig, isolated, tools};
 use serde_json::json;
 
@@ -45,11 +47,28 @@ async fn database(rig: &Rig) -> Result<()> {
     db.ready().await?;
     println!("   => Flux is Ready, and the file says: {}", disk.read().await?);
 
-    println!("\n5. What deleting the database would destroy.");
+    println!("\n5. An upgrade turns persistence off. It succeeds, and leaves the claim behind.");
+    git.commit(&[rig.manifest("db", json!({"spec": {"values": {"volume": false}}}))]).await?;
+    let claim = path_of(&object("v1", "PersistentVolumeClaim", &rig.namespace, "db"));
+    let until_left_behind = async |is_left: bool| {
+        let mark = async || {
+            Ok(rig.api.read(&claim).await?["metadata"]["annotations"][LEFT_BEHIND].is_string() == is_left)
+        };
+        wait_until("the sidecar", mark).await
+    };
+    until_left_behind(true).await?;
+    show(rig, "helmrelease-guard", "status").await?;
+    git.revert().await?;
+    db.ready().await?;
+    until_left_behind(false).await?;
+    db.marked(HOLDS, true).await?;
+    println!("   => After a revert, Helm has the claim again, and the file says: {}", disk.read().await?);
+
+    println!("\n6. What deleting the database would destroy.");
     ensure!(show(rig, "helmrelease-guard", "preview db").await? == 1, "expected data");
 
     println!(
-        "\n6. This time it is meant: one commit adds `deletion-policy: uninstall`, and the next removes it."
+        "\n7. This time it is meant: one commit adds `deletion-policy: uninstall`, and the next removes it."
     );
     let approval = json!({"metadata": {"annotations": {helmrelease::keys::DELETION_POLICY: "uninstall"}}});
     git.commit(&[rig.manifest("db", approval)]).await?;

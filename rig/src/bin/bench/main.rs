@@ -1,7 +1,8 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [deletion] [prunes] [reports] [scale]
+//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [scale]
 
 mod admission;
+mod claims;
 mod policy;
 mod prunes;
 mod reports;
@@ -17,9 +18,10 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 6] = [
+    let sections: [(&str, Section); 7] = [
         ("policy", policy::run),
         ("writes", admission::writes),
+        ("claims", claims::run),
         ("deletion", admission::deletion),
         ("prunes", prunes::run),
         ("reports", reports::run),
@@ -27,7 +29,7 @@ fn main() -> Result<()> {
     ];
     anyhow::ensure!(
         chosen.iter().all(|name| sections.iter().any(|(known, _)| name == known)),
-        "the sections are policy, writes, deletion, prunes, reports and scale"
+        "the sections are policy, writes, claims, deletion, prunes, reports and scale"
     );
     println!("{}", rig::tools::cast()?);
     for (name, run) in sections {
@@ -76,6 +78,11 @@ async fn add_account(rig: &rig::Rig, name: &str) -> Result<Value> {
     rig.api.apply(&merged(object("v1", "ServiceAccount", &rig.namespace, name), &applied)).await?;
     let named = object("rbac.authorization.k8s.io/v1", "RoleBinding", &rig.namespace, name);
     rig.api.apply(&merged(merged(named, &applied), &binding)).await
+}
+
+fn claim(namespace: &str, name: &str) -> Value {
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    merged(object("v1", "PersistentVolumeClaim", namespace, name), &json!({"spec": spec}))
 }
 
 async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration> {

@@ -1,4 +1,4 @@
-//! 1,000 and then 10,000 releases in one namespace, each fenced and with 20 kB of values.
+//! 1,000 and then 10,000 releases in one namespace, each fenced, and with 20 kB of values and a bound claim.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -6,19 +6,20 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use helmrelease::keys;
-use rig::api::{collection, items, merged, path_of, text};
+use rig::api::{collection, items, merged, object, path_of, text};
 use rig::cluster::Cluster;
 use rig::guard::Guard;
 use rig::policy_server::ADMISSION;
 use rig::process::{Daemon, command, free_port};
 use rig::proxy::Call;
 use rig::sidecar::Sidecar;
-use rig::wait::wait_up_to;
+use rig::volumes::RETAIN;
+use rig::wait::{wait_until, wait_up_to};
 use rig::{Rig, flux, isolated, records, tools};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{add_account, everything_on, no_marks, timed};
+use crate::{add_account, claim, everything_on, no_marks, timed};
 
 const LONG: Duration = Duration::from_secs(900);
 /// One in this many records has no HelmRelease.
@@ -68,15 +69,32 @@ async fn grow(rig: &Rig, range: Range<usize>) -> Result<()> {
         let depends_on = Vec::from_iter((index != first).then(|| json!({"name": format!("r{first}")})));
         let links = json!({"spec": {"serviceAccountName": format!("deployer{}", index % ACCOUNTS), "dependsOn": depends_on}});
         rig.create(&name, merged(links, &patch)).await?.pretend_installed().await?;
-        for name in [Some(name), index.is_multiple_of(LEAK_EVERY).then(|| format!("leak{index}"))]
-            .into_iter()
-            .flatten()
-        {
-            rig.api.create(&records::seeded(&rig.namespace, &rig.namespace, &name)?).await?.ok()?;
+        let data = add_claim(rig, &name).await?;
+        rig.api.create(&records::seeded_with(&rig.namespace, &rig.namespace, &name, &[data])?).await?.ok()?;
+        if index.is_multiple_of(LEAK_EVERY) {
+            rig.api
+                .create(&records::seeded(&rig.namespace, &rig.namespace, &format!("leak{index}"))?)
+                .await?
+                .ok()?;
         }
         Ok(())
     };
     futures::stream::iter(range).map(Ok).try_for_each_concurrent(8, add).await
+}
+
+/// As Helm and a provisioner would leave it. The binder does the rest.
+async fn add_claim(rig: &Rig, release: &str) -> Result<Value> {
+    let (manifest, volume) = (claim(&rig.namespace, release), format!("pv-{release}"));
+    let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "nfs": {"server": "nas.invalid", "path": "/"}}});
+    let stored = json!({
+        "metadata": {
+            "labels": {keys::ORIGIN_NAME_LABEL: release, keys::ORIGIN_NAMESPACE_LABEL: rig.namespace, "app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": rig.namespace},
+        },
+        "spec": {"volumeName": volume},
+    });
+    rig.api.create(&merged(object("v1", "PersistentVolume", "", &volume), &spec)).await?.ok()?;
+    rig.api.create(&merged(manifest.clone(), &stored)).await?.ok().map(|_| manifest)
 }
 
 async fn at_rest(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<()> {
@@ -112,15 +130,37 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         launch.proxy.calls(reads).len()
     );
     sidecar.reports("fences", size as u64).await?;
+    let marks = || {
+        launch
+            .proxy
+            .calls(|call| {
+                call.is_write() && call.code == 200 && call.path.contains("/persistentvolumeclaims/")
+            })
+            .len()
+    };
+    wait_up_to(LONG, "every mark", async || {
+        sleep(Duration::from_secs(2)).await;
+        Ok((marks() >= size).then_some(()))
+    })
+    .await?;
 
     let (elsewhere, mut times) = (rig.add_namespace("-new").await?, Vec::new());
     for index in 0..9 {
-        let new =
-            rig.install_with(&format!("new{index}"), json!({"metadata": {"namespace": elsewhere}})).await?;
-        times.push(timed(new.marked(keys::HOLDS, true)).await?);
+        let data =
+            merged(claim(&elsewhere, &format!("new{index}")), &json!({"spec": {"storageClassName": RETAIN}}));
+        let patch = json!({"metadata": {"namespace": elsewhere}, "spec": {"values": {"volume": false, "objects": [data]}}});
+        let new = rig.install_with(&format!("new{index}"), patch).await?;
+        new.write("").await?;
+        let is_marked = async || {
+            Ok(rig.api.read(&path_of(&data)).await?["metadata"]["annotations"][keys::PROTECTED].is_string())
+        };
+        times.push(
+            timed(async { wait_until("its mark", is_marked).await.and(new.marked(keys::HOLDS, true).await) })
+                .await?,
+        );
     }
     println!(
-        "{size}, everything on: Ready to marked took at most {:.0?}",
+        "{size}, everything on: from Ready and bound to both marks took at most {:.0?}",
         times.iter().max().context("no install")?
     );
     println!("{size}, everything on: the sidecar peaked at {:.1} MiB", sidecar.daemon.memory("VmHWM")?);
