@@ -99,9 +99,10 @@ fn a_restart_reads_and_writes_nothing_and_kept_data_blocks_until_it_goes() -> Re
         let calls = sidecar.proxy.calls(|call| is_here(call) && works(call));
         assert!(calls.is_empty(), "{calls:?}");
         blocked_by(rig, &namespace, &both).await?;
-        rig.api.delete(&path_of(&claim(&rig.namespace, "gone"))).await?.ok()?;
+        destroy(rig, &claim(&rig.namespace, "gone")).await?;
         db.change(stateless()).await?;
         db.marked(HOLDS, false).await?;
+        destroy(rig, &claim(&rig.namespace, "db")).await?;
         blocked_by(rig, &namespace, "").await
     })
 }

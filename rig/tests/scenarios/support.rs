@@ -298,6 +298,14 @@ pub fn approval() -> Value {
     approved(&json!({}))
 }
 
+/// Approves a data object, and deletes it.
+pub async fn destroy(rig: &Rig, object: &Value) -> Result<()> {
+    rig.api.patch(&path_of(object), approval()).await?.ok()?;
+    // The sidecar may be first, with one that was left behind.
+    let reply = rig.api.delete(&path_of(object)).await?;
+    if reply.code == 404 { Ok(()) } else { reply.ok().map(drop) }
+}
+
 /// The patch that refuses its deletion, whatever is approved above it.
 pub fn confirm() -> Value {
     annotated(&json!({}), json!({DELETION_POLICY: "confirm"}))

@@ -8,7 +8,7 @@ use rig::process::{command, output, scratch_file};
 use rig::tools;
 
 use crate::namespaces::{delete_namespace, namespace, reported};
-use crate::prunes::with_flux_late;
+use crate::prunes::{try_deleting, with_flux_late};
 use crate::support::*;
 
 fn protection(is_on: bool) -> Value {
@@ -240,6 +240,8 @@ fn a_new_selector_takes_over_kept_data_and_frees_the_releases_that_left() -> Res
         gone.orphan().await?;
         let blockers =
             |leaves: &str| format!("PersistentVolumeClaim {0}/gone, {leaves}{0}/stays", rig.namespace);
+        tokio::try_join!(stays.write("rows"), leaves.write("rows"))?;
+        old.caught_up(rig).await?;
         blocked_by(rig, &namespace, &blockers(&format!("{}/leaves, ", rig.namespace))).await?;
         gone.delete().await?;
         guard.record(&gone).await?;
@@ -252,12 +254,14 @@ fn a_new_selector_takes_over_kept_data_and_frees_the_releases_that_left() -> Res
         assert!(stays.annotation(HOLDS).await?.is_string());
         assert_has(rig.api.delete(&path_of(&namespace)).await?.refused()?, "stays");
         assert_eq!(leaves.annotation(HOLDS).await?, Value::Null);
+        try_deleting(rig, &claim(&rig.namespace, "leaves")).await?.ok()?;
+        try_deleting(rig, &claim(&rig.namespace, "stays")).await?.refused()?;
 
         let _new = guard.sidecar().await?;
         blocked_by(rig, &namespace, &blockers("")).await?;
         assert_eq!(lists(rig, &namespace).await?.len(), 1);
         stays.change(approved(&json!({}))).await?;
-        rig.api.delete(&path_of(&claim(&rig.namespace, "gone"))).await?.ok()?;
+        destroy(rig, &claim(&rig.namespace, "gone")).await?;
         blocked_by(rig, &namespace, "").await
     })
 }

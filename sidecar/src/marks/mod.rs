@@ -21,6 +21,7 @@ use helmrelease::keys;
 use self::credentials::Grants;
 pub use self::patch::Marks;
 use crate::object::{Kind, Marked, Target};
+use crate::selector::Selector;
 use crate::settings::{Feature, Settings};
 use crate::stakes::View;
 
@@ -34,6 +35,28 @@ pub fn writes_to(settings: &Settings, kind: &Kind) -> bool {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum Removal<'a> {
+    All {
+        with_keeps: bool,
+    },
+    /// Only the marks on the data of owners that this new selector leaves out. Nobody might be there to free it.
+    OfLeavers(&'a Selector),
+}
+
+/// What is left behind, or an orphan's, no other shard could mark again.
+fn has_left(view: &View<'_>, current: &Marked, shard: &Selector) -> bool {
+    let (world, node) = (view.world, current.node());
+    let Some(owner) = node.owner().filter(|it| view.looks_after(it) == Some(true) && !node.is_left_behind())
+    else {
+        return false;
+    };
+    match world.release(&owner) {
+        Some(release) => !release.is_orphan() && !shard.matches(&release.labels),
+        None => world.kustomizations.get(&owner.key).is_some_and(|it| !shard.matches(&it.labels)),
+    }
+}
+
 /// The object without the marks of these features and this shard. A mark that shards share stays if only
 /// other shards need it. If they need it too, their sidecars write it again.
 pub fn without(
@@ -41,9 +64,16 @@ pub fn without(
     grants: &Grants,
     target: &Target,
     current: &Marked,
-    with_keeps: bool,
+    removal: Removal<'_>,
 ) -> Marks {
     let (settings, none) = (view.settings, Marks::default());
+    let with_keeps = match removal {
+        Removal::All { with_keeps } => with_keeps,
+        Removal::OfLeavers(shard) if has_left(view, current, shard) => {
+            return data::without(current.node(), false, none);
+        }
+        Removal::OfLeavers(_) => return none,
+    };
     let marks = match target.kind {
         Kind::Release | Kind::Kustomization => {
             let marks = [

@@ -13,7 +13,7 @@ use crate::settings::{Feature, Settings};
 use crate::stakes::kept::{self, Blocker};
 use crate::stakes::obstacles::{self, Cause};
 use crate::stakes::words::{self, MOST_NAMED, some_of};
-use crate::stakes::{View, approvals, custody, loss, order};
+use crate::stakes::{View, approvals, loss, order};
 
 /// How many Helm releases' kept data one shard lists on a Namespace. Any one of them blocks it.
 const MOST_KEPT: usize = 32;
@@ -75,10 +75,8 @@ pub fn on_namespace(name: &str, current: &Marked, view: &View<'_>) -> Marks {
     blockers.sort_by_key(|blocker| blocker.needed);
     blockers.truncate(MOST_NAMED + 1);
     if settings.protects() {
-        let ours = others
-            .iter()
-            .filter(|it| !it.kind.may_be_data() || custody::is_ours(view, it))
-            .take(MOST_NAMED + 1);
+        // Data goes by its mark, whichever shard wrote that.
+        let ours = others.iter().filter(|_| !view.world.out_of_scope.contains(name)).take(MOST_NAMED + 1);
         blockers.extend(ours.map(|it| Blocker { object: Some(it.to_string()), ..Blocker::default() }));
         blockers.extend(
             kept::unmarked(view.world, name, own_blockers(current, settings)).into_iter().take(MOST_KEPT),

@@ -47,7 +47,7 @@ pub fn of(view: &View<'_>, target: &Target) -> Option<Custody> {
 }
 
 /// It goes by the first owner that is there. One that has none is every shard's.
-pub fn is_ours(view: &View<'_>, target: &Target) -> bool {
+fn is_ours(view: &View<'_>, target: &Target) -> bool {
     let (world, marked) = (view.world, view.world.marked(target));
     let (applier, recorded) = (applier(world, target), marked.and_then(|it| it.node().owner()));
     let labelled =

@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use super::unmark::Unmarked;
 use crate::cluster::lease::{self, Election};
 use crate::cluster::{ApiResult, Cluster, Path, by, found};
+use crate::marks::Removal;
 use crate::release::Key;
 use crate::settings::{Feature, Settings};
 use crate::timing::{DRAIN_PAUSE, LEASE_POLL};
@@ -71,7 +72,7 @@ pub async fn retire(
     }
     let (kept, dropped): (Vec<Feature>, Vec<Feature>) = earlier.features.iter().partition(|it| now.has(**it));
     let stale = Settings { features: dropped, data_kinds: now.data_kinds.clone(), ..earlier.clone() };
-    let mut unmarked = cluster.unmark(&stale, with_keeps, deadline).await;
+    let mut unmarked = cluster.unmark(&stale, Removal::All { with_keeps }, deadline).await;
     // Shards share `in-use`, and any of them takes it off. After a problem, a list may hold what must not move.
     if from == to || kept.iter().all(|it| *it == Feature::Credentials) || !unmarked.problems.is_empty() {
         return unmarked;
@@ -80,6 +81,12 @@ pub async fn retire(
     for kind in &SHARDED[..1 + usize::from(kept.contains(&Feature::Protection))] {
         let change = |metadata: &ObjectMeta| without_marks(metadata).filter(|_| has_left(metadata));
         change_all(cluster, kind, &earlier.shard.to_string(), change, deadline, &mut unmarked).await;
+    }
+    if kept.contains(&Feature::Protection) {
+        let protection = Settings { features: vec![Feature::Protection], ..stale };
+        let freed = cluster.unmark(&protection, Removal::OfLeavers(&now.shard), deadline).await;
+        unmarked.removed.extend(freed.removed);
+        unmarked.problems.extend(freed.problems);
     }
     let change = |metadata: &ObjectMeta| with_list_moved(metadata, &from, &to);
     change_all(cluster, &NAMESPACES, "", change, deadline, &mut unmarked).await;

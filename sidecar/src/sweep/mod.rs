@@ -17,6 +17,7 @@ use crate::cluster::lease::Election;
 use crate::cluster::{Path, by};
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
+use crate::marks::Removal;
 use crate::plan::Outcome;
 use crate::timing::SWEEP_CLOSING;
 
@@ -91,7 +92,10 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
         }
         takeover.wait_for_the_stop(stop_waiting).await;
         // After the fences: what is protected must still look so when its deletion is judged.
-        let unmarked = engine.cluster.unmark(&engine.settings, false, end - closing / 4).await;
+        let unmarked = engine
+            .cluster
+            .unmark(&engine.settings, Removal::All { with_keeps: false }, end - closing / 4)
+            .await;
         (unmarked, drain.list(end - closing / 8).await)
     };
     let (unmarked, last_listing) = takeover.during(&mut election, work).await;

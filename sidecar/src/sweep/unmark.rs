@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::cluster::marks::{WholeBinding, collection};
 use crate::cluster::objects::{Finder, Served};
 use crate::cluster::{ApiResult, Cluster, by, found};
-use crate::marks::{self, Marks, credentials::Grants, data};
+use crate::marks::{self, Marks, Removal, credentials::Grants, data};
 use crate::object::{Credential, Kind, Marked, Target, key_of};
 use crate::release::Release;
 use crate::settings::{Feature, Settings};
@@ -42,7 +42,7 @@ struct Sharers {
 
 impl Cluster {
     /// Removes the marks of these features and this shard, until a listing shows none or time is up.
-    pub async fn unmark(&self, settings: &Settings, with_keeps: bool, deadline: Instant) -> Unmarked {
+    pub async fn unmark(&self, settings: &Settings, removal: Removal<'_>, deadline: Instant) -> Unmarked {
         let (mut unmarked, mut sharers) = (Unmarked::default(), None);
         let mut kinds: Vec<Served> =
             Kind::all().filter(|kind| marks::writes_to(settings, kind)).map(|it| Served::of(&it)).collect();
@@ -63,10 +63,9 @@ impl Cluster {
                     let pass = async {
                         let sharers = match &mut sharers {
                             Some(sharers) => sharers,
-                            none => none.insert(self.sharers(settings).await?),
+                            none => none.insert(self.sharers(settings, removal).await?),
                         };
-                        self.unmark_pass(kind, (settings, with_keeps), sharers, &mut done, &mut unmarked)
-                            .await
+                        self.unmark_pass(kind, (settings, removal), sharers, &mut done, &mut unmarked).await
                     };
                     match pass.await {
                         Ok(0) => return Ok(()),
@@ -90,9 +89,9 @@ impl Cluster {
         unmarked
     }
 
-    async fn sharers(&self, settings: &Settings) -> ApiResult<Sharers> {
+    async fn sharers(&self, settings: &Settings, removal: Removal<'_>) -> ApiResult<Sharers> {
         let mut sharers = Sharers::default();
-        if settings.shard.selects_all() {
+        if settings.shard.selects_all() && matches!(removal, Removal::All { .. }) {
             return Ok(sharers);
         }
         found(
@@ -120,7 +119,7 @@ impl Cluster {
     async fn unmark_pass(
         &self,
         served: &Served,
-        (settings, with_keeps): (&Settings, bool),
+        (settings, removal): (&Settings, Removal<'_>),
         Sharers { world, grants }: &Sharers,
         done: &mut HashSet<Target>,
         unmarked: &mut Unmarked,
@@ -131,11 +130,14 @@ impl Cluster {
             let has_a_set =
                 kind == Kind::Claim && Owner::all_of(&metadata).iter().any(|it| it.is_a_stateful_set);
             let (target, current) = (kind.named(key_of(&metadata)), Marked::of(metadata));
-            let mut wanted = marks::without(&view, grants, &target, &current, with_keeps);
+            let mut wanted = marks::without(&view, grants, &target, &current, removal);
             let is_ours = wanted.annotations.contains_key(keys::PROTECTED);
             // The garbage collector may be waiting for this very mark to come off.
             wanted.detaches = is_ours && has_a_set && current.node().stamped(keys::PROTECTED).is_some();
-            if is_ours && !with_keeps && data::has_our_keep(current.node()) {
+            if is_ours
+                && matches!(removal, Removal::All { with_keeps: false })
+                && data::has_our_keep(current.node())
+            {
                 unmarked.kept.insert(target.to_string());
             }
             let is_due = settings.shard.selects_all() || !done.contains(&target);

@@ -131,7 +131,7 @@ async fn outlasts_two_upgrades(
     site.caught_up().await?;
     assert_intact(disk).await?;
     site.do_as_why_says(&format!("{}/{}", text(&object["kind"]), name_of(object)), "left-behind").await?;
-    disk.destroyed().await
+    disappears(site.rig, object).await
 }
 
 async fn a_dropped_crd(site: &Site<'_>) -> Result<()> {
