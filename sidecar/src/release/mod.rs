@@ -1,11 +1,11 @@
 //! What the sidecar keeps of a HelmRelease. `spec.values` is never among it.
 
+mod conditions;
 mod inventory;
 #[cfg(test)]
 pub(crate) mod tests;
 mod wire;
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
@@ -151,10 +151,6 @@ impl Release {
         (self.has_flux_finalizer() || self.is_fenced()) && !self.is_orphan()
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.condition("Ready").is_some_and(|ready| ready.status == "True")
-    }
-
     /// Flux has at least begun a Helm action for this very object.
     pub fn has_run(&self) -> bool {
         self.status.last_attempted_generation.is_some_and(|generation| generation > 0)
@@ -241,12 +237,6 @@ impl Release {
         }
     }
 
-    /// Flux has not yet answered the newest request to reconcile.
-    pub fn request_is_pending(&self) -> bool {
-        let requested = self.annotations.get(keys::REQUESTED_AT);
-        requested.is_some() && requested != self.status.last_handled_reconcile_at.as_ref()
-    }
-
     pub fn is_ownerless(&self, owner_annotations: &[String]) -> bool {
         self.suspend && self.owner(owner_annotations).is_none()
     }
@@ -270,46 +260,6 @@ impl Release {
         !self.deleting && self.suspended_until().is_some_and(|until| until <= now)
     }
 
-    /// Why Flux's last try at an uninstall failed.
-    pub fn uninstall_error(&self) -> Option<&str> {
-        let failed = self.conditions.iter().find(|condition| condition.reason == "UninstallFailed");
-        failed.filter(|_| !self.reports_uninstalled()).map(|condition| condition.message.as_str())
-    }
-
-    /// Helm could not delete some object, and says no more than that.
-    pub(crate) fn was_refused_a_deletion(&self) -> bool {
-        self.uninstall_error().is_some_and(|error| error.contains("failed to delete release"))
-    }
-
-    pub(crate) fn is_at_work(&self) -> bool {
-        self.condition("Ready").is_none_or(|ready| ready.status == "Unknown")
-    }
-
-    /// Its last upgrade failed on a refusal of the guard's.
-    pub(crate) fn upgrade_was_refused(&self) -> bool {
-        self.condition("Released")
-            .is_some_and(|it| it.reason == "UpgradeFailed" && it.message.contains("helmrelease-guard"))
-    }
-
-    /// Flux tries again after a deletion or a change of identity, and not after a remediation.
-    pub(crate) fn is_retrying_an_uninstall(&self) -> bool {
-        self.uninstall_error().is_some() && (self.deleting || !self.has_baffled_flux())
-    }
-
-    /// As when its newest revision is `uninstalling`.
-    pub(crate) fn has_baffled_flux(&self) -> bool {
-        self.condition("Ready").is_some_and(|ready| ready.reason == "StateError")
-    }
-
-    /// The reason of the last thing that went wrong for Flux. Its message may quote values.
-    pub fn flux_failure(&self) -> Option<&str> {
-        let ready = self.condition("Ready");
-        let failed = ready.filter(|ready| ready.status == "False" && ready.reason != "UninstallSucceeded");
-        self.uninstall_error()
-            .map(|_| "UninstallFailed")
-            .or(failed.map(|condition| condition.reason.as_str()))
-    }
-
     /// Two versions of it that nothing else's marks could tell apart.
     pub(crate) fn has_the_standing_of(&self, other: &Self) -> bool {
         let standing = |it: &'_ Self| {
@@ -327,19 +277,6 @@ impl Release {
             && (standing(self), tested(self)) == (standing(other), tested(other))
     }
 
-    /// Flux may yet undo this deployed revision, for the sake of its Helm tests.
-    pub(crate) fn is_testing(&self, revision: u64) -> bool {
-        let (newest, [in_an_install, in_an_upgrade]) = (&self.status.newest, self.spec.heeds_tests);
-        match newest.version.cmp(&revision) {
-            _ if self.suspend => false,
-            Ordering::Less => in_an_install || in_an_upgrade,
-            Ordering::Equal => {
-                !newest.has_passed_tests && if newest.is_an_install { in_an_install } else { in_an_upgrade }
-            }
-            Ordering::Greater => false,
-        }
-    }
-
     /// Its `uninstall`, or a `reinstall` that names the change that Flux is about to make.
     pub(crate) fn gives_up_its_data(&self) -> bool {
         let is_pending = |approved: &str| {
@@ -352,18 +289,9 @@ impl Release {
         self.choice() == Choice::Uninstall || self.annotation(keys::REINSTALL).is_some_and(is_pending)
     }
 
-    /// Flux has undone a failed upgrade.
-    pub(crate) fn is_remediated(&self) -> bool {
-        self.condition("Remediated").is_some_and(|it| it.status == "True")
-    }
-
     /// The revision that Flux believes Helm to have.
     pub(crate) fn remembered_revision(&self) -> Option<u64> {
         (self.has_history() && !self.status.newest.is_uninstalled).then_some(self.status.newest.version)
-    }
-
-    fn reports_uninstalled(&self) -> bool {
-        self.condition("Released").is_some_and(|released| released.reason == "UninstallSucceeded")
     }
 }
 

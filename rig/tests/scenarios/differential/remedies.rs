@@ -101,11 +101,16 @@ impl Side<'_> {
         self.follow(&Remedy::Command(Part::Home, command.to_owned())).await
     }
 
-    /// What Flux shows of refusals. After a rollback, only Released still has it.
+    /// What Flux and the namespace controller show of refusals. After a rollback, only Released still has it.
     fn complaints(&self, live: &Live) -> Vec<String> {
         let of = |object: &Value| {
-            let failed = condition(object, if object["kind"] == KIND { "Released" } else { "Ready" });
-            (failed["status"] == "False").then(|| text(&failed["message"]).to_owned())
+            let (kind, status) = match text(&object["kind"]) {
+                KIND => ("Released", "False"),
+                "Namespace" => ("NamespaceDeletionContentFailure", "True"),
+                _ => ("Ready", "False"),
+            };
+            let failed = condition(object, kind);
+            (failed["status"] == status).then(|| text(&failed["message"]).to_owned())
         };
         live.values().filter_map(of).collect()
     }
@@ -117,8 +122,8 @@ impl Side<'_> {
         for part in self.git.parts() {
             let mut own = refused.iter().filter(|(name, _)| self.git.part_named(name) == Some(part));
             let (refusal, object) = (own.next().map(|(_, refusal)| refusal), live.get(&part));
-            let is_stuck = match object.filter(|_| !self.git.head.contains_key(&part) && !self.was_left(part))
-            {
+            let stays = self.was_left(part) && !live.get(&Part::Home).is_some_and(is_deleting);
+            let is_stuck = match object.filter(|_| !self.git.head.contains_key(&part) && !stays) {
                 Some(object) => fails_to_uninstall(object) || self.refuses_to_delete(object).await?,
                 None => false,
             };

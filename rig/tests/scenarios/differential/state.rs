@@ -73,7 +73,9 @@ impl Side<'_> {
                 }
                 (KIND, true) => fails_to_uninstall(object),
                 ("Namespace", true) => {
-                    status["conditions"].is_array() && live.values().any(fails_to_uninstall)
+                    status["conditions"].is_array()
+                        && (live.values().any(fails_to_uninstall)
+                            || self.holds_a_refused_release(&live).await?)
                 }
                 _ => true,
             };
