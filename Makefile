@@ -31,13 +31,14 @@ QUICK := \
 	preview_git::it_finds_prunes_changes_of_identity_and_removed_namespaces \
 	decommission::delete_confirms_children_first_and_says_what_stayed \
 	teardown::dependents_go_first_and_orphans_are_kept \
+	check::coverage::with_nothing_installed_it_lists_what_a_merge_could_destroy \
 	cli::suspend_status_and_resume \
 	cli::audit_tells_leaks_from_orphans_and_helm_cli_releases \
 	chart::helm_4_installs_upgrades_and_uninstalls_it
 WASM_CLIPPY = scripts/cargo-wasm.sh $(1) clippy $(2) -- -D warnings
 
 .NOTPARALLEL:
-.PHONY: demo test quick lint unit scenarios build module binary rig checks model differential soak fuzz bench static dist publish test-release clean
+.PHONY: demo test quick lint unit scenarios build module binary rig checks model differential soak fuzz bench static dist publish test-release test-cluster clean
 
 demo: rig
 	target/debug/demo
@@ -64,11 +65,11 @@ unit: rig checks
 	scripts/test-wasm.sh
 	bats e2e.bats
 
-# Scenarios mostly wait, so more of them run at once than there are cores. `test-release` runs the published ones.
+# Scenarios mostly wait, so more of them run at once than there are cores.
 scenarios: rig checks
 	scripts/released.sh
 	$(SCENARIOS) --test-threads=6 $(ONLY)
-	$(SCENARIOS) --ignored --skip published:: --test-threads=1 $(ONLY)
+	$(SCENARIOS) --ignored --test-threads=1 $(ONLY)
 
 build: module binary
 
@@ -117,6 +118,12 @@ publish: dist
 
 test-release: rig checks dist
 	scripts/test-release.sh
+
+test-cluster: rig
+	target/debug/cluster --only-look
+	$(MAKE) dist
+	scripts/released.sh dist
+	target/debug/cluster $(ONLY)
 
 clean:
 	rm -rf target .tools dist annotated-policy.wasm

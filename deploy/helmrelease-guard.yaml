@@ -19,12 +19,15 @@ metadata:
     helmrelease-guard.io/deletion-policy: confirm
 spec:
   interval: 1h
-  dependsOn: [{name: kubewarden-defaults}]
+  dependsOn: [{name: kubewarden}]
   releaseName: helmrelease-guard
   targetNamespace: helmrelease-guard
   install:
     # Not a manifest in Git: a prune would delete it before the guard had cleaned up.
     createNamespace: true
+  upgrade:
+    # With a bad module or image, the old Pods go on enforcing. After the rollback they can also be restarted.
+    remediation: {remediateLastFailure: true}
   chart:
     spec:
       chart: helmrelease-guard

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what the project needs into .tools, at pinned versions.
-# usage: setup.sh wasm | cluster | checks | kubernetes VERSION
+# usage: setup.sh wasm | cluster | checks | node | kubernetes VERSION
 set -euo pipefail
 cd "$(dirname "$0")/.."
 tools=$PWD/.tools
@@ -50,11 +50,25 @@ wasm_test_runner() {
     --bin wasm-bindgen-test-runner --version "$version" wasm-bindgen-cli
 }
 
+# conda-forge's Prometheus comes without it. Debian has it in that package, and Ubuntu in one of its own.
+promtool() {
+  local link=$tools/checks/bin/promtool found
+  [[ -x $link ]] && return
+  if ! found=$(type -P promtool); then
+    found=$tools/promtool/usr/bin/promtool
+    mkdir -p "$tools/promtool"
+    (cd "$tools/promtool" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } &&
+      dpkg-deb --extract ./*.deb . && rm ./*.deb) || missing "promtool, which comes with Prometheus"
+  fi
+  ln -sf "$found" "$link"
+}
+
 command -v cargo >/dev/null || missing "Rust 1.95 or later: https://rustup.rs"
 command -v cc >/dev/null || missing "a C compiler, as Rust does to link"
 case ${1:-} in
   wasm) wasm ;;
   cluster) conda_env cluster kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 ;;
+  node) conda_env node cni-plugins=1.3.0 coredns=1.8.4 ;;
   kubernetes) conda_env "kubernetes-${2:?name a version}" "kubernetes-server=$2" ;;
   checks)
     if ! cargo clippy --version >/dev/null || ! cargo fmt --version >/dev/null; then
@@ -63,6 +77,7 @@ case ${1:-} in
     conda_env checks actionlint=1.7.12 bats-core=1.13.0 jq=1.8.2 shellcheck=0.11.0 nodejs=22.22.3 prometheus=2.34.0
     conda_env helm3 kubernetes-helm=3.19.0
     wasm_test_runner
+    promtool
     ;;
-  *) missing "a part to set up: wasm, cluster, checks or kubernetes VERSION" ;;
+  *) missing "a part to set up: wasm, cluster, checks, node or kubernetes VERSION" ;;
 esac

@@ -15,6 +15,8 @@ mod request;
 pub mod rules;
 pub mod settings;
 
+use helmrelease::keys;
+use helmrelease::refusal::PROBE_ANSWER;
 use json::Json;
 use payload::Payload;
 use rules::{Namings, Operation, Verdict};
@@ -28,9 +30,15 @@ pub fn validate(payload: &[u8], now: &str) -> String {
 
 fn answer(payload: &[u8], now: &str) -> Result<String, String> {
     let json = str::from_utf8(payload).ok().and_then(Json::scan).ok_or("it is not JSON")?;
-    let Some(Payload { request, namings: [old, new], settings, object }) = Payload::read(&json)? else {
+    let Some(Payload { request, namings: [old, new], settings, is_dry_run, object }) = Payload::read(&json)?
+    else {
         return Ok(reply::allow());
     };
+    if is_dry_run
+        && matches!(&request.operation, Operation::Update { new, .. } if new.annotation(keys::PROBE).is_some())
+    {
+        return Ok(reply::deny(reply::PROBED, &[PROBE_ANSWER, &settings.revision].concat()));
+    }
     let namings = Namings { old: old.borrow(), new: new.borrow() };
     Ok(match (rules::decide(&request, &namings, &settings, now), &request.operation) {
         (Verdict::Deny { message, .. }, _) => reply::deny(reply::FORBIDDEN, &message),

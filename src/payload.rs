@@ -15,6 +15,7 @@ pub struct Payload<'a> {
     /// Of the old and the new object, where a rule needs them.
     pub namings: [NamingFields; 2],
     pub settings: Settings,
+    pub is_dry_run: bool,
     /// The new object as it was sent. Null for a DELETE.
     pub object: &'a Json<'a>,
 }
@@ -69,6 +70,7 @@ impl<'a> Payload<'a> {
             request: Request { operation, user },
             namings,
             settings,
+            is_dry_run: request.field("request", "dryRun", "true or false")?,
             object: request.section("request", "object")?,
         }))
     }

@@ -10,6 +10,8 @@ use crate::json::Json;
 pub const BAD_REQUEST: u16 = 400;
 /// Any code but 404 would do: Flux takes that one for "already gone" and does not retry.
 pub const FORBIDDEN: u16 = 403;
+/// Of its own, so that the API server's metrics tell a probe from a refusal.
+pub const PROBED: u16 = 412;
 
 pub fn allow() -> String {
     r#"{"accepted":true}"#.to_owned()

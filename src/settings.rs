@@ -17,6 +17,8 @@ pub struct Settings {
     pub require_deletion_policy: RequireDeletionPolicy,
     /// A sidecar that can see data decides on every suspended deletion, fenced or not.
     pub await_sidecar: bool,
+    /// Given back to a probe, which can then tell this server from one that an upgrade has yet to replace.
+    pub revision: String,
 }
 
 /// Writers that cannot name an owner, and so become the owner themselves.
@@ -35,6 +37,7 @@ impl Default for Settings {
             auto_claim: Vec::new(),
             require_deletion_policy: RequireDeletionPolicy::Unowned,
             await_sidecar: false,
+            revision: String::new(),
         }
     }
 }
@@ -52,7 +55,14 @@ impl Settings {
         only_keys(
             json,
             "settings",
-            &["requireOwner", "ownerAnnotations", "autoClaim", "requireDeletionPolicy", "awaitSidecar"],
+            &[
+                "requireOwner",
+                "ownerAnnotations",
+                "autoClaim",
+                "requireDeletionPolicy",
+                "awaitSidecar",
+                "revision",
+            ],
         )?;
         if let Some(value) = json.get("requireOwner") {
             settings.require_owner = value.parse().ok_or("settings.requireOwner must be true or false")?;
@@ -75,6 +85,9 @@ impl Settings {
         }
         if let Some(value) = json.get("awaitSidecar") {
             settings.await_sidecar = value.parse().ok_or("settings.awaitSidecar must be true or false")?;
+        }
+        if let Some(value) = json.get("revision") {
+            settings.revision = value.parse().ok_or("settings.revision must be a string")?;
         }
         Ok(settings)
     }

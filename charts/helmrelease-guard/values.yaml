@@ -6,7 +6,14 @@ policy:
   module: ""
   # protect or monitor. Kubewarden lets a policy go from monitor to protect, and not back.
   mode: protect
-  policyServer: default
+  # The name of a PolicyServer to share. With none, the chart makes one of its own.
+  policyServer: ""
+  # The spec of that one. Any field of a PolicyServer may be given, such as imagePullSecret or insecureSources.
+  server:
+    image: ghcr.io/kubewarden/adm-controller/policy-server:v1.37.2
+    replicas: 2
+    maxUnavailable: 1
+    requests: {cpu: 50m, memory: 128Mi}
   backgroundAudit: true
   namespaceSelector: {}
   objectSelector: {}
@@ -105,6 +112,9 @@ sidecar:
   podMonitor:
     enabled: false
     labels: {}
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
   alerts:
     enabled: false
     labels: {}

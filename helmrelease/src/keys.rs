@@ -42,6 +42,9 @@ const SUSPENSION: [&str; 5] = [SUSPENDED_BY, SUSPEND_REASON, SUSPEND_UNTIL, SUSP
 pub const DEFAULT_OWNER_ANNOTATIONS: [&str; 2] =
     ["fluxcd.controlplane.io/suspendedBy", "metadata.weave.works/suspended-by"];
 
+/// On a dry run that asks whether a webhook is at work: the name of its ClusterAdmissionPolicy.
+pub const PROBE: &str = "helmrelease-guard.io/probe";
+
 pub const FENCE: &str = "helmrelease-guard.io/uninstall-fence";
 pub const FENCE_LABEL: &str = "helmrelease-guard.io/fence";
 /// The sidecar's finalizer on a credential that a release needs to uninstall.

@@ -20,6 +20,10 @@ pub enum Refusal {
 /// In each refusal that ends when a mark comes off. The sidecar looks for it in Flux's conditions.
 pub const NOT_YET: &str = "cannot be deleted yet";
 
+/// How the policy begins its answer to a probe. Its `revision` setting follows.
+pub const PROBE_ANSWER: &str =
+    "helmrelease-guard refuses each dry run that has its probe annotation. Revision: ";
+
 impl HelmRelease {
     pub fn deletion_refusal(
         &self,

@@ -7,7 +7,7 @@ use helmrelease::keys;
 use serde_json::{Value, json};
 
 use crate::api::{merged, object, path_of, text};
-use crate::flux::{self, Applier, RealGit};
+use crate::flux::{self, Applier, GitServer};
 use crate::process::{lock, serial};
 use crate::release::{Release, condition};
 use crate::scenario::Rig;
@@ -21,7 +21,7 @@ pub struct Git<'a> {
 }
 
 enum Backend<'a> {
-    Real(&'a RealGit),
+    Real(&'a GitServer),
     StandIn(Applier),
 }
 
@@ -55,7 +55,7 @@ impl Rig {
         let kustomization = merged(merged(named, &defaults), &patch);
         let is_real = kustomization["metadata"]["labels"][flux::LABEL] == flux::REAL;
         let backend = match self.cluster.real_git.as_ref().filter(|_| is_real) {
-            Some(real) => Backend::Real(real),
+            Some(real) => Backend::Real(&real.server),
             None => Backend::StandIn(Applier::start(&self.api, &kustomization)),
         };
         Ok(Git { rig: self, kustomization, backend, commits: Mutex::default() })

@@ -61,31 +61,33 @@ impl PolicyServer {
         self.daemon.listening(self.port).await
     }
 
-    /// Returns the configuration once the API server has loaded it.
-    pub async fn register(&self, api: &Api) -> Result<Value> {
+    /// Returns the configurations, named as Kubewarden names them, once the API server has loaded them.
+    pub async fn register(&self, api: &Api) -> Result<Vec<Value>> {
         let name = format!("rig-{}", serial());
-        let mut webhooks: Vec<Value> = self.policies.iter().map(|policy| self.webhook(policy)).collect();
         // It fails every call, for one probe object, which shows when the configuration is in force.
         let sentinel = json!({"metadata": {"name": format!("{name}-sentinel")}, "spec": {
             "failurePolicy": "Fail",
             "objectSelector": {"matchLabels": {"rig/probe": name}},
             "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE"]}],
         }});
-        webhooks.push(self.webhook(&sentinel));
-        let configuration = merged(
-            object(ADMISSION, "MutatingWebhookConfiguration", "", &name),
-            &json!({"webhooks": webhooks}),
-        );
-        api.apply(&configuration).await?;
+        let configuration = |policy: &Value| {
+            let name = format!("clusterwide-{}", text(&policy["metadata"]["name"]));
+            let named = object(ADMISSION, "MutatingWebhookConfiguration", "", &name);
+            merged(named, &json!({"webhooks": [self.webhook(policy)]}))
+        };
+        let configurations: Vec<Value> = self.policies.iter().chain([&sentinel]).map(configuration).collect();
+        for configuration in &configurations {
+            api.apply(configuration).await?;
+        }
         probe_until(api, &name, "sentinel").await?;
-        Ok(configuration)
+        Ok(configurations)
     }
 
     fn webhook(&self, policy: &Value) -> Value {
         let (name, spec) = (text(&policy["metadata"]["name"]), &policy["spec"]);
         let url = format!("https://127.0.0.1:{}/validate/{name}", self.port);
         let webhook = json!({
-            "name": format!("{name}.kubewarden.admission"),
+            "name": format!("clusterwide-{name}.kubewarden.admission"),
             "clientConfig": {"url": url, "caBundle": self.certificate.base64},
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",
@@ -99,16 +101,17 @@ impl PolicyServer {
         merged(json!({}), &webhook)
     }
 
-    /// How often the API server has called the policies, by its own metrics.
+    /// How often the API server has called the policies, by its own metrics. The sidecar's probes do not count.
     pub async fn calls(&self, api: &Api) -> Result<u64> {
         let metrics = api.read("/metrics").await?;
         let names = self
             .policies
             .iter()
-            .map(|policy| format!("name=\"{}.kubewarden", text(&policy["metadata"]["name"])));
+            .map(|policy| format!("name=\"clusterwide-{}.kubewarden", text(&policy["metadata"]["name"])));
         let names: Vec<String> = names.collect();
         let counts = text(&metrics).lines().filter(|line| {
             line.starts_with("apiserver_admission_webhook_request_total")
+                && !line.contains("code=\"412\"")
                 && names.iter().any(|name| line.contains(name))
         });
         Ok(counts.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())

@@ -25,6 +25,8 @@ pub struct Call {
     pub body: Value,
     /// 0 until it is answered.
     pub code: u16,
+    /// The sidecar tests admission on a timer. Such a call is neither shown nor failed.
+    is_a_self_test: bool,
 }
 
 pub enum Fault {
@@ -72,8 +74,8 @@ impl Call {
         self.query.contains("watch=true")
     }
 
-    fn is_about_a_sentinel(&self) -> bool {
-        self.path.contains(SENTINELS)
+    fn is_hidden(&self) -> bool {
+        self.path.contains(SENTINELS) || self.is_a_self_test
     }
 
     pub fn is_lease(&self) -> bool {
@@ -150,11 +152,11 @@ impl Proxy {
     }
 
     pub fn calls(&self, matches: impl Fn(&Call) -> bool) -> Vec<Call> {
-        lock(&self.0.calls)
-            .iter()
-            .filter(|call| !call.is_about_a_sentinel() && matches(call))
-            .cloned()
-            .collect()
+        lock(&self.0.calls).iter().filter(|call| !call.is_hidden() && matches(call)).cloned().collect()
+    }
+
+    pub fn self_test_calls(&self) -> usize {
+        lock(&self.0.calls).iter().filter(|call| call.is_a_self_test).count()
     }
 
     pub async fn sees(&self, count: usize, matches: impl Fn(&Call) -> bool) -> Result<()> {
@@ -188,8 +190,12 @@ impl Proxy {
             query: head.uri.query().unwrap_or_default().to_owned(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
             code: 0,
+            is_a_self_test: head
+                .headers
+                .get("user-agent")
+                .is_some_and(|it| it == "helmrelease-guard-self-test"),
         };
-        let fault = if call.is_about_a_sentinel() { Fault::None } else { lock(&self.0.rule)(&call) };
+        let fault = if call.is_hidden() { Fault::None } else { lock(&self.0.rule)(&call) };
         let mut cut = self.0.cut.subscribe();
         let index = {
             let mut calls = lock(&self.0.calls);

@@ -107,8 +107,8 @@ impl Rig {
 
     pub async fn serve(&self, policies: Vec<Value>) -> Result<PolicyServer> {
         let server = PolicyServer::start(policies).await?;
-        let configuration = server.register(&self.api).await?;
-        lock(&self.to_delete).push(path_of(&configuration));
+        let configurations = server.register(&self.api).await?;
+        lock(&self.to_delete).extend(configurations.iter().map(path_of));
         Ok(server)
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::api::{Api, JSON, path_of, text};
+use crate::api::{Api, JSON, object, path_of, text};
 use crate::guard::Guard;
 use crate::process::{Daemon, Output, command, free_port, output, scratch_file};
 use crate::proxy::Proxy;
@@ -36,16 +36,29 @@ pub struct Sidecar {
 }
 
 impl<'a> Guard<'a> {
-    /// A sidecar that leads.
+    /// A sidecar that leads, and has tested admission.
     pub async fn sidecar(&'a self) -> Result<Sidecar> {
         let sidecar = self.prepare_sidecar().await?.spawn().await?;
         sidecar.leads().await?;
+        let state = path_of(&self.state()?);
+        wait_for("its first test of admission", async || self.rig.api.get(&state).await).await?;
         Ok(sidecar)
     }
 
+    /// The ConfigMap in which the leader publishes its test.
+    pub fn state(&self) -> Result<Value> {
+        let name = format!("{}-state", text(&self.object("Deployment")?["metadata"]["name"]));
+        Ok(object("v1", "ConfigMap", &self.namespace, &name))
+    }
+
     pub async fn prepare_sidecar(&'a self) -> Result<Launch<'a>> {
+        self.prepare_sidecar_with(&[]).await
+    }
+
+    pub async fn prepare_sidecar_with(&'a self, overrides: &[&str]) -> Result<Launch<'a>> {
         let port = free_port()?;
-        self.prepare("Deployment", &[&format!("--listen=127.0.0.1:{port}")], port).await
+        self.prepare("Deployment", &[overrides, &[&format!("--listen=127.0.0.1:{port}")]].concat(), port)
+            .await
     }
 
     pub async fn prepare_sweep(&'a self, overrides: &[&str]) -> Result<Launch<'a>> {
@@ -69,7 +82,7 @@ impl Launch<'_> {
         Self { kubeconfig: self.direct_kubeconfig.clone(), ..self }
     }
 
-    /// Another build, or a container runtime and its image.
+    /// Another build.
     pub fn through(self, program: Vec<String>) -> Self {
         Self { program, ..self }
     }

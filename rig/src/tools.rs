@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub fn root() -> &'static Path {
     let rig = Path::new(env!("CARGO_MANIFEST_DIR"));
@@ -56,6 +56,14 @@ pub fn fixtures() -> PathBuf {
 
 pub fn fixture_chart() -> PathBuf {
     fixtures().join("chart")
+}
+
+/// The shell block that follows some words on a page of the manual.
+pub fn block_after(page: &str, heading: &str) -> Result<String> {
+    let page = std::fs::read_to_string(root().join(page))?;
+    let block =
+        page.split_once(heading).and_then(|(_, rest)| rest.split_once("```sh\n")?.1.split_once("```"));
+    Ok(block.context("no such block")?.0.to_owned())
 }
 
 /// Which parts are real in this run.

@@ -9,6 +9,7 @@ mod commands;
 mod controller;
 mod drain;
 pub mod duration;
+mod enforcement;
 mod engine;
 pub mod helm;
 mod kustomization;

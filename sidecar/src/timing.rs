@@ -13,6 +13,13 @@ pub const LEASE_POLL: Duration = Duration::from_secs(1);
 /// The deadline of one attempt to take, renew or release the Lease.
 pub const LEASE_ATTEMPT: Duration = Duration::from_secs(3);
 
+/// Between the leader's tests of admission.
+pub const TEST_EVERY: Duration = Duration::from_secs(45);
+/// The same after one that failed.
+pub const TEST_AGAIN: Duration = Duration::from_secs(5);
+/// After this, a test proves nothing.
+pub const TEST_LASTS: Duration = Duration::from_mins(2);
+
 pub const DEFAULT_DRAIN_TIMEOUT: &str = "60s";
 pub const DRAIN_PAUSE: Duration = Duration::from_millis(500);
 /// What a stopping process may need beyond its drain, to release the Lease and exit.

@@ -22,6 +22,14 @@ request.operation == 'DELETE'
 {{- end }}
 {{- end -}}
 
+{{/* Takes a list: the policy's name and its condition. A probe goes only to the webhook that it names. */}}
+{{- define "match.probeOr" -}}
+{{- $probe := include "cel.annotation" (list "object" "probe") -}}
+request.dryRun && request.operation == 'UPDATE' && {{ $probe }} != ''
+? {{ $probe }} == {{ index . 0 | squote }}
+: ({{ index . 1 }})
+{{- end -}}
+
 {{/* The rules that prevent a leak or a wrong uninstall. They fail closed. */}}
 {{- define "match.guard" -}}
 request.operation == 'DELETE' ? ({{ include "match.intent" . }})

@@ -58,6 +58,7 @@ recovery-margin: {{ include "guard.duration" (list "sidecar.recovery.margin" .Va
 {{- define "sidecar.sharedArgs" -}}
 - --namespace={{ .Release.Namespace }}
 - --own-release={{ .Release.Name }}
+- --state={{ include "guard.name" . }}-state
 {{- include "sidecar.settings" . | include "sidecar.flags" }}
 {{- with .Values.credentialHold.defaultServiceAccount }}
 - --default-service-account={{ . }}
@@ -66,11 +67,10 @@ recovery-margin: {{ include "guard.duration" (list "sidecar.recovery.margin" .Va
 - --log-level={{ .Values.sidecar.logLevel }}
 {{- end -}}
 
+{{/* The image names its user. OpenShift refuses a Pod that does. */}}
 {{- define "sidecar.pod" -}}
 securityContext:
   runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 {{- range $key, $value := pick . "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
 {{- if $value }}

@@ -9,6 +9,10 @@ metadata:
   labels: {{- include "guard.labels" . | nindent 4 }}
 spec:
   replicas: {{ $sidecar.replicas }}
+  # The last Pod leads until the next has started.
+  strategy:
+    type: RollingUpdate
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   selector:
     matchLabels: {{- include "guard.selectorLabels" . | nindent 6 }}
       app.kubernetes.io/component: sidecar
@@ -35,9 +39,17 @@ spec:
             - {{ include "guard.durationFlag" (list "credential-timeout" "credentialHold.timeout" .Values.credentialHold.timeout) }}
             {{- if $sidecar.dryRun }}
             - --dry-run
+            {{- else }}
+            {{- include "policy.testFlags" . | trim | nindent 12 }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
+          # It passes once admission enforces this revision of the chart, which is what Helm and Flux wait for.
+          startupProbe:
+            httpGet: {path: /startupz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 43200
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5

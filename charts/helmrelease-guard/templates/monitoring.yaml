@@ -1,4 +1,19 @@
 {{- $sidecar := .Values.sidecar }}
+{{- $ours := printf `namespace=%q, pod=~"%s-[^-]+-[^-]+"` .Release.Namespace (include "guard.name" .) }}
+{{- if and $sidecar.enabled $sidecar.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "guard.name" . }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+    {{- with $sidecar.dashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  {{- $dashboard := .Files.Get "dashboard.yaml" | replace "OURS" $ours | replace "NAME" (include "guard.name" .) | fromYaml }}
+  {{- $_ := printf "%s/%s" .Release.Namespace .Release.Name | sha256sum | trunc 16 | set $dashboard "uid" }}
+  {{ include "guard.name" . }}.json: {{ toJson $dashboard | quote }}
+{{- end }}
 {{- if and $sidecar.enabled $sidecar.podMonitor.enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
@@ -16,7 +31,6 @@ spec:
     - {port: http, path: /metrics}
 {{- end }}
 {{- if and $sidecar.enabled $sidecar.alerts.enabled }}
-{{- $ours := printf `namespace=%q, pod=~"%s-[^-]+-[^-]+"` .Release.Namespace (include "guard.name" .) }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
@@ -70,6 +84,16 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: An upgrade dropped data, so an app may be running on an empty volume. Run helmrelease-guard status -A, then why.
+        {{- end }}
+        {{- if or .Values.policy.enabled (include "guard.protects" .) }}
+        - alert: HelmReleaseGuardNotEnforcing
+          expr: >-
+            max(helmrelease_guard_enforcement{ {{- $ours }}, state=~"{{ if eq .Values.policy.mode "protect" }}monitoring|{{ end }}absent|unreachable|unknown"}) > 0
+            or max(helmrelease_guard_missing_rights{ {{- $ours }}}) > 0
+          for: 5m
+          labels: {severity: critical}
+          annotations:
+            summary: An admission rule is not at work, or the sidecar lacks a right. Run helmrelease-guard check.
         {{- end }}
         - alert: HelmReleaseGuardMarksStalled
           expr: max(helmrelease_guard_oldest_unwritten_mark_seconds{ {{- $ours }}}) > 0

@@ -4,22 +4,34 @@
 {{- fail "Kubewarden is not installed in this cluster: it has no policies.kubewarden.io/v1. Install Kubewarden first, or set policy.enabled=false to run the sidecar alone" }}
 {{- end }}
 {{- $policy := .Values.policy }}
-{{- $settings := include "guard.settings" $policy | fromJson }}
-{{- if include "guard.writtenMarks" . | splitList "," | has "protection" }}
-{{- $_ := set $settings "awaitSidecar" true }}
+{{- $settings := include "policy.settings" . | fromJson }}
+{{- $shared := include "policy.sharedServer" . }}
+{{- if not $shared }}
+---
+# A module that cannot be pulled takes its whole server down.
+apiVersion: policies.kubewarden.io/v1
+kind: PolicyServer
+metadata:
+  name: {{ include "policy.ownServer" . }}
+  labels: {{- include "guard.labels" . | nindent 4 }}
+{{- $pods := dict "matchLabels" (dict "kubewarden/policy-server" (include "policy.ownServer" .)) }}
+{{- $apart := dict "weight" 100 "podAffinityTerm" (dict "topologyKey" "kubernetes.io/hostname" "labelSelector" $pods) }}
+{{- $spread := dict "affinity" (dict "podAntiAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" (list $apart))) }}
+spec: {{- merge (deepCopy $policy.server) $spread | toYaml | nindent 2 }}
 {{- end }}
 {{- $guard := dict "suffix" "" "failurePolicy" "Fail" "operations" (list "CREATE" "UPDATE" "DELETE") "match" "match.guard" "audit" $policy.backgroundAudit }}
 {{- $bookkeeping := dict "suffix" "-bookkeeping" "failurePolicy" "Ignore" "operations" (list "CREATE" "UPDATE") "match" "match.bookkeeping" "audit" false }}
 {{- range list $guard $bookkeeping }}
+{{- $name := print (include "policy.name" $) .suffix }}
 ---
 apiVersion: policies.kubewarden.io/v1
 kind: ClusterAdmissionPolicy
 metadata:
-  name: {{ include "guard.name" $ }}{{ .suffix }}
+  name: {{ $name }}
   labels: {{- include "guard.labels" $ | nindent 4 }}
 spec:
   module: {{ required "policy.module is required: the address of the annotated module, such as registry://REGISTRY/helmrelease-guard-policy:VERSION" $policy.module | quote }}
-  policyServer: {{ $policy.policyServer | quote }}
+  policyServer: {{ $shared | default (include "policy.ownServer" $) | quote }}
   mode: {{ $policy.mode }}
   mutating: true
   failurePolicy: {{ .failurePolicy }}
@@ -46,7 +58,7 @@ spec:
   matchConditions:
     - name: a-rule-could-act
       expression: |-
-        {{- include .match $settings | nindent 8 }}
+        {{- include "match.probeOr" (list $name (include .match $settings)) | nindent 8 }}
     - name: the-schema-could-accept-it
       expression: |-
         {{- include "match.wellTyped" (eq .failurePolicy "Fail") | nindent 8 }}

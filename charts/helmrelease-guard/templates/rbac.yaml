@@ -31,6 +31,25 @@ rules:
   {{- if $writes }}
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases, helmreleases/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # To test that its own rules enforce.
+  {{- with include "guard.admissionPolicies" . }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: {{ splitList "," . | toJson }}
+    verbs: [get]
+  {{- end }}
+  {{- if .Values.policy.enabled }}
+  {{- $policy := include "policy.name" . }}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list]}
+  - apiGroups: [policies.kubewarden.io]
+    resources: [clusteradmissionpolicies]
+    resourceNames: [{{ $policy }}, {{ $policy }}-bookkeeping]
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [clusterwide-{{ $policy }}, clusterwide-{{ $policy }}-bookkeeping]
+    verbs: [get]
+  {{- end }}
   {{- if include "guard.repairs" . }}
   - {apiGroups: [""], resources: [secrets], verbs: [patch]}
   {{- end }}

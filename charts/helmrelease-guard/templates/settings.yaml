@@ -17,7 +17,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "guard.labels" . | nindent 4 }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-settings], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $name }}-settings, {{ $name }}-state], verbs: [get]}
 ---
 # The URL serves nothing. It shows among every user's own rules, where no tenant can put one, and says where the settings are.
 apiVersion: rbac.authorization.k8s.io/v1

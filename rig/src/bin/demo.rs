@@ -64,7 +64,8 @@ async fn database(rig: &Rig) -> Result<()> {
     db.marked(HOLDS, true).await?;
     println!("   => After a revert, Helm has the claim again, and the file says: {}", disk.read().await?);
 
-    println!("\n6. What deleting the database would destroy.");
+    println!("\n6. What is guarded, and what deleting the database would destroy.");
+    ensure!(show(rig, "helmrelease-guard", "check").await? == 0, "expected it to enforce");
     ensure!(show(rig, "helmrelease-guard", "preview db").await? == 1, "expected data");
 
     println!(

@@ -3,6 +3,7 @@
 
 mod actions;
 mod applier;
+mod git_server;
 mod real;
 mod real_git;
 mod remediation;
@@ -12,6 +13,7 @@ mod upgrades;
 
 pub use actions::values_digest;
 pub use applier::{Applier, KUSTOMIZE_CONTROLLER};
+pub use git_server::GitServer;
 pub use real::RealFlux;
 pub use real_git::RealGit;
 pub use stand_in::{Pause, Point, StandIn};

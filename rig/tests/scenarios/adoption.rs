@@ -4,7 +4,7 @@ use rig::api::yaml_documents;
 
 use crate::support::*;
 
-pub fn manifests(registry: &str) -> Result<Vec<Value>> {
+fn manifests(registry: &str) -> Result<Vec<Value>> {
     let read = |name: &str| std::fs::read_to_string(rig::tools::root().join("deploy").join(name));
     yaml_documents(&format!(
         "{}---\n{}",
@@ -30,7 +30,7 @@ fn a_bad_merge_cannot_remove_the_guard_or_kubewarden() -> Result<()> {
         git.retry().await?;
         let staying =
             try_join_all(objects.iter().filter(|it| it["kind"] == KIND).map(|it| rig.api.uid_of(it))).await?;
-        assert_eq!((staying.iter().flatten().count(), disk.read().await?.as_str()), (5, "rows"));
+        assert_eq!((staying.iter().flatten().count(), disk.read().await?.as_str()), (3, "rows"));
         Ok(())
     })
 }
@@ -49,6 +49,37 @@ fn the_sweep_lets_go_of_the_guards_own_release_at_once() -> Result<()> {
         let report = guard.prepare_sweep(&["--output=json", "--timeout=40s"]).await?.run().await?.json()?;
         assert_eq!(report["fences"][0]["result"], "unfenced", "{report}");
         assert_eq!(guard.records().await?, [Value::Null; 0]);
+        Ok(())
+    })
+}
+
+/// Flux writes a release's history once its install has ended, and the guard's waits for the sidecar.
+#[test]
+fn the_sidecar_does_not_fence_its_own_release_during_the_install() -> Result<()> {
+    scenario(async |rig| {
+        let (guard, mut installing) = (rig.guard(json!({})).await?, Vec::new());
+        for name in [guard.namespace.as_str(), "other"] {
+            let patch = json!({
+                "metadata": {"labels": {flux::LABEL: flux::STOPPED}, "finalizers": [FLUX_FINALIZER]},
+                "spec": {"releaseName": name, "targetNamespace": guard.namespace},
+            });
+            let release = rig.create(name, patch).await?;
+            // Within the same second, a revision could as well be an earlier release's.
+            let created: jiff::Timestamp =
+                text(&release.read().await?["metadata"]["creationTimestamp"]).parse()?;
+            wait_until("the next second", async || {
+                Ok(jiff::Timestamp::now().as_second() > created.as_second())
+            })
+            .await?;
+            rig.api.create(&records::seeded(&rig.namespace, &guard.namespace, name)?).await?.ok()?;
+            let status = json!({"lastAttemptedGeneration": 1, "storageNamespace": rig.namespace});
+            release.patch_status(status).await?;
+            installing.push(release);
+        }
+        let sidecar = guard.sidecar().await?;
+        installing[1].fenced().await?;
+        sidecar.caught_up(rig).await?;
+        assert!(!installing[0].is_fenced().await?);
         Ok(())
     })
 }

@@ -110,6 +110,42 @@ fn admission_policies_have_parameters_only_without_a_sidecar() -> Result<()> {
 }
 
 #[test]
+fn the_policies_have_a_server_of_their_own_and_no_pod_fixes_its_user() -> Result<()> {
+    let objects = render(json!({"policy": {"server": {"insecureSources": ["registry.invalid"]}}}))?;
+    let server = spec_of(&objects, "PolicyServer");
+    assert_eq!(
+        json!([server["replicas"], server["maxUnavailable"], server["insecureSources"]]),
+        json!([2, 1, ["registry.invalid"]])
+    );
+    assert_eq!(spec_of(&objects, "ClusterAdmissionPolicy")["policyServer"], "guard-helmrelease-guard");
+    assert!(!json!(objects).to_string().contains("runAsUser"));
+    assert_eq!(
+        *spec_of(&render(json!({"policy": {"policyServer": "default"}}))?, "PolicyServer"),
+        Value::Null
+    );
+    Ok(())
+}
+
+#[test]
+fn the_sidecar_tests_every_rule_of_the_chart() -> Result<()> {
+    for values in [json!({}), json!({"protection": {"enabled": false}, "ordering": {"enabled": true}})] {
+        let objects = render(values)?;
+        let arguments =
+            spec_of(&objects, "Deployment")["template"]["spec"]["containers"][0]["args"].to_string();
+        for rule in
+            of_kind(&objects, "ValidatingAdmissionPolicy").chain(of_kind(&objects, "ClusterAdmissionPolicy"))
+        {
+            assert!(
+                arguments.split(['=', ',', '"']).any(|word| rule["metadata"]["name"] == word),
+                "{}",
+                rule["metadata"]
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn the_audit_scanner_finds_a_rule_without_a_wildcard() -> Result<()> {
     let objects = render(json!({}))?;
     let audited = of_kind(&objects, "ClusterAdmissionPolicy")
@@ -145,9 +181,10 @@ fn shutdown_times_follow_the_binarys() -> Result<()> {
 #[test]
 fn rights_follow_the_features() -> Result<()> {
     let verbs = |sidecar: Value, resource: &str| {
-        let objects = render(
-            json!({"sidecar": sidecar, "protection": {"enabled": false}, "namespaceRefusal": {"enabled": false}}),
-        )?;
+        let objects = render(merged(
+            no_policy(sidecar),
+            &json!({"protection": {"enabled": false}, "namespaceRefusal": {"enabled": false}}),
+        ))?;
         let rules = of_kind(&objects, "ClusterRole").flat_map(|role| items(&role["rules"]));
         let rules = rules.filter(|rule| items(&rule["resources"]).contains(&json!(resource)));
         Ok::<_, anyhow::Error>(

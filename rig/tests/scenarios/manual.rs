@@ -2,15 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::support::*;
+use rig::tools::block_after;
 
-/// The shell block that follows a heading.
-pub fn block_after(page: &str, heading: &str) -> Result<String> {
-    let page = std::fs::read_to_string(rig::tools::root().join(page))?;
-    let block =
-        page.split_once(heading).and_then(|(_, rest)| rest.split_once("```sh\n")?.1.split_once("```"));
-    Ok(block.context("no such block")?.0.to_owned())
-}
+use crate::support::*;
 
 #[test]
 fn every_link_leads_somewhere() -> Result<()> {
@@ -71,7 +65,10 @@ fn column(heading: &str, index: usize) -> Result<Vec<Vec<String>>> {
 
 /// Down to the values that users fill themselves.
 fn full_keys(path: &str, value: &Value) -> Vec<String> {
-    match value.as_object().filter(|inner| !inner.is_empty() && path != ".sidecar.resources") {
+    match value.as_object().filter(|inner| {
+        !inner.is_empty()
+            && ![".sidecar.resources", ".policy.server", ".sidecar.dashboard.labels"].contains(&path)
+    }) {
         Some(inner) => {
             inner.iter().flat_map(|(key, value)| full_keys(&format!("{path}.{key}"), value)).collect()
         }
@@ -101,7 +98,10 @@ fn the_reference_has_exactly_the_values_flags_and_metrics() -> Result<()> {
 
         let metrics = rig.guard(no_policy(json!({}))).await?.sidecar().await?.metrics().await?;
         let declared = metrics.lines().filter_map(|line| line.strip_prefix("# TYPE "));
-        let documented = column("Metrics", 0)?.concat().into_iter().map(|name| name.replace("{outcome}", ""));
+        let documented = column("Metrics", 0)?
+            .concat()
+            .into_iter()
+            .map(|name| name.split('{').next().unwrap_or_default().to_owned());
         assert_same(
             documented,
             declared.map(|it| it.replace(" counter", "_total").replace(" gauge", "")),

@@ -334,8 +334,7 @@ fn the_sweep_an_upgrade_and_removal_by_hand_each_leave_no_mark() -> Result<()> {
             sidecar.stop().await?;
             match way {
                 "by hand" => {
-                    _ = run(rig, &crate::manual::block_after("docs/removal.md", "To remove the marks")?)
-                        .await?
+                    _ = run(rig, &rig::tools::block_after("docs/removal.md", "To remove the marks")?).await?
                 }
                 "sweep" => accounts_for_each(guard.prepare_sweep(&[]).await?.run().await?.ok()?),
                 _ => {

@@ -35,6 +35,7 @@ impl Aim {
         let words = command.split(' ').map(|word| {
             let aimed = match word {
                 "kubectl" if starts_command => format!("kubectl{}", flags(false)),
+                "flux" if starts_command => format!("flux{}", flags(false)),
                 "helm" if starts_command => format!("helm{}", flags(true)),
                 "helmrelease-guard" if starts_command => format!("{}{}", program(), flags(false)),
                 _ => word.to_owned(),

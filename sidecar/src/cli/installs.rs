@@ -1,21 +1,24 @@
-//! What the commands learn from the guard's installs: its settings, and where its records are.
+//! What the commands learn from the guard's installs: their settings, whether they enforce, and where its records are.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::{Context, bail};
 use futures::future::join_all;
 use helmrelease::text::printable;
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::core::SelectorExt;
 
 use super::args::{self, Records};
 use super::output;
 use super::session::Session;
 use crate::cluster::records::LABELS;
 use crate::cluster::releases::namespace_path;
-use crate::cluster::{ApiError, ApiResult, marks};
+use crate::cluster::{ApiResult, Cluster, marks};
+use crate::enforcement::cover::{Cover, Install};
 use crate::object::Kind;
 use crate::record::Record;
+use crate::release::{Key, origin};
 use crate::settings::Settings;
 
 /// Whose settings a command needs.
@@ -29,44 +32,75 @@ pub struct Question<'a> {
     pub is_quiet: bool,
 }
 
-/// With none published, nothing is known to write marks, and only the marks that are there count.
-pub async fn settings(session: &Session, question: Question<'_>) -> anyhow::Result<Settings> {
-    let cause = match chosen(session, question).await {
-        Ok(Some(settings)) => return Ok(settings),
-        Ok(None) => "No install of the guard publishes settings for this namespace".to_owned(),
+/// What every install publishes. What cannot be read is noted there.
+pub async fn cover(session: &Session) -> ApiResult<Cover> {
+    let (cluster, mut cover) = (&session.cluster, Cover::default());
+    let keys = match cluster.installs().await {
         // With no answer from the API server, the command itself would only fail in the same way.
-        Err(error) if error.downcast_ref::<ApiError>().is_some_and(|it| it.code.is_none()) => {
-            return Err(error);
-        }
-        Err(error) => format!("The guard's settings cannot be read ({error:#})"),
+        Err(error) if error.code.is_none() => return Err(error),
+        keys => keys.map_err(anyhow::Error::from),
     };
-    if !question.is_quiet {
-        output::note(&printable(&format!("{cause}, so the defaults are assumed.")));
+    let found = match keys {
+        Ok(keys) => join_all(keys.iter().map(|key| install(cluster, key))).await,
+        Err(error) => vec![Err(error)],
+    };
+    for install in found {
+        match install {
+            Ok(install) => cover.installs.extend(install),
+            Err(error) => cover.unread = Some(format!("the guard's settings cannot be read ({error:#})")),
+        }
     }
-    Ok(Settings { features: Vec::new(), ..Settings::default() })
+    if cover.needs_labels() {
+        let mut labels = HashMap::new();
+        let mut keep =
+            |it: ObjectMeta| labels.extend(it.name.map(|name| (name, it.labels.unwrap_or_default())));
+        if cluster.list_metadata(&marks::collection(&Kind::Namespace, ""), "", &mut keep).await.is_err() {
+            cluster
+                .get_metadata(&namespace_path(&session.namespace))
+                .await
+                .into_iter()
+                .flatten()
+                .for_each(keep);
+        }
+        cover.labels = labels;
+    }
+    Ok(Cover { read_at: Timestamp::now(), ..cover })
 }
 
-async fn chosen(session: &Session, question: Question<'_>) -> anyhow::Result<Option<Settings>> {
-    let (cluster, namespace) = (&session.cluster, question.namespace.unwrap_or(&session.namespace));
-    // One that is being installed or removed just now may lack a part.
-    let published = join_all(cluster.installs().await?.iter().map(|key| cluster.published(key))).await;
-    let (mut installs, mut failure): (Vec<Settings>, _) = (Vec::new(), None);
-    for data in published {
-        match data
-            .map_err(anyhow::Error::from)
-            .and_then(|data| Ok(data.as_ref().map(args::published).transpose()?))
-        {
-            Ok(install) => installs.extend(install),
-            Err(error) => failure = Some(error),
-        }
+/// One that is being installed or removed just now may lack a part.
+async fn install(cluster: &Cluster, settings: &Key) -> anyhow::Result<Option<Install>> {
+    let key = Key::new(&settings.namespace, settings.name.strip_suffix("-settings").unwrap_or_default());
+    let state = Key::new(&key.namespace, &format!("{}-state", key.name));
+    let (published, test) = tokio::join!(cluster.published(settings), cluster.published_test(&state));
+    let Some(ConfigMap { metadata, data: Some(data), .. }) = published? else { return Ok(None) };
+    let labels = metadata.labels.unwrap_or_default();
+    Ok(Some(Install {
+        key,
+        settings: args::published(&data)?,
+        origin: origin(&labels),
+        helm_release: labels.get("app.kubernetes.io/instance").cloned(),
+        test: test.unwrap_or_default(),
+    }))
+}
+
+/// With none published, nothing is known to write marks, and only the marks that are there count.
+pub async fn settings(session: &Session, question: Question<'_>) -> Settings {
+    if let Some(settings) = chosen(session, question).await {
+        return settings.clone();
     }
-    if installs.iter().any(|it| !it.namespaces.selects_all())
-        && let Ok(Some(metadata)) = cluster.get_metadata(&namespace_path(namespace)).await
-    {
-        let labels = metadata.labels.unwrap_or_default();
-        installs.sort_by_key(|it| !it.namespaces.matches(&labels));
-        let covering = installs.iter().filter(|it| it.namespaces.matches(&labels)).count();
-        installs.truncate(covering.max(question.is_everywhere.into()));
+    if !question.is_quiet {
+        let none = "no install of the guard publishes settings for this namespace";
+        let cause = output::sentence(session.cover.unread.as_deref().unwrap_or(none));
+        output::note(&printable(&format!("{cause}, so the defaults are assumed.")));
+    }
+    Settings { features: Vec::new(), ..Settings::default() }
+}
+
+async fn chosen<'a>(session: &'a Session, question: Question<'a>) -> Option<&'a Settings> {
+    let (cluster, namespace) = (&session.cluster, question.namespace.unwrap_or(&session.namespace));
+    let mut installs: Vec<&Settings> = session.cover.installs_for(namespace).map(|it| &it.settings).collect();
+    if installs.is_empty() && question.is_everywhere {
+        installs.extend(session.cover.installs.first().map(|it| &it.settings));
     }
     if installs.len() > 1 {
         // Shards. The one that has releases here knows best.
@@ -77,10 +111,7 @@ async fn chosen(session: &Session, question: Question<'_>) -> anyhow::Result<Opt
             (!labels.iter().any(|labels| it.shard.matches(labels)), it.namespaces.selects_all())
         });
     }
-    match (installs.into_iter().next(), failure) {
-        (None, Some(error)) => Err(error),
-        (install, _) => Ok(install),
-    }
+    installs.first().copied()
 }
 
 /// Oldest first, and the names of those that cannot be read. Only the guard's namespaces are read: a tenant could

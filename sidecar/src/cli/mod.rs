@@ -3,6 +3,7 @@
 mod aim;
 mod args;
 mod audit;
+mod check;
 mod connection;
 mod delete;
 mod edit;
@@ -63,7 +64,8 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
     let told = || Session::open(&global);
     let asking = async |question: Question<'_>, flags: &dyn Fn(&mut Settings)| {
         let mut session = told().await?;
-        session.settings = installs::settings(&session, question).await?;
+        session.cover = installs::cover(&session).await?;
+        session.settings = installs::settings(&session, question).await;
         global.apply(&mut session.settings);
         flags(&mut session.settings);
         anyhow::Ok(session)
@@ -71,6 +73,11 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
     let (here, none) = (Question::default(), &|_: &mut Settings| ());
     let quietly = Question { is_quiet: true, ..here };
     match command {
+        Command::Check(args) => {
+            let is_everywhere = args.all_namespaces || global.namespace.is_none();
+            let session = asking(Question { is_everywhere, ..quietly }, &|it| args.data.apply(it)).await?;
+            check::run(&session, is_everywhere, args.output).await
+        }
         Command::Status(args) => {
             status::run(
                 &asking(Question { is_everywhere: args.listing.all_namespaces, ..here }, none).await?,

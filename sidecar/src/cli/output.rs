@@ -62,6 +62,12 @@ fn one_line(text: &str) -> String {
     printable(&clipped(&text.replace('\n', " "), LONGEST_LINE))
 }
 
+/// A clause, made to begin a sentence.
+pub fn sentence(clause: &str) -> String {
+    let mut letters = clause.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
 /// An owner or a reason, which may be of any length, for a sentence.
 pub fn brief(text: &str) -> String {
     clipped(text, 200)

@@ -4,7 +4,7 @@ use helmrelease::text::printable;
 
 use crate::cli::output;
 use crate::release::Key;
-use crate::stakes::verdict::report::{Action, Entry, Forecast, Lists, Verdict};
+use crate::stakes::verdict::report::{Action, Entry, Forecast, Lists, Refusal, Verdict};
 
 const OTHERS: &str = "Objects of no release";
 
@@ -65,7 +65,7 @@ fn heading(forecast: &Forecast, quote: Quote) -> Vec<String> {
     let lines = [
         Some(format!("HelmRelease {} {action}", quote(&forecast.release.to_string()))),
         Some(format!("Why: {}", quote(&forecast.cause.to_string()))),
-        forecast.refusal.text().map(|refusal| format!("The guard would refuse: {}", quote(&refusal))),
+        refusal(&forecast.refusal, quote),
         forecast
             .successor
             .as_ref()
@@ -75,10 +75,18 @@ fn heading(forecast: &Forecast, quote: Quote) -> Vec<String> {
     lines.into_iter().flatten().collect()
 }
 
+fn refusal(refusal: &Refusal, quote: Quote) -> Option<String> {
+    let text = quote(&refusal.text()?);
+    Some(match &refusal.lapse {
+        None => format!("The guard would refuse: {text}"),
+        Some(lapse) => format!("DO NOT COUNT ON A REFUSAL: {}. The guard's objection: {text}", quote(lapse)),
+    })
+}
+
 fn rows(lists: &Lists) -> impl Iterator<Item = (&'static str, String, String)> {
     let row = |fate: &'static str| {
         move |entry: &Entry| {
-            let refusal = entry.refusal.text().map(|refusal| format!(". The guard would refuse: {refusal}"));
+            let refusal = refusal(&entry.refusal, str::to_owned).map(|refusal| format!(". {refusal}"));
             (fate, entry.object.to_string(), format!("{}{}", entry.reason, refusal.unwrap_or_default()))
         }
     };

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::args::{Run, Shard, Sweep, Unmark};
 use super::session::Session;
 use super::{FINDINGS, log, output};
+use crate::cluster::enforcement::Installed;
 use crate::engine::Engine;
 use crate::settings::{Feature, Settings};
 use crate::sweep::history;
@@ -26,15 +27,21 @@ pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
         orders_across_namespaces: args.order_across_namespaces,
         ..session.settings.clone()
     };
+    let engine = start(session, &args.shard, settings).for_dry_run(args.dry_run);
     let options = controller::Options {
         listen: args.listen,
         deployment: args.deployment.clone(),
         drain_timeout: args.shutdown_drain_timeout,
         keep_records: args.shard.keep_records.get(),
+        installed: Installed {
+            webhooks: args.webhooks.clone(),
+            policies: args.admission_policies.clone(),
+            revision: args.policy_revision.clone(),
+            monitors: engine.settings.monitors,
+        },
+        state: args.shard.state.as_deref().map(|name| session.key(name)),
     };
-    controller::run(&start(session, &args.shard, settings).for_dry_run(args.dry_run), &options)
-        .await
-        .map(|()| 0)
+    controller::run(&engine, &options).await.map(|()| 0)
 }
 
 pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
@@ -49,6 +56,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
         deployment: args.deployment.clone(),
         job: args.job.clone(),
         timeout: args.timeout,
+        state: args.shard.state.as_deref().map(|name| session.key(name)),
         keep_records: args.shard.keep_records.get(),
     };
     let report = sweep::run(&engine, &options).await;

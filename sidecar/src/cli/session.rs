@@ -10,6 +10,7 @@ use super::args::{Global, Listing};
 use super::{connection, output};
 use crate::cluster::releases::namespace_path;
 use crate::cluster::{Cluster, Path};
+use crate::enforcement::cover::Cover;
 use crate::engine::{Engine, Observer};
 use crate::release::{Key, Release};
 use crate::selector::Selector;
@@ -19,6 +20,8 @@ pub struct Session {
     pub cluster: Cluster,
     pub namespace: String,
     pub settings: Settings,
+    /// Empty until a command asks the installs.
+    pub cover: Cover,
     aim: Aim,
 }
 
@@ -29,7 +32,9 @@ impl Session {
             (connection::connect(global).await?, Settings::default());
         global.apply(&mut settings);
         let namespace = global.namespace.clone().unwrap_or(default_namespace);
-        Ok(Self { cluster: Cluster { client }, namespace, settings, aim: Aim::of(global) })
+        let cluster =
+            Cluster { client, user_agent: concat!("helmrelease-guard/", env!("CARGO_PKG_VERSION")) };
+        Ok(Self { cluster, namespace, settings, cover: Cover::default(), aim: Aim::of(global) })
     }
 
     /// The namespace to list, or `None` for all. Someone who may not list them all gets their own.

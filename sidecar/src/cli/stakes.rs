@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use futures::future::join_all;
 use helmrelease::keys;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::time::{Instant, sleep};
 
@@ -18,6 +19,7 @@ use crate::kustomization::{Kustomization, Refusals};
 use crate::manifest::{Object, Reference};
 use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
+use crate::stakes::View;
 use crate::stakes::data::Data;
 use crate::stakes::obstacles::{Cause, Obstacle};
 use crate::stakes::verdict::report::{Forecast, Verdict};
@@ -39,7 +41,7 @@ pub async fn of_deleting(
         .iter()
         .map(|it| Target::release(it.key()))
         .chain(with_namespace.then(|| Target::namespace(&session.namespace)));
-    Ok(finish(&surveyor, &targets.map(Change::Delete).collect::<Vec<Change>>()).await)
+    Ok(finish(session, &surveyor, &targets.map(Change::Delete).collect::<Vec<Change>>()).await)
 }
 
 /// A Kustomization applying `manifests` in place of what it applies now. Without them, its deletion.
@@ -63,7 +65,7 @@ pub async fn of_kustomization(
         survey.answered.insert(Want::Kustomization(key.clone()), None);
         changes.unwrap_or_else(|| vec![Change::Delete(Target::kustomization(key.clone()))])
     };
-    Ok(finish(&surveyor, &changes).await)
+    Ok(finish(session, &surveyor, &changes).await)
 }
 
 async fn start<'a>(session: &'a Session, namespace: &str) -> ApiResult<Surveyor<'a>> {
@@ -76,9 +78,12 @@ async fn start<'a>(session: &'a Session, namespace: &str) -> ApiResult<Surveyor<
     Ok(surveyor)
 }
 
-async fn finish(surveyor: &Surveyor<'_>, changes: &[Change]) -> Verdict {
+async fn finish(session: &Session, surveyor: &Surveyor<'_>, changes: &[Change]) -> Verdict {
     let progress = output::progress("Reading");
-    surveyor.verdict(changes, || progress.inc(1)).await
+    let mut verdict = surveyor.verdict(changes, || progress.inc(1)).await;
+    let world = &surveyor.survey.borrow().world;
+    session.cover.qualify(&mut verdict, &View { world, settings: &session.settings, now: Timestamp::now() });
+    verdict
 }
 
 /// The data objects of one namespace or of all, the cluster-scoped ones, and the kinds that this user may not list.

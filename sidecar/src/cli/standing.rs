@@ -8,8 +8,10 @@ use serde::{Serialize, Serializer};
 
 use crate::clock::between;
 use crate::duration::age;
+use crate::enforcement::cover::{Cover, Lapse};
 use crate::object::Node;
 use crate::release::Release;
+use crate::settings::Settings;
 
 pub const HEADER: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
 
@@ -25,6 +27,9 @@ pub struct Standing {
     overdue: bool,
     unreadable: bool,
     protected: bool,
+    /// Why a refusal of its deletion cannot be counted on.
+    #[serde(skip_serializing_if = "Option::is_none", rename = "unenforced")]
+    pub lapse: Option<Lapse>,
     left_behind: bool,
     holds: Option<String>,
     blocked_by: Option<String>,
@@ -44,7 +49,9 @@ fn policy_word<S: Serializer>(choice: &Choice, serializer: S) -> Result<S::Ok, S
 }
 
 impl Standing {
-    pub fn of(release: &Release, owner_annotations: &[String], now: Timestamp) -> Self {
+    pub fn of(release: &Release, settings: &Settings, cover: &Cover, now: Timestamp) -> Self {
+        let owner_annotations = &settings.owner_annotations;
+        let lapse = settings.deletion_refusal(release).and_then(|_| cover.of_release(release));
         let text = |key: &str| release.annotation(key).map(String::from);
         Self {
             namespace: release.namespace.clone(),
@@ -55,7 +62,8 @@ impl Standing {
             ownerless: release.is_ownerless(owner_annotations),
             overdue: release.is_overdue(now),
             unreadable: release.unreadable.is_some(),
-            protected: release.is_protected(),
+            protected: release.is_protected() && lapse.is_none(),
+            lapse,
             left_behind: Node::of_release(release).is_left_behind(),
             holds: text(keys::HOLDS),
             blocked_by: release.blocked_by().map(String::from),
@@ -70,6 +78,10 @@ impl Standing {
         }
     }
 
+    pub fn with(self, lapse: Option<Lapse>) -> Self {
+        Self { lapse, ..self }
+    }
+
     pub fn row(&self, now: Timestamp) -> [String; 8] {
         let states = [
             (self.deleting, "deleting"),
@@ -78,6 +90,7 @@ impl Standing {
             (self.deletion_policy == Choice::Confirm, "confirm"),
             (self.deletion_policy == Choice::Uninstall, "uninstall"),
             (self.protected, "protected"),
+            (self.lapse.is_some(), self.lapse.as_ref().map_or("", Lapse::word)),
             (self.blocked_by.is_some(), "blocked"),
             (self.needed_by.is_some(), "needed"),
             (self.fenced, "fenced"),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::args::Why;
-use super::explain::{self, Hold};
+use super::explain::{self, Cause, Hold};
 use super::session::Session;
 use super::standing::Standing;
 use super::{installs, output};
@@ -16,6 +16,7 @@ use crate::cluster::objects::{Finder, Served};
 use crate::cluster::survey::Surveyor;
 use crate::cluster::{ApiResult, Path};
 use crate::commands::helm_command;
+use crate::enforcement::cover::Lapse;
 use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target};
 use crate::plan::Outcome;
@@ -44,14 +45,30 @@ pub async fn run(session: &Session, args: &Why) -> anyhow::Result<u8> {
         (false, true) => "is suspended",
         (false, false) => "is neither suspended nor being deleted",
     };
-    let text = format!("HelmRelease {key} {state}.\n{}", explain::text(&holds));
-    let summary = Standing::of(&release, &session.settings.owner_annotations, Timestamp::now());
+    let summary = Standing::of(&release, &session.settings, &session.cover, Timestamp::now());
+    let is_objected_to =
+        |it: &Hold| matches!(it.cause, Cause::Protected | Cause::Blocked | Cause::Needed | Cause::Successor);
+    let is_unmarked =
+        session.settings.deletion_refusal(&release).is_none() && holds.iter().any(is_objected_to);
+    let lapse = summary.lapse.clone().or((is_unmarked && !release.deleting).then(Lapse::unmarked));
+    let text =
+        format!("HelmRelease {key} {state}.\n{}{}", caveat(session, lapse.as_ref()), explain::text(&holds));
+    let summary = summary.with(lapse);
     output::emit(args.output, &Report { release: Some(summary), holds, record: None }, || text).map(|()| 0)
+}
+
+fn caveat(session: &Session, lapse: Option<&Lapse>) -> String {
+    let check = session.command("helmrelease-guard check");
+    let line =
+        |it: &Lapse| printable(&format!("Do not count on a refusal: {}. See {check}", it.cause)) + "\n";
+    lapse.map(line).unwrap_or_default()
 }
 
 #[derive(Serialize)]
 struct OfObject {
     object: Reference,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    unenforced: Option<Lapse>,
     holds: Vec<Hold>,
 }
 
@@ -67,17 +84,20 @@ async fn of_object(session: &Session, args: &Why) -> anyhow::Result<u8> {
     let found = session.cluster.get_metadata(&served.path(&object.namespace).join(name)).await?;
     let marked = Marked::of(found.with_context(|| format!("there is no {object}"))?);
     let holds = explain::object(session, &object, &marked).await;
+    let is_objected_to = !marked.passes() && (marked.node().is_guarded() || !holds.is_empty());
+    let lapse = is_objected_to.then(|| session.cover.of_object(&Target::of(&object))).flatten();
     let state = match () {
         () if marked.deleted_at.is_some() => "is being deleted",
         () if !session.settings.protects() && holds.is_empty() => "is not protected, since protection is off",
         () if marked.node().is_left_behind() => "is left behind",
         () if marked.node().is_freed() || marked.is_approved() => "is approved for deletion",
+        () if lapse.is_some() => "is marked, and may be deleted all the same",
         () if marked.node().is_guarded() && Target::of(&object).kind.may_be_data() => "is protected",
         () if holds.is_empty() => "is not protected, and nothing stands in the way of deleting it",
         () => "is blocked",
     };
-    let text = format!("{object} {state}.\n{}", explain::text(&holds));
-    output::emit(args.output, &OfObject { object, holds }, || text).map(|()| 0)
+    let text = format!("{object} {state}.\n{}{}", caveat(session, lapse.as_ref()), explain::text(&holds));
+    output::emit(args.output, &OfObject { object, unenforced: lapse, holds }, || text).map(|()| 0)
 }
 
 /// A kind as kubectl takes it: by its name, its plural or its short name, with or without its group.

@@ -1,6 +1,7 @@
 //! Data objects: volumes, StatefulSets, the kinds that CRDs define, and the workloads that mount a claim.
 
 use http::Method;
+use k8s_openapi::api::apps::v1::StatefulSetPersistentVolumeClaimRetentionPolicy;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
@@ -30,6 +31,7 @@ struct WorkloadSpec {
     template: Option<Box<Workload>>,
     job_template: Option<Box<Workload>>,
     volumes: Vec<Volume>,
+    persistent_volume_claim_retention_policy: StatefulSetPersistentVolumeClaimRetentionPolicy,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -77,6 +79,8 @@ impl Workload {
         Set {
             prefixes: templates.map(|template| format!("{template}-{name}-")).collect(),
             selector: label_ids(self.spec.selector.match_labels.as_ref()),
+            deletes_when_scaled: self.spec.persistent_volume_claim_retention_policy.when_scaled.as_deref()
+                == Some("Delete"),
         }
     }
 

@@ -6,6 +6,7 @@
 pub mod contents;
 pub mod data;
 pub mod deployment;
+pub mod enforcement;
 pub mod events;
 pub mod installs;
 pub mod kustomizations;
@@ -34,6 +35,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use crate::release::Key;
 use crate::timing::CALL_TIMEOUT;
 
 /// kustomize-controller takes over, and strips, the fields of any manager named `kubectl*`.
@@ -53,6 +55,8 @@ const METADATA_LIST: &str =
 #[derive(Clone)]
 pub struct Cluster {
     pub client: kube::Client,
+    /// What the audit log says that a call is from.
+    pub user_agent: &'static str,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -259,6 +263,17 @@ impl Cluster {
         self.call(method, uri, accept, Some(body)).await
     }
 
+    /// Makes or replaces a ConfigMap of the sidecar's own.
+    async fn put_config_map(&self, key: &Key, labels: &Value, data: &Value) -> ApiResult<()> {
+        let all = Path::of("v1", Some(&key.namespace), "configmaps");
+        let body = serde_json::json!({"metadata": {"name": key.name, "labels": labels}, "data": data});
+        match self.write::<serde::de::IgnoredAny>(Method::PUT, &all.join(&key.name), &body).await {
+            Err(error) if error.is_not_found() => self.write(Method::POST, &all, &body).await,
+            other => other,
+        }
+        .map(drop)
+    }
+
     /// Deletes the object with this uid, and no namesake. It may be gone already.
     pub async fn delete(&self, path: &Path, uid: &str, dry_run: bool) -> ApiResult<()> {
         let dry_run: &[&str] = if dry_run { &["All"] } else { &[] };
@@ -302,6 +317,7 @@ impl Cluster {
             .method(method)
             .uri(uri)
             .header(header::ACCEPT, accept)
+            .header(header::USER_AGENT, self.user_agent)
             .header(header::CONTENT_TYPE, content_type)
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes())
             .map_err(kube::Error::HttpError)?;

@@ -3,10 +3,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use http::Method;
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{ApiResult, Cluster, Path};
@@ -43,15 +41,8 @@ impl Cluster {
         bucket: u8,
         data: BTreeMap<String, String>,
     ) -> ApiResult<()> {
-        let name = format!("{}-summaries-{bucket}", lease.name);
-        let body = json!({"metadata": {"name": name, "labels": {LABEL: lease.name}}, "data": data});
-        match self.write::<IgnoredAny>(Method::PUT, &collection(lease).join(&name), &body).await {
-            Err(error) if error.is_not_found() => {
-                self.write::<IgnoredAny>(Method::POST, &collection(lease), &body).await
-            }
-            other => other,
-        }
-        .map(drop)
+        let key = Key::new(&lease.namespace, &format!("{}-summaries-{bucket}", lease.name));
+        self.put_config_map(&key, &json!({LABEL: lease.name}), &json!(data)).await
     }
 
     pub async fn delete_summaries(&self, lease: &Key) -> ApiResult<()> {

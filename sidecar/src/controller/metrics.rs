@@ -4,18 +4,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use jiff::Timestamp;
-use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
+use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::clock::between;
 use crate::cluster::ApiError;
+use crate::enforcement::{State, Test};
 use crate::engine::Engine;
 use crate::plan::Outcome;
 use crate::release::Release;
 
+type Labelled = Family<[(&'static str, &'static str); 1], Gauge>;
+
 pub struct Metrics {
     registry: Registry,
     ready: AtomicBool,
+    has_started: AtomicBool,
+    enforcement: Labelled,
+    missing_rights: Gauge,
+    data: Labelled,
     errors: Counter,
     leader: Gauge,
     fences: Gauge,
@@ -41,6 +48,17 @@ impl Metrics {
         registry.register("record_failures", help, engine.record_failures.clone());
         let errors = Counter::default();
         registry.register("errors", "Steps that failed and will be tried again", errors.clone());
+        let (enforcement, data) = (Labelled::default(), Labelled::default());
+        registry.register(
+            "enforcement",
+            "1 for the state that the last test of admission found",
+            enforcement.clone(),
+        );
+        registry.register(
+            "data_objects",
+            "Bound claims and data objects, by whether a mark guards them",
+            data.clone(),
+        );
         let mut gauge = |name: &str, help: &str| {
             let gauge = Gauge::default();
             registry.register(name, help, gauge.clone());
@@ -68,7 +86,11 @@ impl Metrics {
                 "left_behind_objects",
                 "Objects that were dropped and saved, and that nothing uses",
             ),
+            missing_rights: gauge("missing_rights", "Rights that the sidecar needs and lacks"),
             ready: AtomicBool::new(false),
+            has_started: AtomicBool::new(false),
+            enforcement,
+            data,
             errors,
             registry,
         }
@@ -81,6 +103,41 @@ impl Metrics {
         self.set_oldest_hold(None);
         self.set_marks_behind(Duration::ZERO);
         self.set_left_behind(0);
+        self.set_data(0, 0);
+        self.set_state(None);
+        self.missing_rights.set(0);
+    }
+
+    /// `None` when the test or its publishing failed.
+    pub fn set_test(&self, test: Option<&Test>) {
+        self.set_state(Some(test.map_or(State::Unknown, |it| it.state)));
+        if let Some(test) = test {
+            self.missing_rights.set(test.missing_rights.len().try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    fn set_state(&self, current: Option<State>) {
+        for state in State::ALL {
+            self.enforcement.get_or_create(&[("state", state.name())]).set((current == Some(state)).into());
+        }
+    }
+
+    pub fn set_data(&self, marked: usize, unmarked: usize) {
+        for (label, count) in [("true", marked), ("false", unmarked)] {
+            self.data.get_or_create(&[("marked", label)]).set(count.try_into().unwrap_or(i64::MAX));
+        }
+    }
+
+    pub fn marks_behind(&self) -> Duration {
+        Duration::from_secs(self.oldest_unwritten_mark.get().unsigned_abs())
+    }
+
+    pub fn set_started(&self) {
+        self.has_started.store(true, Ordering::Relaxed);
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.has_started.load(Ordering::Relaxed)
     }
 
     pub fn set_left_behind(&self, count: usize) {

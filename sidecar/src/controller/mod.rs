@@ -5,6 +5,7 @@ mod marker;
 mod metrics;
 mod queue;
 mod reconcile;
+mod self_test;
 mod server;
 mod watch;
 
@@ -13,12 +14,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::future::{OptionFuture, join};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use self::metrics::Metrics;
 use self::reconcile::Reconciler;
+use crate::cluster::enforcement::Installed;
 use crate::cluster::lease::Election;
 use crate::drain::Drain;
 use crate::engine::Engine;
@@ -31,27 +34,46 @@ pub struct Options {
     pub deployment: Option<String>,
     pub drain_timeout: Duration,
     pub keep_records: usize,
+    pub installed: Installed,
+    /// The ConfigMap for the result of testing that.
+    pub state: Option<Key>,
 }
 
 pub async fn run(engine: &Engine, options: &Options) -> anyhow::Result<()> {
     let stop = stop_on_signal().context("cannot listen for signals")?;
     let metrics = Arc::new(Metrics::new(engine));
     server::start(options.listen, metrics.clone()).await?;
-    let reconciler = || Reconciler::new(engine, &metrics, options.keep_records);
+    let start = async {
+        self_test::await_enforcement(engine, &options.installed).await;
+        metrics.set_started();
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = serve(engine, options, &metrics, &stop) => Ok(()),
+        never = start => never,
+    }
+}
+
+async fn serve(engine: &Engine, options: &Options, metrics: &Metrics, stop: &CancellationToken) {
+    let reconciler = || Reconciler::new(engine, metrics, options.keep_records);
 
     if engine.dry_run {
         tracing::info!("dry run: taking no Lease and writing nothing");
         stop.run_until_cancelled(reconciler().run()).await;
-        return Ok(());
+        return;
     }
     let mut election = Election::new(&engine.cluster, engine.lease.clone());
-    while campaign(&mut election, &stop, &metrics).await {
+    while campaign(&mut election, stop, metrics).await {
         tracing::info!(lease = %engine.lease, "leading");
         metrics.set_leader(true);
         let reconciler = reconciler();
         let lead = async {
             // Stopping drops the reconciles in flight. The drain settles any fence that they sent.
-            stop.run_until_cancelled(reconciler.run()).await;
+            let tests = options
+                .state
+                .as_ref()
+                .map(|it| self_test::keep_testing(engine, &options.installed, metrics, it));
+            stop.run_until_cancelled(join(reconciler.run(), OptionFuture::from(tests))).await;
             let deadline = Instant::now() + options.drain_timeout;
             if is_restart(engine, options, deadline).await {
                 let _ = timeout(LEASE_POLL / 2, reconciler.save_summaries()).await;
@@ -70,13 +92,12 @@ pub async fn run(engine: &Engine, options: &Options) -> anyhow::Result<()> {
             election.release().await;
             // No later leader will see these. A record is written once, so this needs no Lease.
             let _ = timeout(LEASE_ATTEMPT, reconciler.finish_departures()).await;
-            return Ok(());
+            return;
         }
         engine.cache.take();
         tracing::warn!("lost the Lease: the fences are the next leader's");
     }
     tracing::info!("stopping without the Lease, so draining nothing");
-    Ok(())
 }
 
 /// Whether another sidecar follows. While the API server does not answer, a drain could do nothing either.

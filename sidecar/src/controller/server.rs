@@ -1,4 +1,4 @@
-//! /healthz, /readyz and /metrics.
+//! /healthz, /startupz, /readyz and /metrics.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -23,11 +23,19 @@ pub async fn start(address: SocketAddr, metrics: Arc<Metrics>) -> anyhow::Result
     let listener = listener.with_context(|| format!("cannot listen on {address}"))?;
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))
+        .route("/startupz", get(started))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .with_state(metrics);
     tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(())
+}
+
+async fn started(State(metrics): State<Arc<Metrics>>) -> (StatusCode, &'static str) {
+    match metrics.has_started() {
+        true => (StatusCode::OK, "ok\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "admission is not at work yet, and the log says why\n"),
+    }
 }
 
 async fn ready(State(metrics): State<Arc<Metrics>>) -> (StatusCode, &'static str) {

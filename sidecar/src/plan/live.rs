@@ -30,7 +30,9 @@ pub fn next(release: &Release, facts: &Facts, settings: &Settings, now: Timestam
     if let Some(plan) = tenant::note_provider(release, facts, settings)? {
         return Ok(plan);
     }
-    let stuck = match stuck_revision(release, facts)? {
+    // Its own install waits for this process, so Flux has no history of it yet.
+    let stuck = if settings.is_the_guard(release) { Ok(None) } else { stuck_revision(release, facts)? };
+    let stuck = match stuck {
         Ok(stuck) => stuck,
         Err(cause) => return Ok(Step::wait_for(RETRY_LOOKUP, now).because(Reason::LookupFailed(cause))),
     };

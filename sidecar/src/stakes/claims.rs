@@ -37,6 +37,7 @@ pub struct Set {
     pub prefixes: Vec<String>,
     /// As [`Claim::labels`].
     pub selector: Vec<u64>,
+    pub deletes_when_scaled: bool,
 }
 
 /// It is never stored, so any hash will do.

@@ -9,6 +9,7 @@
 pub(crate) mod approvals;
 pub(crate) mod claims;
 pub mod contents;
+pub(crate) mod coverage;
 pub(crate) mod custody;
 pub(crate) mod data;
 pub(crate) mod graph;

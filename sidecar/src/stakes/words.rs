@@ -78,7 +78,7 @@ pub fn blockers<'a>(obstacles: impl Iterator<Item = &'a Obstacle>) -> Option<Str
 impl Refusal {
     /// Reads on from "The guard would refuse:".
     pub fn text(&self) -> Option<String> {
-        let own = || self.0.iter().filter(|it| it.via.is_none()).map(|it| &it.cause);
+        let own = || self.obstacles.iter().filter(|it| it.via.is_none()).map(|it| &it.cause);
         let needed_by = some_of(own().filter_map(|cause| {
             if let Cause::Dependent(key) = cause { Some(key.to_string()) } else { None }
         }));
@@ -86,7 +86,7 @@ impl Refusal {
             .filter(|cause| !matches!(cause, Cause::Dependent(_) | Cause::Kept(_)))
             .map(|cause| format!("it {cause}"));
         let blocking =
-            self.0.iter().filter(|it| !matches!((&it.via, &it.cause), (None, Cause::Successor(_))));
+            self.obstacles.iter().filter(|it| !matches!((&it.via, &it.cause), (None, Cause::Successor(_))));
         let clauses = plain
             .chain(blockers(blocking).map(|it| format!("it is blocked by {it}")))
             .chain(needed_by.map(|it| format!("it is needed by {it}")));
@@ -293,6 +293,9 @@ impl Serialize for Gap {
 
 impl Serialize for Refusal {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.text().serialize(serializer)
+        // A script that finds a `refusal` may count on it.
+        let mut keys = vec![("refusal", self.text().filter(|_| self.lapse.is_none()))];
+        keys.extend(self.lapse.clone().map(|cause| ("unenforced", Some(cause))));
+        serializer.collect_map(keys)
     }
 }

@@ -19,6 +19,7 @@ use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
 use crate::marks::Removal;
 use crate::plan::Outcome;
+use crate::release::Key;
 use crate::timing::SWEEP_CLOSING;
 
 pub struct Options {
@@ -26,6 +27,8 @@ pub struct Options {
     pub job: Option<String>,
     pub timeout: Duration,
     pub keep_records: usize,
+    /// The ConfigMap of the sidecar's last test.
+    pub state: Option<Key>,
 }
 
 #[derive(Serialize)]
@@ -115,6 +118,9 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
     }
     let _ = timeout_at(end, engine.prune_records(options.keep_records)).await;
     let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
+    if let Some(state) = &options.state {
+        let _ = timeout_at(end, engine.cluster.withdraw_test(state)).await;
+    }
     election.release().await;
     Report { fences, remaining, unmarked: unmarked.removed, kept: Vec::from_iter(unmarked.kept), problems }
 }

@@ -11,6 +11,7 @@ mod scale;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use helmrelease::keys;
 use rig::api::{merged, object};
 use serde_json::{Value, json};
 
@@ -83,6 +84,21 @@ async fn add_account(rig: &rig::Rig, name: &str) -> Result<Value> {
 fn claim(namespace: &str, name: &str) -> Value {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     merged(object("v1", "PersistentVolumeClaim", namespace, name), &json!({"spec": spec}))
+}
+
+/// As Helm and a provisioner would leave it. The binder does the rest.
+async fn add_claim(rig: &rig::Rig, release: &str) -> Result<Value> {
+    let (manifest, volume) = (claim(&rig.namespace, release), format!("pv-{release}"));
+    let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "nfs": {"server": "nas.invalid", "path": "/"}}});
+    let stored = json!({
+        "metadata": {
+            "labels": {keys::ORIGIN_NAME_LABEL: release, keys::ORIGIN_NAMESPACE_LABEL: rig.namespace, "app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": rig.namespace},
+        },
+        "spec": {"volumeName": volume},
+    });
+    rig.api.create(&merged(object("v1", "PersistentVolume", "", &volume), &spec)).await?.ok()?;
+    rig.api.create(&merged(manifest.clone(), &stored)).await?.ok().map(|_| manifest)
 }
 
 async fn timed<T>(work: impl Future<Output = Result<T>>) -> Result<Duration> {

@@ -1,13 +1,13 @@
-//! How `preview --kustomization` and `audit --objects` grow, from 100 releases to 1,000.
+//! How `preview --kustomization`, `audit --objects` and `check` grow, from 100 releases and claims to 1,000.
 
 use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use helmrelease::keys;
-use rig::api::{items, merged, object, path_of};
+use rig::api::{collection, items, merged, object, path_of};
 use rig::cluster::Cluster;
 use rig::process::{Daemon, command, scratch_file};
 use rig::proxy::Proxy;
-use rig::wait::wait_for;
+use rig::wait::{wait_for, wait_until};
 use rig::{Rig, isolated, tools};
 use serde_json::{Value, json};
 
@@ -25,6 +25,7 @@ pub fn run() -> Result<()> {
                 json!({"metadata": {"labels": applied}, "spec": {"values": values(1000)}}),
             )
             .await?;
+            crate::add_claim(rig, &format!("r{index}")).await?;
             let origin = json!({keys::ORIGIN_NAMESPACE_LABEL: rig.namespace, keys::ORIGIN_NAME_LABEL: format!("gone{index}")});
             let leftover = object("v1", "ConfigMap", &rig.namespace, &format!("gone{index}"));
             rig.api.create(&merged(leftover, &json!({"metadata": {"labels": origin}}))).await?.ok().map(drop)
@@ -44,6 +45,12 @@ pub fn run() -> Result<()> {
             )
             .await?;
             measure(rig, &["audit", "--all-namespaces", "--objects"], "objects", size).await?;
+            let claims = collection("v1", "PersistentVolumeClaim", &rig.namespace);
+            wait_until("the binder", async || {
+                Ok(rig.api.list(&claims).await?.iter().all(|it| it["status"]["phase"] == "Bound"))
+            })
+            .await?;
+            measure(rig, &["check"], "coverage", size).await?;
         }
         Ok(())
     })

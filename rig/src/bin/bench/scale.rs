@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use helmrelease::keys;
-use rig::api::{collection, items, merged, object, path_of, text};
+use rig::api::{collection, items, merged, path_of, text};
 use rig::cluster::Cluster;
 use rig::guard::Guard;
 use rig::policy_server::ADMISSION;
@@ -19,7 +19,7 @@ use rig::{Rig, flux, isolated, records, tools};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{add_account, claim, everything_on, no_marks, timed};
+use crate::{add_account, add_claim, claim, everything_on, no_marks, timed};
 
 const LONG: Duration = Duration::from_secs(900);
 /// One in this many records has no HelmRelease.
@@ -82,28 +82,16 @@ async fn grow(rig: &Rig, range: Range<usize>) -> Result<()> {
     futures::stream::iter(range).map(Ok).try_for_each_concurrent(8, add).await
 }
 
-/// As Helm and a provisioner would leave it. The binder does the rest.
-async fn add_claim(rig: &Rig, release: &str) -> Result<Value> {
-    let (manifest, volume) = (claim(&rig.namespace, release), format!("pv-{release}"));
-    let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "nfs": {"server": "nas.invalid", "path": "/"}}});
-    let stored = json!({
-        "metadata": {
-            "labels": {keys::ORIGIN_NAME_LABEL: release, keys::ORIGIN_NAMESPACE_LABEL: rig.namespace, "app.kubernetes.io/managed-by": "Helm"},
-            "annotations": {"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": rig.namespace},
-        },
-        "spec": {"volumeName": volume},
-    });
-    rig.api.create(&merged(object("v1", "PersistentVolume", "", &volume), &spec)).await?.ok()?;
-    rig.api.create(&merged(manifest.clone(), &stored)).await?.ok().map(|_| manifest)
-}
-
 async fn at_rest(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<()> {
     sleep(Duration::from_secs(5)).await;
-    let before = sidecar.proxy.calls(|_| true).len();
-    sleep(Duration::from_secs(20)).await;
+    let (before, tests) = (sidecar.proxy.calls(|_| true).len(), sidecar.proxy.self_test_calls());
+    sleep(Duration::from_secs(46)).await;
     let calls = sidecar.proxy.calls(|_| true).split_off(before);
     let others = calls.iter().filter(|call| !call.is_lease() && !call.is_watch()).count();
-    println!("at rest for 20 s: {} requests, {others} of them neither a watch nor the Lease", calls.len());
+    let tests = sidecar.proxy.self_test_calls() - tests;
+    println!(
+        "at rest for 46 s: {tests} requests to test admission, and {others} others but watches and the Lease"
+    );
     sidecar.daemon.kill().await?;
     guard.rig.api.delete(&path_of(&guard.lease().await?)).await.map(drop)
 }

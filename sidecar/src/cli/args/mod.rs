@@ -49,6 +49,8 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Say whether the guard enforces, and which data it covers. Exits 0 if it enforces and its sidecar is well, 1 if not, 2 on an error
+    Check(Check),
     /// List releases that are suspended, protected or being deleted, and prunes that were refused
     Status(Status),
     /// Say what holds a release's deletion or suspension, and what to type next
@@ -97,6 +99,18 @@ pub struct Listing {
     /// How to print the result
     #[arg(short, long, default_value = "table")]
     pub output: Format,
+}
+
+#[derive(Args)]
+pub struct Check {
+    /// Look in every namespace, as it does unless -n names one
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// How to print the result
+    #[arg(short, long, default_value = "table")]
+    pub output: Format,
+    #[command(flatten)]
+    pub data: Data,
 }
 
 #[derive(Args)]

@@ -26,6 +26,9 @@ pub struct Shard {
     /// The Helm release that installed the sidecar. A drain does not wait for that one's uninstall, which waits for the drain
     #[arg(long, value_name = "NAME")]
     pub own_release: Option<String>,
+    /// The ConfigMap in which the leader publishes its test of admission. The sweep deletes it
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    pub state: Option<String>,
     /// How many outcome records to keep
     #[arg(long, default_value = "1000")]
     pub keep_records: std::num::NonZeroUsize,
@@ -42,7 +45,7 @@ pub struct Shard {
 
 #[derive(Args)]
 pub struct Run {
-    /// Where to serve /healthz, /readyz and /metrics
+    /// Where to serve /healthz, /startupz, /readyz and /metrics
     #[arg(long, default_value = "127.0.0.1:8080", value_name = "ADDR")]
     pub listen: SocketAddr,
     /// The sidecar's own Deployment. While that wants a replica, stopping keeps the fences
@@ -63,6 +66,15 @@ pub struct Run {
     /// Let a dependent in another namespace delay a release's deletion
     #[arg(long, default_value = "true", action = ArgAction::Set)]
     pub order_across_namespaces: bool,
+    /// The ClusterAdmissionPolicies to test, comma-separated
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
+    pub webhooks: Vec<String>,
+    /// The ValidatingAdmissionPolicies to test, comma-separated
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = object_name)]
+    pub admission_policies: Vec<String>,
+    /// The policy's revision setting. /startupz fails until the webhooks answer with it
+    #[arg(long, default_value = "", hide_default_value = true, value_name = "TEXT")]
+    pub policy_revision: String,
     #[command(flatten)]
     pub shard: Shard,
 }

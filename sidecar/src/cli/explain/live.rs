@@ -50,7 +50,7 @@ pub fn of(
         ));
     }
     let Some(forecast) = verdict.releases.first() else { return holds };
-    let mut found = forecast.refusal.0.clone();
+    let mut found = forecast.refusal.obstacles.clone();
     // These two have been explained, each with its own remedy.
     let is_explained = |cause: &obstacles::Cause| {
         matches!(cause, obstacles::Cause::Doubt(Doubt::NoOwner | Doubt::OrphanNotSuspended))

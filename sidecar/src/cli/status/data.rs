@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::cli::output;
+use crate::enforcement::cover::{Cover, Lapse};
 use crate::object::{Kind, Marked, Target};
 use crate::release::Key;
 use crate::stakes::World;
@@ -17,23 +18,28 @@ pub struct Row {
     state: State,
     /// `Kind/namespace/name`
     owner: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none", rename = "unenforced")]
+    pub lapse: Option<Lapse>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum State {
     Protected,
+    Unenforced,
     LeftBehind,
     Approved,
 }
 
 /// With a selector, `owners` are the releases that it selects. A cluster has too many guarded CRDs to list.
-pub fn rows(world: &World, scope: Option<&str>, owners: Option<&HashSet<Target>>) -> Vec<Row> {
+pub fn rows(world: &World, cover: &Cover, scope: Option<&str>, owners: Option<&HashSet<Target>>) -> Vec<Row> {
     let row = |kind: &Kind, key: &Key, marked: &Marked| {
         let (node, owner) = (marked.node(), marked.node().owner());
+        let lapse = node.is_guarded().then(|| cover.of_object(&kind.named(key.clone()))).flatten();
         let state = match () {
             () if node.is_left_behind() => State::LeftBehind,
             () if matches!(kind, Kind::Crd | Kind::Namespace) || node.is_deleting => return None,
+            () if lapse.is_some() => State::Unenforced,
             () if node.is_guarded() => State::Protected,
             () => {
                 (node.is_freed() || (marked.is_approved() && owner.is_some())).then_some(State::Approved)?
@@ -48,6 +54,7 @@ pub fn rows(world: &World, scope: Option<&str>, owners: Option<&HashSet<Target>>
             key: key.clone(),
             state,
             owner: owner.map(|it| it.entry()),
+            lapse,
         })
     };
     let namespaces =
@@ -61,8 +68,11 @@ pub fn rows(world: &World, scope: Option<&str>, owners: Option<&HashSet<Target>>
 pub fn table(rows: &[Row]) -> String {
     let cells = |it: &Row| {
         let object = format!("{}/{}", it.kind, it.key.to_string().trim_start_matches('/'));
-        let state =
-            if it.state == State::LeftBehind { "LEFT-BEHIND".to_owned() } else { output::word(&it.state) };
+        let state = match (it.state, &it.lapse) {
+            (State::LeftBehind, _) => "LEFT-BEHIND".to_owned(),
+            (_, Some(lapse)) => lapse.word().to_owned(),
+            (state, None) => output::word(&state),
+        };
         [object, state, it.owner.clone().unwrap_or_default()]
     };
     output::table(["DATA", "STATE", "OWNER"], rows.iter().map(cells))

@@ -15,6 +15,7 @@ use crate::cli::session::Session;
 use crate::cli::{output, stakes};
 use crate::cluster::marks;
 use crate::commands::{annotate_command, delete_command, guard_command};
+use crate::enforcement::cover::Lapse;
 use crate::kustomization::Kustomization;
 use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target, exemption, key_of};
@@ -75,6 +76,10 @@ impl Applied {
 }
 
 impl Report {
+    pub fn lapses(&self) -> impl Iterator<Item = &Lapse> {
+        self.data.iter().flat_map(|it| &it.lapse)
+    }
+
     pub fn tables(&self) -> [String; 5] {
         let prunes = || {
             self.refused_prunes
@@ -183,7 +188,7 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
         shown.has(it) && world.marked(it).is_some_and(|it| it.is_approved() && it.deleted_at.is_none())
     });
     report.approvals = approved.collect::<BTreeSet<Target>>().iter().map(Target::reference).collect();
-    report.data = data::rows(&world, scope, shown.has_selector.then_some(&applied.all));
+    report.data = data::rows(&world, &session.cover, scope, shown.has_selector.then_some(&applied.all));
     report
 }
 

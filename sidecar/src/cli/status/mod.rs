@@ -4,6 +4,8 @@ mod data;
 mod kustomizations;
 mod watch;
 
+use std::collections::BTreeSet;
+
 use helmrelease::intent::Choice;
 use helmrelease::text::printable;
 use jiff::Timestamp;
@@ -40,12 +42,19 @@ pub async fn run(session: &Session, Status { listing: args, watch }: &Status) ->
     let summarise = |release: Release| {
         applied.add(&release, &session.settings);
         releases.extend(
-            is_listed(&release).then(|| Standing::of(&release, &session.settings.owner_annotations, now)),
+            is_listed(&release).then(|| Standing::of(&release, &session.settings, &session.cover, now)),
         );
     };
     session.cluster.each_release(scope, &args.selector.to_string(), summarise).await?;
     let report =
         Report { releases, kustomizations: kustomizations::report(session, args, scope, &applied).await };
+    let lapses = report.releases.iter().flat_map(|it| &it.lapse).chain(report.kustomizations.lapses());
+    for cause in lapses.map(|it| &it.cause).collect::<BTreeSet<&String>>() {
+        output::warn(&format!(
+            "do not count on a refusal: {cause}. Run: {}",
+            session.command("helmrelease-guard check")
+        ));
+    }
     if *watch {
         return watch::run(session, args, scope, report).await.map(|()| 0);
     }

@@ -9,12 +9,15 @@ use serde::Serialize;
 
 use super::{Report, is_listed};
 use crate::cli::args::{Format, Listing};
-use crate::cli::output;
 use crate::cli::session::Session;
 use crate::cli::standing::{HEADER, Standing};
+use crate::cli::{installs, output};
+use crate::clock::between;
 use crate::cluster::watch::{self, Scope};
+use crate::enforcement::cover::Cover;
 use crate::object::Kind;
 use crate::release::{Key, Release};
+use crate::timing::TEST_AGAIN;
 
 #[derive(Serialize)]
 struct Change<'a> {
@@ -82,10 +85,20 @@ pub async fn run(
     });
     // What went between the report and the watch's first listing.
     let mut unseen: HashSet<Key> = shown.keys().cloned().collect();
+    let mut fresher: Option<Cover> = None;
     while output::print_while_read(&std::mem::take(&mut text))? {
         let gone = match changes.next().await {
             Some(watch::Change::Set(key, release)) => {
-                let now = Standing::of(&release, &session.settings.owner_annotations, Timestamp::now());
+                if between(fresher.as_ref().unwrap_or(&session.cover).read_at, Timestamp::now()) >= TEST_AGAIN
+                {
+                    fresher =
+                        Some(installs::cover(session).await.unwrap_or_else(|error| Cover {
+                            unread: Some(error.message),
+                            ..Cover::default()
+                        }));
+                }
+                let cover = fresher.as_ref().unwrap_or(&session.cover);
+                let now = Standing::of(&release, &session.settings, cover, Timestamp::now());
                 if shown.remove(&key).map_or(is_listed(&release), |before| before != now) {
                     text = rows.change(&now, false)?;
                 }

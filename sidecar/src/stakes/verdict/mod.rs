@@ -242,7 +242,7 @@ impl<'a> Walk<'a> {
             Cause::Marked(keys::PROTECTED, _) => release.is_none(),
             _ => true,
         });
-        Refusal(found)
+        Refusal::of(found)
     }
 
     fn standing_mark(&self, target: &Target) -> Option<Cause> {

@@ -80,7 +80,7 @@ impl Walk<'_> {
     fn reinstall_refusal(&self, release: &Release, new: &Release, change: &str) -> Refusal {
         let target = Target::release(release.key());
         let own = |cause: Cause| vec![Obstacle { object: target.clone(), cause, via: None }];
-        Refusal(match release.reinstall_refusal(new, change) {
+        Refusal::of(match release.reinstall_refusal(new, change) {
             None => Vec::new(),
             Some(refusal::Refusal::Unapproved) => own(Cause::Reinstall(change.to_owned())),
             Some(_) => {

@@ -22,6 +22,7 @@ pub struct Forecast {
     pub action: Action,
     /// Why this happens to it.
     pub cause: Reason,
+    #[serde(flatten)]
     pub refusal: Refusal,
     /// The releases that depend on it.
     pub dependents: Vec<Key>,
@@ -47,7 +48,11 @@ pub enum Action {
 
 /// What stands in the way. Dependents that go too only delay a deletion, and are not here.
 #[derive(Clone, Default)]
-pub struct Refusal(pub Vec<Obstacle>);
+pub struct Refusal {
+    pub obstacles: Vec<Obstacle>,
+    /// Why admission may let it pass all the same.
+    pub lapse: Option<String>,
+}
 
 #[derive(Default, Serialize)]
 pub struct Lists {
@@ -71,7 +76,7 @@ pub struct Entry {
     /// How many objects a CRD or a Namespace takes with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takes: Option<usize>,
-    #[serde(skip_serializing_if = "Refusal::is_empty")]
+    #[serde(flatten, skip_serializing_if = "Refusal::is_empty")]
     pub refusal: Refusal,
 }
 
@@ -152,8 +157,12 @@ impl From<Why> for Reason {
 }
 
 impl Refusal {
+    pub fn of(obstacles: Vec<Obstacle>) -> Self {
+        Self { obstacles, lapse: None }
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.obstacles.is_empty()
     }
 }
 
@@ -199,8 +208,8 @@ impl Verdict {
 
     /// Everything that stands in the way, at whichever step. One that stops several steps comes once for each.
     pub fn obstacles(&self) -> impl Iterator<Item = &Obstacle> {
-        let of_objects = self.lists().flat_map(Lists::deleted).flat_map(|entry| &entry.refusal.0);
-        self.releases.iter().flat_map(|forecast| &forecast.refusal.0).chain(of_objects)
+        let of_objects = self.lists().flat_map(Lists::deleted).flat_map(|entry| &entry.refusal.obstacles);
+        self.releases.iter().flat_map(|forecast| &forecast.refusal.obstacles).chain(of_objects)
     }
 
     /// The same releases go, in the same way, and with the same data.

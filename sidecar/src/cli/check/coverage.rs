@@ -1,0 +1,117 @@
+//! What `check` says of each bound claim and data object.
+
+use helmrelease::keys;
+use serde::Serialize;
+
+use super::survey::Found;
+use crate::cli::output;
+use crate::cli::session::Session;
+use crate::commands::annotate_command;
+use crate::object::{Kind, Target};
+use crate::release::Key;
+use crate::stakes::coverage::{self, Covered, Guard};
+
+#[derive(Serialize)]
+pub struct Row {
+    coverage: Coverage,
+    kind: String,
+    #[serde(flatten)]
+    key: Key,
+    size: Option<String>,
+    /// `Kind/namespace/name`
+    owner: Option<String>,
+    reason: String,
+    fix: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Coverage {
+    Both,
+    Guarded,
+    Recoverable,
+    Neither,
+}
+
+/// The most exposed come last.
+pub fn rows(session: &Session, found: &Found<'_>) -> Vec<Row> {
+    let row = |covered: Covered| {
+        let Covered { object, owner, .. } = &covered;
+        let claim = found.world.claims.get(&object.key).filter(|_| object.kind == Kind::Claim);
+        let is_retained =
+            claim.and_then(|it| it.volume.as_ref()).is_some_and(|it| found.retained.contains(it));
+        let (is_guarded, mut reason, fix) = judge(session, found, &covered);
+        reason.extend(is_retained.then_some(". Its volume has the policy Retain"));
+        Row {
+            coverage: match (is_guarded, is_retained) {
+                (true, true) => Coverage::Both,
+                (true, false) => Coverage::Guarded,
+                (false, true) => Coverage::Recoverable,
+                (false, false) => Coverage::Neither,
+            },
+            kind: object.kind.name().to_owned(),
+            key: object.key.clone(),
+            size: claim.and_then(|it| it.size.clone()),
+            owner: owner.as_ref().map(Target::entry),
+            reason,
+            fix,
+        }
+    };
+    let mut rows: Vec<Row> = coverage::all(&found.world).into_iter().map(row).collect();
+    rows.sort_by(|a, b| (a.coverage, &a.key, &a.kind).cmp(&(b.coverage, &b.key, &b.kind)));
+    rows
+}
+
+/// Whether it is guarded, why, and what would make it so.
+fn judge(
+    session: &Session,
+    found: &Found<'_>,
+    Covered { object, guard, .. }: &Covered,
+) -> (bool, String, Option<String>) {
+    let exposed = |reason: &str, fix: &str| (false, reason.to_owned(), Some(fix.to_owned()));
+    let confirm = session.command(&annotate_command(object, keys::DELETION_POLICY, "confirm"));
+    let may_be_scaled = object.kind == Kind::Claim && found.unread.iter().any(|it| it == "statefulsets");
+    match (guard, session.cover.of_object(object)) {
+        (Guard::ScaleDown(set), _) => exposed(
+            &format!("A scale-down of {set} deletes it"),
+            "Set persistentVolumeClaimRetentionPolicy.whenScaled: Retain there",
+        ),
+        (_, Some(lapse)) => (false, output::sentence(&lapse.cause), None),
+        _ if guard.holds() && may_be_scaled => exposed(
+            "It is marked, but a scale-down may delete it",
+            "Run this as a user who may list StatefulSets",
+        ),
+        (Guard::Marked, None) => (true, "Its deletion is refused".to_owned(), None),
+        (Guard::ThroughItsOwner, None) => {
+            (true, "Its owner's deletion is refused. Its operator may still delete it".to_owned(), None)
+        }
+        (Guard::Approved, None) => exposed("Its loss is approved", "Remove the approval"),
+        (Guard::GoesWithItsOwner, None) => exposed(
+            "It is deleted with its owner, which has no mark",
+            "Add its owner's kind to protection.moreKinds, and have Flux apply the owner",
+        ),
+        (Guard::NotFluxs, None) => exposed("Flux has not applied it", &confirm),
+        (Guard::Unmarked, None) => exposed(
+            "It has no mark: its install has not succeeded, no sidecar selects its owner, or its volume is static",
+            &confirm,
+        ),
+    }
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let cells = |it: &Row| {
+        let object = format!("{}/{}", it.kind, it.key.to_string().trim_start_matches('/'));
+        let word =
+            if it.coverage == Coverage::Neither { "NEITHER".to_owned() } else { output::word(&it.coverage) };
+        let [size, owner, fix] = [&it.size, &it.owner, &it.fix].map(|text| text.clone().unwrap_or_default());
+        [word, object, size, owner, it.reason.clone(), fix]
+    };
+    output::table(["COVERAGE", "DATA", "SIZE", "OWNER", "REASON", "FIX"], rows.iter().map(cells))
+}
+
+pub fn summary(rows: &[Row]) -> String {
+    let [both, guarded, recoverable, neither] =
+        [Coverage::Both, Coverage::Guarded, Coverage::Recoverable, Coverage::Neither]
+            .map(|coverage| rows.iter().filter(|it| it.coverage == coverage).count());
+    format!("Data: {guarded} guarded, {recoverable} recoverable, {both} both, {neither} neither")
+}

@@ -1,0 +1,99 @@
+//! `check`: am I safe? Whether admission enforces, whether the sidecar is well, and which data that covers.
+
+mod coverage;
+mod installs;
+mod survey;
+
+use helmrelease::text::printable;
+use serde::Serialize;
+
+use self::coverage::Row;
+use self::installs::{Health, Problem};
+use super::args::Format;
+use super::session::Session;
+use super::{FINDINGS, output};
+use crate::enforcement::State;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    enforcement: State,
+    installs: Vec<Health>,
+    problems: Vec<Problem>,
+    flux: Flux,
+    approvals: Vec<survey::Approval>,
+    coverage: Vec<Row>,
+    /// The kinds that this user may not list.
+    unread: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Flux {
+    version: Option<String>,
+    limits: Vec<&'static str>,
+}
+
+impl Flux {
+    fn of(version: Option<String>) -> Self {
+        const LIMITS: [(u32, &str); 2] = [
+            (3, "Before 2.3 it has no helm.toolkit.fluxcd.io/v2, which the sidecar and these commands read"),
+            (
+                9,
+                "Before 2.9 it never retries a refused prune. status then gives the command that finishes one",
+            ),
+        ];
+        let minor =
+            version.as_deref().and_then(|it| it.strip_prefix("v2.")?.split('.').next()?.parse::<u32>().ok());
+        let limits = LIMITS.into_iter().filter(|(until, _)| minor.is_some_and(|it| it < *until));
+        Self { version, limits: limits.map(|(_, text)| text).collect() }
+    }
+}
+
+pub async fn run(session: &Session, is_everywhere: bool, format: Format) -> anyhow::Result<u8> {
+    let found = survey::read(session, is_everywhere).await?;
+    let (enforcement, installs, problems) = installs::examine(session, found.scope);
+    let report = Report {
+        enforcement,
+        installs,
+        problems,
+        coverage: coverage::rows(session, &found),
+        flux: Flux::of(found.flux_version),
+        approvals: found.approvals,
+        unread: found.unread,
+    };
+    output::emit(format, &report, || report.text())?;
+    Ok(if report.problems.is_empty() { 0 } else { FINDINGS })
+}
+
+impl Report {
+    /// What matters most comes last, where a long table cannot push it off the screen.
+    fn text(&self) -> String {
+        let approvals = self.approvals.iter().map(|it| [it.object.clone(), it.approval.clone()]);
+        let mut lines =
+            vec![format!("Flux: {}", self.flux.version.as_deref().unwrap_or("its version cannot be read"))];
+        lines.extend(self.flux.limits.iter().map(|limit| format!("  {limit}.")));
+        lines.extend(self.installs.iter().map(Health::line));
+        lines.extend(
+            (!self.unread.is_empty())
+                .then(|| format!("Not shown, as you may not list them: {}", self.unread.join(", "))),
+        );
+        lines.push(coverage::summary(&self.coverage));
+        lines.push(format!("Enforcement: {}", self.enforcement.name()));
+        for Problem { cause, fix, command } in &self.problems {
+            lines.extend([String::new(), format!("{}.", output::sentence(cause)), fix.clone()]);
+            lines.extend(command.iter().map(|command| format!("  {command}")));
+        }
+        let parts = [
+            coverage::table(&self.coverage),
+            output::table(["STANDING APPROVAL ON", "OF"], approvals),
+            lines.iter().map(|line| printable(line) + "\n").collect(),
+        ];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n")
+    }
+}
+
+#[test]
+fn an_older_flux_has_more_limits() {
+    let limits = |version: &str| Flux::of(Some(version.to_owned())).limits.len();
+    assert_eq!(["v2.2.3", "v2.8.8", "v2.9.0", "v2.10.1", "latest"].map(limits), [2, 1, 0, 0, 0]);
+}

@@ -1,0 +1,142 @@
+//! What `check` reads of the cluster: one listing for each kind.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+
+use anyhow::Context;
+use futures::future::join_all;
+use helmrelease::intent::Choice;
+use helmrelease::keys;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
+
+use crate::cli::output;
+use crate::cli::session::Session;
+use crate::cluster::data::Workload;
+use crate::cluster::marks::{collection, path};
+use crate::cluster::objects::{Finder, Served};
+use crate::cluster::{ApiResult, Cluster};
+use crate::manifest::Reference;
+use crate::object::{Kind, Marked, Target, key_of};
+use crate::release::Key;
+use crate::stakes::World;
+use crate::stakes::claims::{Claim, Owner};
+
+#[derive(Default)]
+pub struct Found<'a> {
+    /// `None` for every namespace.
+    pub scope: Option<&'a str>,
+    pub world: World,
+    /// The volumes whose policy is Retain.
+    pub retained: HashSet<String>,
+    pub approvals: Vec<Approval>,
+    pub flux_version: Option<String>,
+    pub unread: Vec<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Approval {
+    /// `Kind/namespace/name` or `Kind/name`.
+    pub object: String,
+    pub approval: String,
+}
+
+impl Found<'_> {
+    fn note(&mut self, target: &Target, metadata: ObjectMeta) {
+        let marked = Marked::of(metadata);
+        let whole = (marked.node().choice() == Choice::Uninstall).then_some("its deletion, with its data");
+        let approvals = whole.into_iter().chain(marked.annotation(keys::MAY_DESTROY));
+        let standing = approvals.filter(|_| marked.deleted_at.is_none());
+        self.approvals
+            .extend(standing.map(|it| Approval { object: target.entry(), approval: output::brief(it) }));
+        if !target.kind.is_a_holder() {
+            self.world.data.set(target, Some(marked));
+        }
+    }
+}
+
+pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Found<'_>> {
+    let (cluster, found) = (&session.cluster, RefCell::new(Found::default()));
+    let claims = async |namespace: &str| {
+        let keep = |claim: PersistentVolumeClaim| {
+            let (mut found, key) = (found.borrow_mut(), key_of(&claim.metadata));
+            found.world.claims.set(&key, Some(Claim::of(&claim, &session.settings)));
+            found.note(&Kind::Claim.named(key), claim.metadata);
+        };
+        cluster.list(&collection(&Kind::Claim, namespace), "", keep).await
+    };
+    let scope = match if is_everywhere { Some(claims("").await) } else { None } {
+        Some(Ok(())) => None,
+        Some(Err(error)) if !error.is_forbidden() => return Err(error).context("cannot list claims"),
+        refused => {
+            session.require_namespace().await?;
+            claims(&session.namespace).await.context("cannot list claims. Name your namespace with -n")?;
+            if refused.is_some() {
+                output::warn(&format!(
+                    "you may not list claims in all namespaces, so only {} is shown",
+                    session.namespace
+                ));
+            }
+            Some(session.namespace.as_str())
+        }
+    };
+    let namespace = scope.unwrap_or_default();
+    let note_unread = |plural: &str, result: ApiResult<()>| match result {
+        Err(error) if error.is_forbidden() => {
+            found.borrow_mut().unread.push(plural.to_owned());
+            Ok(())
+        }
+        result => result.with_context(|| format!("cannot list {plural}")),
+    };
+    let keep_set = |set: Workload| {
+        let (mut found, key) = (found.borrow_mut(), key_of(&set.metadata));
+        found.world.data.sets.insert(key.clone(), set.as_a_set());
+        found.world.claims.set_owners_of(&key, Owner::all_of(&set.metadata));
+        found.note(&Kind::StatefulSet.named(key), set.metadata);
+    };
+    let keep_volume = |volume: PersistentVolume| {
+        let policy = volume.spec.and_then(|it| it.persistent_volume_reclaim_policy);
+        found
+            .borrow_mut()
+            .retained
+            .extend(volume.metadata.name.filter(|_| policy.as_deref() == Some("Retain")));
+    };
+    let finder = Finder::new(cluster);
+    let others = async {
+        let mut kinds =
+            finder.custom_kinds(&session.settings.data_kinds).await.context("cannot find the data kinds")?;
+        kinds.extend([Kind::Release, Kind::Kustomization, Kind::Namespace].iter().map(Served::of));
+        let list = async |kind: &Served| {
+            let keep = |object: Reference, metadata: ObjectMeta| {
+                found.borrow_mut().note(&Target::of(&object), metadata)
+            };
+            note_unread(&kind.plural, finder.each(kind, namespace, "", keep).await)
+        };
+        let listed = join_all(kinds.iter().filter(|it| it.is_namespaced || scope.is_none()).map(list)).await;
+        listed.into_iter().collect::<anyhow::Result<()>>()
+    };
+    let paths = [collection(&Kind::StatefulSet, namespace), collection(&Kind::Volume, "")];
+    let (sets, volumes, others, flux_version) = tokio::join!(
+        cluster.list(&paths[0], "", keep_set),
+        cluster.list(&paths[1], "", keep_volume),
+        others,
+        flux_version(cluster)
+    );
+    note_unread("statefulsets", sets).and(note_unread("persistentvolumes", volumes)).and(others)?;
+    let mut found = found.into_inner();
+    if let Some(own) = scope.map(Target::namespace)
+        && let Ok(Some(metadata)) = cluster.get_metadata(&path(&own)).await
+    {
+        found.note(&own, metadata);
+    }
+    found.approvals.sort();
+    found.unread.sort();
+    Ok(Found { scope, flux_version, ..found })
+}
+
+/// Flux labels its CRDs with it.
+async fn flux_version(cluster: &Cluster) -> Option<String> {
+    let crd = Kind::Crd.named(Key::new("", "kustomizations.kustomize.toolkit.fluxcd.io"));
+    cluster.get_metadata(&path(&crd)).await.ok()??.labels?.remove("app.kubernetes.io/version")
+}
