@@ -77,3 +77,23 @@ fn modules_import_one_way() {
         assert_eq!(left, [], "{folder} has a cycle");
     }
 }
+
+#[test]
+fn every_action_and_chart_is_pinned() {
+    let files = |folder: &str| {
+        let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
+        entries.map(|entry| fs::read_to_string(entry.unwrap().path()).unwrap())
+    };
+    for workflow in files(".github/workflows") {
+        assert!(workflow.contains(concat!("RUSTUP_TOOLCHAIN: ", env!("CARGO_PKG_RUST_VERSION"), ".")));
+        for (_, action) in workflow.lines().filter_map(|line| line.split_once("uses: ")) {
+            let commit = action.split_once('@').and_then(|(_, rest)| rest.split_once(" # v"));
+            assert!(action.starts_with("./") || commit.is_some_and(|(hash, _)| hash.len() == 40), "{action}");
+        }
+    }
+    for document in files("deploy").flat_map(|file| file.split("\n---").map(yaml).collect::<Vec<_>>()) {
+        let version = document["spec"]["chart"]["spec"]["version"].as_str().unwrap_or_default();
+        let is_exact = version.split('.').filter(|part| part.parse::<u32>().is_ok()).count() == 3;
+        assert!(document["kind"] != "HelmRelease" || is_exact, "{}", document["metadata"]);
+    }
+}
