@@ -85,7 +85,7 @@ configure() {
   local token
   token=$(openssl rand -hex 16)
   openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=kubernetes -keyout tls.key -out tls.crt \
-    -addext "subjectAltName=IP:$address,IP:10.96.0.1,DNS:kubernetes.default.svc" 2>openssl.log
+    -addext basicConstraints=CA:FALSE -addext "subjectAltName=IP:$address,IP:10.96.0.1,DNS:kubernetes.default.svc" 2>openssl.log
   echo "$token,admin,1,system:masters" >tokens.csv
   cat >kubeconfig <<END
 {"apiVersion": "v1", "kind": "Config", "current-context": "node",
