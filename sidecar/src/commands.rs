@@ -78,6 +78,15 @@ pub fn annotate_command(target: &Target, key: &str, value: &str) -> String {
     )
 }
 
+pub fn why_command(target: &Target) -> String {
+    let kind = format!("{}.{}", target.kind.name().to_lowercase(), target.kind.group());
+    let object = shell_word(&format!("{}/{}", kind.trim_end_matches('.'), target.key.name));
+    match target.key.namespace.as_str() {
+        "" => format!("helmrelease-guard why {object}"),
+        namespace => format!("helmrelease-guard why -n {} {object}", shell_word(namespace)),
+    }
+}
+
 /// `helmrelease-guard VERB -n NAMESPACE NAME`
 pub fn guard_command(verb: &str, release: &Key) -> String {
     format!("helmrelease-guard {verb} -n {} {}", shell_word(&release.namespace), shell_word(&release.name))

@@ -74,6 +74,7 @@ fn each_claim_and_data_object_has_its_coverage_and_the_printed_fix_guards_one() 
             &row(&report, "data-scaled-0")["reason"],
             &format!("A scale-down of StatefulSet {ns}/scaled deletes it"),
         );
+        assert_has(&row(&report, "of-another")["reason"], "deleted with its ConfigMap");
         assert_has(&report["approvals"], &format!("PersistentVolumeClaim/{ns}/approved"));
 
         run(rig, text(&row(&report, "by-hand")["fix"])).await?;
@@ -122,6 +123,30 @@ fn a_tenant_checks_its_own_namespace() -> Result<()> {
         assert_has(&said.stderr, &format!("so only {} is shown", rig.namespace));
         assert_has(said.ok()?, "Not shown, as you may not list them: persistentvolumes\nData: 1 guarded");
         assert_eq!(rig.cli("check --as stranger").await?.code, 2);
+        Ok(())
+    })
+}
+
+#[test]
+fn it_names_what_is_left_behind_and_the_approvals_that_approve_nothing() -> Result<()> {
+    isolated(Cluster::start(), async |rig| {
+        let ((_guard, sidecar), git) = (running(rig, json!({})).await?, rig.git().await?);
+        service_account(rig, "deployer").await?;
+        let db = git.install(&rig.manifest("db", impersonating("deployer"))).await?;
+        db.write("rows").await?;
+        sidecar.caught_up(rig).await?;
+        let dropped = rig.manifest("db", all([impersonating("deployer"), stateless()]));
+        git.commit(std::slice::from_ref(&dropped)).await?;
+        let said = check_says(rig, 0, "is left behind, so its app may be running without it").await?;
+        assert_has(&said, "credentialHold.enabled prevents that");
+        assert_has(run(rig, commands(&said)[0]).await?, "is left behind");
+
+        let entries = format!("PersistentVolumeClaim/{}/db, Namespace/never, db", rig.namespace);
+        git.commit(&[annotated(&dropped, json!({MAY_DESTROY: entries}))]).await?;
+        disappears(rig, &claim(&rig.namespace, "db")).await?;
+        let report = rig.shell("helmrelease-guard check -o json").await?.json()?;
+        let states: Value = items(&report["approvals"]).iter().map(|it| it["state"].clone()).collect();
+        assert_eq!(states, json!(["unbound", "spent", "unreadable"]));
         Ok(())
     })
 }

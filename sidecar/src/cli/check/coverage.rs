@@ -86,10 +86,13 @@ fn judge(
             (true, "Its owner's deletion is refused. Its operator may still delete it".to_owned(), None)
         }
         (Guard::Approved, None) => exposed("Its loss is approved", "Remove the approval"),
-        (Guard::GoesWithItsOwner, None) => exposed(
-            "It is deleted with its owner, which has no mark",
-            "Add its owner's kind to protection.moreKinds, and have Flux apply the owner",
-        ),
+        (Guard::GoesWithItsOwner, None) => {
+            let kind = found.owner_kinds.get(object).map_or("owner", String::as_str);
+            let fix = format!(
+                "Have Flux apply that, and list {kind} in protection.moreKinds if it is no data kind"
+            );
+            exposed(&format!("It is deleted with its {kind}, which has no mark"), &fix)
+        }
         (Guard::NotFluxs, None) => exposed("Flux has not applied it", &confirm),
         (Guard::Unmarked, None) => exposed(
             "It has no mark: its install has not succeeded, no sidecar selects its owner, or its volume is static",

@@ -1,5 +1,7 @@
 //! `check`: am I safe? Whether admission enforces, whether the sidecar is well, and which data that covers.
 
+mod advice;
+mod approvals;
 mod coverage;
 mod installs;
 mod survey;
@@ -21,7 +23,9 @@ struct Report {
     installs: Vec<Health>,
     problems: Vec<Problem>,
     flux: Flux,
-    approvals: Vec<survey::Approval>,
+    /// It does not change the exit code.
+    advice: Vec<Problem>,
+    approvals: Vec<approvals::Approval>,
     coverage: Vec<Row>,
     /// The kinds that this user may not list.
     unread: Vec<String>,
@@ -57,8 +61,9 @@ pub async fn run(session: &Session, is_everywhere: bool, format: Format) -> anyh
         installs,
         problems,
         coverage: coverage::rows(session, &found),
+        advice: advice::all(session, &found),
+        approvals: approvals::all(&found),
         flux: Flux::of(found.flux_version),
-        approvals: found.approvals,
         unread: found.unread,
     };
     output::emit(format, &report, || report.text())?;
@@ -68,7 +73,6 @@ pub async fn run(session: &Session, is_everywhere: bool, format: Format) -> anyh
 impl Report {
     /// What matters most comes last, where a long table cannot push it off the screen.
     fn text(&self) -> String {
-        let approvals = self.approvals.iter().map(|it| [it.object.clone(), it.approval.clone()]);
         let mut lines =
             vec![format!("Flux: {}", self.flux.version.as_deref().unwrap_or("its version cannot be read"))];
         lines.extend(self.flux.limits.iter().map(|limit| format!("  {limit}.")));
@@ -79,17 +83,24 @@ impl Report {
         );
         lines.push(coverage::summary(&self.coverage));
         lines.push(format!("Enforcement: {}", self.enforcement.name()));
-        for Problem { cause, fix, command } in &self.problems {
-            lines.extend([String::new(), format!("{}.", output::sentence(cause)), fix.clone()]);
-            lines.extend(command.iter().map(|command| format!("  {command}")));
-        }
-        let parts = [
-            coverage::table(&self.coverage),
-            output::table(["STANDING APPROVAL ON", "OF"], approvals),
-            lines.iter().map(|line| printable(line) + "\n").collect(),
-        ];
+        let paragraph = |Problem { cause, fix, command }: &Problem| {
+            let lines = [format!("{}.", output::sentence(cause)), fix.clone()];
+            joined(lines.into_iter().chain(command.iter().map(|command| format!("  {command}"))))
+        };
+        let mut parts = vec![coverage::table(&self.coverage), approvals::table(&self.approvals)];
+        parts.extend(
+            self.advice
+                .iter()
+                .map(paragraph)
+                .chain([joined(lines)])
+                .chain(self.problems.iter().map(paragraph)),
+        );
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<String>>().join("\n")
     }
+}
+
+fn joined(lines: impl IntoIterator<Item = String>) -> String {
+    lines.into_iter().map(|line| printable(&line) + "\n").collect()
 }
 
 #[test]

@@ -1,25 +1,22 @@
 //! What `check` reads of the cluster: one listing for each kind.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Context;
 use futures::future::join_all;
-use helmrelease::intent::Choice;
-use helmrelease::keys;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Serialize;
 
 use crate::cli::output;
 use crate::cli::session::Session;
 use crate::cluster::data::Workload;
 use crate::cluster::marks::{collection, path};
 use crate::cluster::objects::{Finder, Served};
-use crate::cluster::{ApiResult, Cluster};
+use crate::cluster::{ApiResult, Cluster, found as if_served};
 use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target, key_of};
-use crate::release::Key;
+use crate::release::{Key, Release};
 use crate::stakes::World;
 use crate::stakes::claims::{Claim, Owner};
 
@@ -30,28 +27,29 @@ pub struct Found<'a> {
     pub world: World,
     /// The volumes whose policy is Retain.
     pub retained: HashSet<String>,
-    pub approvals: Vec<Approval>,
+    /// HelmReleases, Kustomizations and Namespaces.
+    pub holders: BTreeMap<Target, Marked>,
+    /// As `Kind.group`, for what has an owner that is no StatefulSet.
+    pub owner_kinds: HashMap<Target, String>,
+    /// The releases that Git applies, and that Flux uninstalls as another account or in another cluster.
+    pub with_credentials: usize,
     pub flux_version: Option<String>,
     pub unread: Vec<String>,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub struct Approval {
-    /// `Kind/namespace/name` or `Kind/name`.
-    pub object: String,
-    pub approval: String,
-}
-
 impl Found<'_> {
     fn note(&mut self, target: &Target, metadata: ObjectMeta) {
+        let owners =
+            metadata.owner_references.iter().flatten().filter(|it| it.kind != Kind::StatefulSet.name());
+        if let Some(owner) = owners.into_iter().next() {
+            let group = owner.api_version.rsplit_once('/').map_or("", |(group, _)| group);
+            self.owner_kinds
+                .insert(target.clone(), format!("{}.{group}", owner.kind).trim_end_matches('.').to_owned());
+        }
         let marked = Marked::of(metadata);
-        let whole = (marked.node().choice() == Choice::Uninstall).then_some("its deletion, with its data");
-        let approvals = whole.into_iter().chain(marked.annotation(keys::MAY_DESTROY));
-        let standing = approvals.filter(|_| marked.deleted_at.is_none());
-        self.approvals
-            .extend(standing.map(|it| Approval { object: target.entry(), approval: output::brief(it) }));
-        if !target.kind.is_a_holder() {
-            self.world.data.set(target, Some(marked));
+        match target.kind.is_a_holder() {
+            true => _ = self.holders.insert(target.clone(), marked),
+            false => _ = self.world.data.set(target, Some(marked)),
         }
     }
 }
@@ -102,11 +100,18 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
             .retained
             .extend(volume.metadata.name.filter(|_| policy.as_deref() == Some("Retain")));
     };
+    let keep_release = |release: Release| {
+        let (mut found, needs_one) =
+            (found.borrow_mut(), release.is_remote() || !release.spec.service_account_name.is_empty());
+        found.with_credentials += usize::from(needs_one && release.applier().is_some());
+        let marked = Marked { deleted_at: release.deleted_at, ..Marked::of_release(&release) };
+        found.holders.insert(Target::release(release.key()), marked);
+    };
     let finder = Finder::new(cluster);
     let others = async {
         let mut kinds =
             finder.custom_kinds(&session.settings.data_kinds).await.context("cannot find the data kinds")?;
-        kinds.extend([Kind::Release, Kind::Kustomization, Kind::Namespace].iter().map(Served::of));
+        kinds.extend([Kind::Kustomization, Kind::Namespace].iter().map(Served::of));
         let list = async |kind: &Served| {
             let keep = |object: Reference, metadata: ObjectMeta| {
                 found.borrow_mut().note(&Target::of(&object), metadata)
@@ -116,13 +121,19 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
         let listed = join_all(kinds.iter().filter(|it| it.is_namespaced || scope.is_none()).map(list)).await;
         listed.into_iter().collect::<anyhow::Result<()>>()
     };
-    let paths = [collection(&Kind::StatefulSet, namespace), collection(&Kind::Volume, "")];
-    let (sets, volumes, others, flux_version) = tokio::join!(
+    let paths = [
+        collection(&Kind::StatefulSet, namespace),
+        collection(&Kind::Volume, ""),
+        collection(&Kind::Release, namespace),
+    ];
+    let (releases, sets, volumes, others, flux_version) = tokio::join!(
+        cluster.list(&paths[2], "", keep_release),
         cluster.list(&paths[0], "", keep_set),
         cluster.list(&paths[1], "", keep_volume),
         others,
         flux_version(cluster)
     );
+    note_unread("helmreleases", if_served(releases).map(drop))?;
     note_unread("statefulsets", sets).and(note_unread("persistentvolumes", volumes)).and(others)?;
     let mut found = found.into_inner();
     if let Some(own) = scope.map(Target::namespace)
@@ -130,7 +141,6 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
     {
         found.note(&own, metadata);
     }
-    found.approvals.sort();
     found.unread.sort();
     Ok(Found { scope, flux_version, ..found })
 }
