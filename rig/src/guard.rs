@@ -1,8 +1,9 @@
 //! The chart, rendered by Helm and put to work.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use helmrelease::keys;
 use serde_json::{Value, json};
 
@@ -46,13 +47,15 @@ pub fn of_kind<'a>(objects: &'a [Value], kind: &'a str) -> impl Iterator<Item = 
     objects.iter().filter(move |object| object["kind"] == kind)
 }
 
-/// The manifest and the hooks of the Helm release that has its namespace's name.
+/// The manifest and the hooks of the Helm release that has its namespace's name. Flux would refuse two of one name.
 pub async fn installed_objects(rig: &Rig, name: &str) -> Result<Vec<Value>> {
-    yaml_documents(
-        &rig.shell(&format!("helm get manifest {name} -n {name} && helm get hooks {name} -n {name}"))
-            .await?
-            .ok()?,
-    )
+    let printed =
+        rig.shell(&format!("helm get manifest {name} -n {name} && helm get hooks {name} -n {name}")).await?;
+    let (objects, mut paths) = (yaml_documents(&printed.ok()?)?, HashSet::new());
+    match objects.iter().map(path_of).find(|path| !paths.insert(path.clone())) {
+        Some(path) => bail!("the chart has {path} twice"),
+        None => Ok(objects),
+    }
 }
 
 impl Rig {

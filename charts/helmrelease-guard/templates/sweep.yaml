@@ -31,6 +31,7 @@ spec:
             - sweep
             {{- include "sidecar.sharedArgs" . | nindent 12 }}
             - --deployment={{ $name }}
+            - --history={{ $name }}-marks
             - --job={{ $name }}-sweep
             - --timeout={{ $timing.sweep }}s
 {{- end }}

@@ -1,7 +1,7 @@
 {{- /*
 Marks outlast the values that asked for them. So a ConfigMap, the history, lists every set of marks that may be in the
 cluster: an upgrade adds to it before it changes anything, and only a hook that has removed the stale ones cuts it short.
-Helm does not own it, so a failed upgrade and a rollback leave it as it is.
+Helm does not own it, so a failed upgrade and a rollback leave it as it is. Flux refuses two hooks of one name.
 */}}
 {{- define "unmark.hook" }}
 labels: {{- include "guard.labels" .root | nindent 2 }}
@@ -11,22 +11,10 @@ annotations:
   helm.sh/hook-delete-policy: before-hook-creation{{ if not .stays }},hook-succeeded{{ end }}
 {{- end }}
 
-{{- define "unmark.history" }}
----
-apiVersion: v1
-kind: ConfigMap
-metadata: {{- include "unmark.hook" (set . "stays" .shards) | indent 2 }}
-  name: {{ include "guard.name" .root }}-marks
-  namespace: {{ .root.Release.Namespace | quote }}
-data:
-  history.json: {{ toJson .shards | quote }}
-  image: {{ .image | quote }}
-{{- end }}
-
 {{/* It runs afterwards, with rights of its own: before, the old sidecar would mark again. */}}
 {{- define "unmark.job" }}
 {{- $root := .root }}
-{{- $name := printf "%s-unmark" (include "guard.name" $root) }}
+{{- $name := printf "%s-%s" (include "guard.name" $root) .suffix }}
 {{- $history := printf "%s-marks" (include "guard.name" $root) }}
 ---
 apiVersion: v1
@@ -40,7 +28,7 @@ kind: ClusterRole
 metadata: {{- include "unmark.hook" . | indent 2 }}
   name: {{ $name }}
 rules:
-  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $history }}], verbs: [get]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ $history }}], verbs: [get, patch, delete]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [get, list, patch]}
   {{- if has "protection" .features }}
@@ -84,6 +72,9 @@ spec:
             {{- if eq .image $root.Values.sidecar.image }}
             - --data-kinds={{ include "guard.dataKinds" $root }}
             {{- end }}
+            {{- with $root.Values.credentialHold.defaultServiceAccount }}
+            - --default-service-account={{ . }}
+            {{- end }}
             - --keep={{ include "guard.writtenMarks" $root }}
             - {{ printf "--selector=%s" ($root.Values.sidecar.selector | default "") | quote }}
 {{- end }}
@@ -110,18 +101,21 @@ spec:
 {{- end }}
 
 {{- if $shards }}
-{{- include "unmark.history" (dict "root" . "image" $image "events" "pre-upgrade" "shards" $shards) }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "unmark.hook" (dict "root" . "events" "pre-upgrade" "stays" true) | indent 2 }}
+  name: {{ include "guard.name" . }}-marks
+  namespace: {{ .Release.Namespace | quote }}
+data:
+  history.json: {{ toJson $shards | quote }}
+  image: {{ $image | quote }}
 {{- end }}
 {{- if $stale }}
-{{- include "unmark.job" (dict "root" . "image" $image "events" "post-upgrade" "features" $stale) }}
+{{- include "unmark.job" (dict "root" . "image" $image "suffix" "unmark" "events" "post-upgrade" "features" $stale) }}
 {{- end }}
 {{- if $image }}
 {{- /* A rollback runs the hooks of the revision that it returns to, which cannot know what was turned on later. */}}
-{{- include "unmark.job" (dict "root" . "image" $image "events" "post-rollback" "features" (list "protection" "credentials")) }}
-{{- $left := empty $marks | ternary list (list $wanted) }}
-{{- include "unmark.history" (dict "root" . "image" $image "events" "post-upgrade,post-rollback" "weight" 2 "shards" $left) }}
-{{- end }}
-{{- if $marks }}
-{{- include "unmark.history" (dict "root" . "image" $image "events" "pre-delete" "weight" -1 "shards" list) }}
+{{- include "unmark.job" (dict "root" . "image" $image "suffix" "rollback" "events" "post-rollback" "features" (list "protection" "credentials")) }}
 {{- end }}
 {{- end }}

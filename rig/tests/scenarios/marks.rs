@@ -192,24 +192,29 @@ fn the_sidecars_account_may_change_only_its_marks_on_a_namespace() -> Result<()>
     })
 }
 
-/// Upgrades with these values, plays the kubelet for the hook, and returns the hook's report.
-pub async fn turn_off(guard: &Guard<'_>, values: &str) -> Result<String> {
+/// Plays the kubelet for a hook that unmarks, and returns its report.
+pub async fn play_the_hook(guard: &Guard<'_>, suffix: &str) -> Result<String> {
     let (rig, namespace) = (guard.rig, &guard.namespace);
-    let name = format!("{}-unmark", text(&guard.object("Deployment")?["metadata"]["name"]));
+    let name = format!("{}-{suffix}", text(&guard.object("Deployment")?["metadata"]["name"]));
     let job = object("batch/v1", "Job", namespace, &name);
-    let run_hook = async {
-        let pod = appears(rig, &job).await?["spec"]["template"]["spec"].take();
-        let kubeconfig = rig.cluster.plane.kubeconfig_of(namespace, text(&pod["serviceAccountName"])).await?;
-        let rights = Api::connect(&kubeconfig).await?;
-        wait_until("its rights", async || rights.list("/api/v1/namespaces").await.map(|_| true)).await?;
-        let mut hook = rig::process::command(tools::guard_binary()?);
-        hook.args(items(&pod["containers"][0]["args"]).iter().map(text));
-        hook.env("KUBECONFIG", rig::process::scratch_file("kubeconfig", kubeconfig.to_string())?);
-        let report = rig::process::output(&mut hook).await?.ok()?;
-        complete_job(rig, &job).await.map(|()| report)
-    };
+    let pod = appears(rig, &job).await?["spec"]["template"]["spec"].take();
+    let kubeconfig = rig.cluster.plane.kubeconfig_of(namespace, text(&pod["serviceAccountName"])).await?;
+    let (rights, releases) = (
+        Api::connect(&kubeconfig).await?,
+        rig::api::collection("helm.toolkit.fluxcd.io/v2", KIND, namespace),
+    );
+    wait_until("its rights", async || rights.list(&releases).await.map(|_| true)).await?;
+    let mut hook = rig::process::command(tools::guard_binary()?);
+    hook.args(items(&pod["containers"][0]["args"]).iter().map(text));
+    hook.env("KUBECONFIG", rig::process::scratch_file("kubeconfig", kubeconfig.to_string())?);
+    let report = rig::process::output(&mut hook).await?.ok()?;
+    complete_job(rig, &job).await.map(|()| report)
+}
+
+/// Upgrades with these values, and returns the hook's report.
+pub async fn turn_off(guard: &Guard<'_>, values: &str) -> Result<String> {
     let flags = format!("--reuse-values --set {values} --force-conflicts");
-    Ok(tokio::try_join!(guard.upgrade(&flags), run_hook)?.1)
+    Ok(tokio::try_join!(guard.upgrade(&flags), play_the_hook(guard, "unmark"))?.1)
 }
 
 #[test]

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rig::api::{Api, collection, yaml_documents};
+use rig::api::{collection, yaml_documents};
 use rig::guard::{Guard, installed_objects, of_kind, preset};
-use rig::process::{command, output, scratch_file};
 use rig::tools;
 
 use crate::namespaces::{delete_namespace, namespace, reported};
@@ -26,18 +25,9 @@ fn upgrade(guard: &Guard<'_>, flags: &str) -> Result<String> {
 /// Runs a Helm command, and plays the kubelet if it starts the hook that unmarks.
 async fn with_hook(guard: &mut Guard<'_>, helm: &str) -> Result<()> {
     let (rig, namespace) = (guard.rig, guard.namespace.clone());
-    let name = format!("{}-unmark", text(&guard.object("Deployment")?["metadata"]["name"]));
-    let job = object("batch/v1", "Job", &namespace, &name);
     let hook = async {
-        let pod = appears(rig, &job).await?["spec"]["template"]["spec"].take();
-        let kubeconfig =
-            rig.cluster.plane.kubeconfig_of(&namespace, text(&pod["serviceAccountName"])).await?;
-        let rights = Api::connect(&kubeconfig).await?;
-        wait_until("its rights", async || rights.list("/api/v1/namespaces").await.map(|_| true)).await?;
-        let mut unmark = command(tools::guard_binary()?);
-        unmark.args(items(&pod["containers"][0]["args"]).iter().map(text));
-        output(unmark.env("KUBECONFIG", scratch_file("kubeconfig", kubeconfig.to_string())?)).await?.ok()?;
-        complete_job(rig, &job).await?;
+        crate::marks::play_the_hook(guard, if helm.contains(" rollback ") { "rollback" } else { "unmark" })
+            .await?;
         std::future::pending::<Result<String>>().await
     };
     tokio::select! { ended = run(rig, helm) => ended?, failed = hook => failed? };
@@ -120,6 +110,11 @@ fn what_the_last_release_stored_opens_whole_and_a_held_namespace_leaks_nothing()
             let status = rig.cli("status -o json").await?.json()?;
             assert_eq!(items(&status["releases"]).len(), items(&status_before["releases"]).len());
             for (now, before) in items(&status["releases"]).iter().zip(items(&status_before["releases"])) {
+                // No sidecar has tested admission yet, so nothing is called protected.
+                let now = merged(
+                    now.clone(),
+                    &json!({"protected": before["protected"] == true && now["unenforced"].is_string()}),
+                );
                 assert!(
                     before.as_object().into_iter().flatten().all(|(key, value)| now[key] == *value),
                     "{now} {before}"

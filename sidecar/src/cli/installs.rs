@@ -71,7 +71,7 @@ pub async fn cover(session: &Session) -> ApiResult<Cover> {
 async fn install(cluster: &Cluster, settings: &Key) -> anyhow::Result<Option<Install>> {
     let key = Key::new(&settings.namespace, settings.name.strip_suffix("-settings").unwrap_or_default());
     let state = Key::new(&key.namespace, &format!("{}-state", key.name));
-    let (published, test) = tokio::join!(cluster.published(settings), cluster.published_test(&state));
+    let (published, test) = tokio::join!(cluster.config_map(settings), cluster.published_test(&state));
     let Some(ConfigMap { metadata, data: Some(data), .. }) = published? else { return Ok(None) };
     let labels = metadata.labels.unwrap_or_default();
     Ok(Some(Install {

@@ -56,7 +56,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
         deployment: args.deployment.clone(),
         job: args.job.clone(),
         timeout: args.timeout,
-        state: args.shard.state.as_deref().map(|name| session.key(name)),
+        config_maps: args.shard.state.iter().chain(&args.history).map(|name| session.key(name)).collect(),
         keep_records: args.shard.keep_records.get(),
     };
     let report = sweep::run(&engine, &options).await;
@@ -78,7 +78,7 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
     let (cluster, deadline) = (&session.cluster, Instant::now() + args.timeout);
     let mut named = Settings {
         features: args.marks.iter().chain(&args.keep).flat_map(|features| features.0.clone()).collect(),
-        shard: args.selector.clone(),
+        shard: args.selector.0.clone(),
         default_account: args.default_service_account.clone(),
         ..Settings::default()
     };
@@ -94,6 +94,9 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
             history::retire(cluster, &session.namespace, earlier, &now, args.keeps, deadline).await;
         output::print(&lines(&unmarked.removed, &Vec::from_iter(unmarked.kept), &unmarked.problems))?;
         code = if unmarked.problems.is_empty() { code } else { FINDINGS };
+    }
+    if let Some(name) = args.history.as_ref().filter(|_| code == 0) {
+        history::cut_short(cluster, &session.key(name), &now, &args.selector.1).await?;
     }
     Ok(code)
 }

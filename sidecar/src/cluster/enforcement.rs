@@ -6,7 +6,6 @@ use futures::future::join_all;
 use helmrelease::keys;
 use http::Method;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
-use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use kube::core::Selector;
 use serde::de::IgnoredAny;
@@ -161,21 +160,13 @@ impl<'a> Tester<'a> {
     }
 }
 
-fn state_path(key: &Key) -> Path {
-    Path::of("v1", Some(&key.namespace), "configmaps").join(&key.name)
-}
-
 impl Cluster {
     pub async fn publish_test(&self, key: &Key, test: &Test) -> ApiResult<()> {
         self.put_config_map(key, &json!({}), &json!({DATA_KEY: json!(test).to_string()})).await
     }
 
     pub async fn published_test(&self, key: &Key) -> ApiResult<Option<Test>> {
-        let found: Option<ConfigMap> = self.get(&state_path(key)).await?;
+        let found = self.config_map(key).await?;
         Ok(found.and_then(|it| serde_json::from_str(it.data?.get(DATA_KEY)?).ok()))
-    }
-
-    pub async fn withdraw_test(&self, key: &Key) -> ApiResult<()> {
-        super::found(self.write::<IgnoredAny>(Method::DELETE, &state_path(key), &json!({})).await).map(drop)
     }
 }

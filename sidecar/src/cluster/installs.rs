@@ -7,7 +7,6 @@ use std::collections::BTreeSet;
 
 use http::Method;
 use k8s_openapi::api::authorization::v1::{SelfSubjectRulesReview, SubjectRulesReviewStatus};
-use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::json;
 
 use super::{ApiResult, Cluster, Path};
@@ -37,9 +36,5 @@ impl Cluster {
                     .map(|(namespace, name)| Key::new(namespace, name))
             })
             .collect())
-    }
-
-    pub async fn published(&self, install: &Key) -> ApiResult<Option<ConfigMap>> {
-        self.get(&Path::of("v1", Some(&install.namespace), "configmaps").join(&install.name)).await
     }
 }

@@ -3,6 +3,7 @@
 //! kube-rs brings the connection and the credentials. Bodies are parsed here, because its typed
 //! calls log a body that they cannot parse, and ours hold values and Secrets.
 
+pub mod config_maps;
 pub mod contents;
 pub mod data;
 pub mod deployment;
@@ -35,7 +36,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::release::Key;
 use crate::timing::CALL_TIMEOUT;
 
 /// kustomize-controller takes over, and strips, the fields of any manager named `kubectl*`.
@@ -261,17 +261,6 @@ impl Cluster {
             _ => format!("{path}?fieldManager={FIELD_MANAGER}"),
         };
         self.call(method, uri, accept, Some(body)).await
-    }
-
-    /// Makes or replaces a ConfigMap of the sidecar's own.
-    async fn put_config_map(&self, key: &Key, labels: &Value, data: &Value) -> ApiResult<()> {
-        let all = Path::of("v1", Some(&key.namespace), "configmaps");
-        let body = serde_json::json!({"metadata": {"name": key.name, "labels": labels}, "data": data});
-        match self.write::<serde::de::IgnoredAny>(Method::PUT, &all.join(&key.name), &body).await {
-            Err(error) if error.is_not_found() => self.write(Method::POST, &all, &body).await,
-            other => other,
-        }
-        .map(drop)
     }
 
     /// Deletes the object with this uid, and no namesake. It may be gone already.

@@ -4,9 +4,8 @@
 use anyhow::Context;
 use clap::ValueEnum;
 use helmrelease::keys;
-use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
@@ -26,7 +25,7 @@ const SHARDED: [[&str; 3]; 2] = [
 const NAMESPACES: [&str; 3] = ["v1", "Namespace", "namespaces"];
 
 /// One set of the chart's values, in the words of the sidecar's flags.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Entry {
     marks: String,
@@ -36,11 +35,25 @@ struct Entry {
 
 /// With no such ConfigMap, nothing has changed since the install.
 pub async fn read(cluster: &Cluster, key: &Key) -> anyhow::Result<Vec<Settings>> {
-    let path = Path::of("v1", Some(&key.namespace), "configmaps").join(&key.name);
-    let data = cluster.get::<ConfigMap>(&path).await?.and_then(|config_map| config_map.data);
+    let data = cluster.config_map(key).await?.and_then(|config_map| config_map.data);
     let Some(json) = data.as_ref().and_then(|data| data.get("history.json")) else { return Ok(Vec::new()) };
     parse(json)
         .with_context(|| format!("ConfigMap {key} holds no history of marks. Delete it, and run this again"))
+}
+
+/// Once all else is removed. A rollback adds nothing to it, so it must keep the marks of `now`.
+/// The chart compares `selector` as it was typed.
+pub async fn cut_short(cluster: &Cluster, key: &Key, now: &Settings, selector: &str) -> ApiResult<()> {
+    let words = now.features.iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));
+    let entry = Entry {
+        marks: words.collect::<Vec<String>>().join(","),
+        selector: selector.to_owned(),
+        default_service_account: now.default_account.clone(),
+    };
+    match now.features.is_empty() {
+        true => cluster.delete_config_map(key).await,
+        false => cluster.patch_config_map(key, &json!({"history.json": json!([entry]).to_string()})).await,
+    }
 }
 
 fn parse(json: &str) -> Option<Vec<Settings>> {

@@ -27,8 +27,8 @@ pub struct Options {
     pub job: Option<String>,
     pub timeout: Duration,
     pub keep_records: usize,
-    /// The ConfigMap of the sidecar's last test.
-    pub state: Option<Key>,
+    /// Those that Helm does not own, and that nothing needs afterwards.
+    pub config_maps: Vec<Key>,
 }
 
 #[derive(Serialize)]
@@ -118,8 +118,8 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
     }
     let _ = timeout_at(end, engine.prune_records(options.keep_records)).await;
     let _ = timeout_at(end, engine.cluster.delete_summaries(&engine.lease)).await;
-    if let Some(state) = &options.state {
-        let _ = timeout_at(end, engine.cluster.withdraw_test(state)).await;
+    for key in &options.config_maps {
+        let _ = timeout_at(end, engine.cluster.delete_config_map(key)).await;
     }
     election.release().await;
     Report { fences, remaining, unmarked: unmarked.removed, kept: Vec::from_iter(unmarked.kept), problems }

@@ -87,6 +87,9 @@ pub struct Sweep {
     /// The Job that runs this sweep. The timeout then counts from its start
     #[arg(long, value_parser = object_name)]
     pub job: Option<String>,
+    /// The chart's ConfigMap of earlier values, to delete
+    #[arg(long, value_name = "NAME", value_parser = object_name)]
+    pub history: Option<String>,
     /// By when the sweep ends. What it cannot finish it unfences and records
     #[arg(long, default_value = "145s", value_parser = parse_duration, allow_hyphen_values = true)]
     pub timeout: Duration,
@@ -105,15 +108,15 @@ pub struct Unmark {
     /// The shard's new selector. Marks then stay on what that selects too, and its lists on Namespaces pass to it
     #[arg(long, value_name = "SELECTOR", conflicts_with = "history")]
     pub new_selector: Option<Selector>,
-    /// The chart's ConfigMap of earlier values. Removes all their marks but those of --keep and --selector
+    /// The chart's ConfigMap of earlier values. Removes all their marks but those of --keep and --selector, and then leaves only those in it
     #[arg(long, value_name = "NAME", value_parser = object_name, conflicts_with = "marks", requires = "keep")]
     pub history: Option<String>,
     /// With --history: the features that are on now, comma-separated
     #[arg(long, value_name = "FEATURES", value_parser = features, requires = "history", conflicts_with = "marks")]
     pub keep: Option<Features>,
     /// The shard whose marks to remove, or with --history to keep
-    #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
-    pub selector: Selector,
+    #[arg(short = 'l', long, default_value = "", hide_default_value = true, value_parser = with_its_text)]
+    pub selector: (Selector, String),
     /// As for run
     #[arg(long, default_value = "", hide_default_value = true, value_name = "NAME")]
     pub default_service_account: String,
@@ -136,4 +139,8 @@ impl Shard {
         self.data.apply(settings);
         self.reach.apply(settings);
     }
+}
+
+fn with_its_text(text: &str) -> Result<(Selector, String), String> {
+    Ok((text.parse()?, text.to_owned()))
 }
