@@ -32,6 +32,7 @@ QUICK := \
 	decommission::delete_confirms_children_first_and_says_what_stayed \
 	teardown::dependents_go_first_and_orphans_are_kept \
 	check::coverage::with_nothing_installed_it_lists_what_a_merge_could_destroy \
+	undo::stories::an_approved_uninstall_and_its_record \
 	cli::suspend_status_and_resume \
 	cli::audit_tells_leaks_from_orphans_and_helm_cli_releases \
 	chart::helm_4_installs_upgrades_and_uninstalls_it

@@ -123,9 +123,20 @@ panels:
     type: timeseries
     title: Deletions that ended in the last hour
     description: By outcome. helmrelease-guard outcomes -A lists them.
-    gridPos: {x: 0, "y": 21, w: 24, h: 8}
+    gridPos: {x: 0, "y": 21, w: 12, h: 8}
     datasource: {type: prometheus, uid: $datasource}
     targets:
       - refId: A
         legendFormat: "{{outcome}}"
         expr: 'sum by (outcome) (increase(helmrelease_guard_outcomes_total{OURS}[1h]))'
+  - id: 10
+    type: timeseries
+    title: Kept by undo
+    description: The volumes of deleted claims. helmrelease-guard volumes -A lists them.
+    gridPos: {x: 12, "y": 21, w: 12, h: 8}
+    datasource: {type: prometheus, uid: $datasource}
+    fieldConfig: {defaults: {unit: bytes}}
+    targets:
+      - refId: A
+        legendFormat: kept
+        expr: 'max(helmrelease_guard_kept_bytes{OURS})'

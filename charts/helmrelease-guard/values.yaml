@@ -49,6 +49,18 @@ protection:
     - system:serviceaccount:default:local-volume-node-cleanup-controller
     - system:serviceaccount:kube-system:local-volume-node-cleanup-controller
 
+undo:
+  # Keep the volume of a deleted claim for a while, so that it can be brought back. This holds storage.
+  enabled: false
+  keep: 72h
+  # A younger claim is not kept.
+  minAge: 1h
+  # For each namespace, such as 500Gi. Past it, no more is kept.
+  maxBytes: ""
+  # Empty for all.
+  storageClasses: []
+  namespaceSelector: {}
+
 credentialHold:
   # Keep a release's ServiceAccount, bindings, roles and kubeconfig until its uninstall is over. This delays revocations.
   enabled: false
@@ -120,6 +132,7 @@ sidecar:
     labels: {}
     stuckDeletionSeconds: 1800
     heldCredentialSeconds: 300
+    keptGibibytes: 500
 
 namespaceHold:
   # null: on while the sidecar runs with namespaceTeardown, and not as a dry run.

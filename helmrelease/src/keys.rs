@@ -21,6 +21,8 @@ annotations! {
     DELETION_POLICY = "helmrelease-guard.io/deletion-policy";
     /// The user whose claim stamped the deletion policy.
     DELETION_POLICY_VIA = "helmrelease-guard.io/deletion-policy-via";
+    /// The user who set `uninstall`.
+    APPROVED_VIA = "helmrelease-guard.io/approved-via";
     UNINSTALL_PENDING = "helmrelease-guard.io/uninstall-pending";
     /// Approves one change of identity, by naming the old one and the new.
     REINSTALL = "helmrelease-guard.io/reinstall";
@@ -75,6 +77,13 @@ pub const LEFT_BEHIND: &str = "internal.helmrelease-guard.io/left-behind";
 pub const MAY_DESTROY: &str = "helmrelease-guard.io/may-destroy";
 /// The sidecar's, beside that: the object that each entry was bound to.
 pub const MAY_DESTROY_UIDS: &str = "helmrelease-guard.io/may-destroy-uids";
+
+/// A claim's finalizer; its annotation that opts out with `off`; and the label, with its uid, of a volume that is kept.
+pub const UNDO: &str = "helmrelease-guard.io/undo";
+/// Beside that label: the claim that the volume had.
+pub const UNDO_NOTE: &str = "internal.helmrelease-guard.io/undo";
+/// On a volume that was kept: the uid of the claim that it was restored to.
+pub const RESTORED_TO: &str = "internal.helmrelease-guard.io/restored-to";
 
 pub const FLUX_FINALIZER: &str = "finalizers.fluxcd.io";
 pub const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";

@@ -78,6 +78,10 @@ pub fn annotate_command(target: &Target, key: &str, value: &str) -> String {
     )
 }
 
+pub fn restore_command(claim: &Key) -> String {
+    format!("helmrelease-guard restore -n {} {}", shell_word(&claim.namespace), shell_word(&claim.name))
+}
+
 pub fn why_command(target: &Target) -> String {
     let kind = format!("{}.{}", target.kind.name().to_lowercase(), target.kind.group());
     let object = shell_word(&format!("{}/{}", kind.trim_end_matches('.'), target.key.name));

@@ -29,6 +29,7 @@ pub struct Kustomization {
     /// Those of its inventory that may be data, or may take data with them.
     pub targets: BTreeSet<Target>,
     pub refusals: Refusals,
+    pub attempted_revision: Option<String>,
     /// Less its message.
     ready: Option<Condition>,
     last_prune_failed: bool,
@@ -75,6 +76,7 @@ struct Status {
     conditions: Vec<Condition>,
     inventory: Inventory,
     history: Vec<Run>,
+    last_attempted_revision: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -116,6 +118,7 @@ impl From<Wire> for Kustomization {
             targets,
             inventory,
             refusals,
+            attempted_revision: status.last_attempted_revision,
             ready,
             last_prune_failed: status
                 .history

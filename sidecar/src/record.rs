@@ -1,5 +1,6 @@
 //! The outcome record: what a deletion left behind. Users keep these, so the format only grows.
 
+use helmrelease::intent::Choice;
 use helmrelease::keys;
 use helmrelease::text::clipped;
 use jiff::Timestamp;
@@ -44,6 +45,27 @@ pub struct Record {
     /// It was suspended, so plain Flux would have kept it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lifted: bool,
+    /// The destroyed claims whose volumes undo keeps.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recoverable: Vec<Recoverable>,
+    /// The user who set `uninstall`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub approved_via: Option<String>,
+    /// The one that had applied it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kustomization: Option<Key>,
+    /// What that was applying when the sidecar first saw the deletion.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recoverable {
+    pub claim: Key,
+    pub volume: String,
+    /// At the earliest.
+    pub until: Timestamp,
+    pub command: String,
 }
 
 impl Record {
@@ -82,6 +104,13 @@ impl Record {
             destroyed: Vec::new(),
             left: Vec::new(),
             lifted: false,
+            recoverable: Vec::new(),
+            approved_via: release
+                .annotation(keys::APPROVED_VIA)
+                .filter(|_| release.choice() == Choice::Uninstall)
+                .map(clip),
+            kustomization: release.applier(),
+            revision: None,
         };
         Self { cleanup: record.aimed(command), ..record }
     }
@@ -100,6 +129,21 @@ impl Record {
             true => format!(r#"(export KUBECONFIG="${{TENANT_KUBECONFIG:?}}"; {command})"#),
             false => command,
         }
+    }
+
+    /// For its Event, which is all that a tenant may read.
+    pub fn summary(&self) -> String {
+        let lists = [
+            ("Destroyed", self.destroyed.clone()),
+            ("Kept by undo", self.recoverable.iter().map(|it| it.claim.to_string()).collect()),
+        ];
+        let facts = [("Approved by", self.approved_via.clone()), ("Revision", self.revision.clone())];
+        let lists = lists.map(|(label, list)| (label, (!list.is_empty()).then(|| list.join(", "))));
+        let parts = facts
+            .into_iter()
+            .chain(lists)
+            .filter_map(|(label, text)| Some(format!(". {label}: {}", clipped(&text?, 200))));
+        parts.fold(self.reason.clone(), |all, part| all + &part)
     }
 
     pub fn advises_uninstall(&self) -> bool {

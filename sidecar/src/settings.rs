@@ -26,6 +26,18 @@ pub enum Feature {
     Ordering,
     Credentials,
     Held,
+    Undo,
+}
+
+#[derive(Clone, Debug)]
+pub struct Undo {
+    pub keep: Duration,
+    pub min_age: Duration,
+    /// For each namespace.
+    pub max_bytes: Option<u64>,
+    /// Empty for all.
+    pub classes: Vec<String>,
+    pub namespaces: kube::core::Selector,
 }
 
 #[derive(Clone, Debug)]
@@ -56,6 +68,7 @@ pub struct Settings {
     pub namespace_grace: Duration,
     pub cluster_release_label: String,
     pub namespace_teardown: bool,
+    pub undo: Undo,
     pub shard: Selector,
     /// The Helm release that installed the sidecar: its name, and the namespace of its objects.
     pub own_release: Option<Key>,
@@ -85,6 +98,13 @@ impl Default for Settings {
             namespace_grace: Duration::from_mins(10),
             cluster_release_label: keys::CLUSTER_RELEASE_LABEL.to_owned(),
             namespace_teardown: true,
+            undo: Undo {
+                keep: Duration::from_hours(72),
+                min_age: Duration::from_hours(1),
+                max_bytes: None,
+                classes: Vec::new(),
+                namespaces: kube::core::Selector::default(),
+            },
             shard: Selector::default(),
             own_release: None,
             draining: false,
@@ -111,7 +131,7 @@ impl Settings {
     }
 
     pub fn needs_contents(&self) -> bool {
-        self.records_uninstalls || !self.features.is_empty()
+        self.records_uninstalls || self.features.iter().any(|it| *it != Feature::Undo)
     }
 
     /// Whether a CRD of this name may define one of the data kinds. The chart's RBAC guesses the plural in the same way.

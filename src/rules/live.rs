@@ -55,6 +55,7 @@ pub fn decide(
         new.annotate(keys::DELETION_POLICY_VIA, &user.name);
         warning = Some(messages::claimed_with_policy(user, claimed_choice));
     }
+    stamp_approval(old, &mut new, user);
 
     // Without Flux's finalizer, a DELETE would be over before any rule could act.
     if let Some(old) = old.filter(|old| drops_flux_finalizer(old, &new))
@@ -113,6 +114,15 @@ fn carry(old: &HelmRelease, new: &mut HelmRelease, settings: &Settings) {
             restore(old, new, keys::DELETION_POLICY_VIA);
         }
         _ => {}
+    }
+}
+
+/// Writers never choose this stamp either.
+fn stamp_approval(old: Option<&HelmRelease>, new: &mut HelmRelease, user: &User) {
+    match (old.filter(|old| old.choice() == Choice::Uninstall), new.choice()) {
+        (Some(old), Choice::Uninstall) => restore(old, new, keys::APPROVED_VIA),
+        (None, Choice::Uninstall) if !user.name.is_empty() => new.annotate(keys::APPROVED_VIA, &user.name),
+        _ => drop(new.annotations.remove(keys::APPROVED_VIA)),
     }
 }
 

@@ -128,14 +128,17 @@ false
 {{/* The rules that keep a suspension's annotations tidy. They fail open. */}}
 {{- define "match.bookkeeping" -}}
 {{- $suspended := include "cel.suspended" "object" -}}
+{{- $approver := include "cel.annotation" (list "object" "approved-via") -}}
 oldObject == null
 ? {{ $suspended }} || {{ include "cel.policy" "object" }} != ''
-  || {{ include "cel.until" "object" }} != ''
+  || {{ include "cel.until" "object" }} != '' || {{ $approver }} != ''
 : !{{ include "cel.deleting" "oldObject" }} && (
   {{ include "cel.suspended" "oldObject" }} != {{ $suspended }}
   || ({{ $suspended }} && oldObject.metadata.?annotations.orValue({}) != object.metadata.?annotations.orValue({}))
   || {{ include "cel.policy" "oldObject" }} != {{ include "cel.policy" "object" }}
   || {{ include "cel.until" "oldObject" }} != {{ include "cel.until" "object" }}
+  || {{ include "cel.annotation" (list "oldObject" "approved-via") }} != {{ $approver }}
+  || {{ $approver }} != '' && {{ include "cel.policy" "object" }} != 'uninstall'
   {{- range .autoClaim }}{{ if has .deletionPolicy (list "orphan" "uninstall") }}
   || ({{ $suspended }} && ({{ include "cel.policy" "object" }} == ''
     || {{ include "cel.policy" "object" }} == 'confirm' && {{ include "cel.has" (list "object" "deletion-policy-via") }})

@@ -46,12 +46,13 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- if kindIs "invalid" .Values.namespaceHold.enabled | ternary $byDefault .Values.namespaceHold.enabled }}true{{ end -}}
 {{- end -}}
 
-{{/* The marks that the sidecar writes, comma-separated. */}}
+{{/* The marks that the sidecar writes, comma-separated. Among shards, the one that has the policy does undo. */}}
 {{- define "guard.marks" -}}
 {{- $features := dict
   "protection" (include "guard.protects" .)
   "ordering" .Values.ordering.enabled
   "credentials" .Values.credentialHold.enabled
+  "undo" (and .Values.undo.enabled (or .Values.policy.enabled (not .Values.sidecar.selector)))
   "held" (or (include "guard.holdsNamespaces" .) .Values.namespaceRefusal.enabled) -}}
 {{- $on := list -}}
 {{- range $feature, $isOn := $features -}}
@@ -63,6 +64,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{/* The same, less those that a dry run only logs. */}}
 {{- define "guard.writtenMarks" -}}
 {{- if not .Values.sidecar.dryRun }}{{ include "guard.marks" . }}{{ end -}}
+{{- end -}}
+
+{{/* "true" or nothing. */}}
+{{- define "guard.undoes" -}}
+{{- if include "guard.writtenMarks" . | splitList "," | has "undo" }}true{{ end -}}
 {{- end -}}
 
 {{/* In an upgrade, as JSON: the image of the sidecar that runs now, and what it marks. */}}
@@ -84,7 +90,10 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "guard.markedKinds" -}}
 {{- $marks := index . 0 }}
 {{- $verbs := index . 1 | toJson }}
-{{- if without $marks "credentials" }}
+{{- if has "undo" $marks }}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: {{ $verbs }}}
+{{- end }}
+{{- if without $marks "credentials" "undo" }}
 - {apiGroups: [""], resources: [namespaces], verbs: {{ $verbs }}}
 {{- end }}
 {{- if has "credentials" $marks }}

@@ -46,7 +46,7 @@ that is on a shared server stays there until it is told to outlive the upgrade.
 {{/* The names of the chart's ValidatingAdmissionPolicies, comma-separated, from the templates that make them. */}}
 {{- define "guard.admissionPolicies" -}}
 {{- $names := list -}}
-{{- range list "protection" "own-writes" "namespace-hold" "namespace-refusal" -}}
+{{- range list "protection" "own-writes" "undo" "namespace-hold" "namespace-refusal" -}}
 {{- $made := include (printf "%s/%s.yaml" $.Template.BasePath .) $ -}}
 {{- range regexFindAll `kind: ValidatingAdmissionPolicy\nmetadata:\n  name: \S+` $made -1 -}}
 {{- $names = splitList " " . | last | append $names -}}

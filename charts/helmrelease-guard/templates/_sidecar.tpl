@@ -31,6 +31,16 @@ data-kinds: {{ include "guard.dataKinds" . | quote }}
 scratch-owners: {{ .Values.protection.scratchOwners | default list | join "," | quote }}
 mode: {{ .Values.policy.mode }}
 namespace-selector: {{ .Values.policy.namespaceSelector | default dict | toJson | quote }}
+{{- if include "guard.undoes" . }}
+{{- $undo := .Values.undo }}
+undo-keep: {{ include "guard.duration" (list "undo.keep" $undo.keep) | quote }}
+undo-min-age: {{ include "guard.duration" (list "undo.minAge" $undo.minAge) | quote }}
+undo-classes: {{ $undo.storageClasses | default list | join "," | quote }}
+undo-namespace-selector: {{ $undo.namespaceSelector | default dict | toJson | quote }}
+{{- with $undo.maxBytes }}
+undo-max-bytes: {{ quote . }}
+{{- end }}
+{{- end }}
 {{- end -}}
 
 {{/* The same, for `run` alone. */}}

@@ -8,7 +8,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "guard.labels" . | nindent 4 }}
 spec:
-  replicas: {{ $sidecar.replicas }}
+  {{- /* A deleted claim waits while no sidecar leads. */}}
+  replicas: {{ and (include "guard.undoes" .) (eq (int $sidecar.replicas) 1) | empty | ternary $sidecar.replicas 2 }}
   # The last Pod leads until the next has started.
   strategy:
     type: RollingUpdate

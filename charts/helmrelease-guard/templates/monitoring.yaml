@@ -95,6 +95,24 @@ spec:
           annotations:
             summary: An admission rule is not at work, or the sidecar lacks a right. Run helmrelease-guard check.
         {{- end }}
+        {{- if include "guard.undoes" . }}
+        - alert: HelmReleaseKeptVolumeExpiring
+          expr: max(helmrelease_guard_unapproved_expiring_volumes{ {{- $ours }}}) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A deleted volume whose loss nobody approved is about to expire. Run helmrelease-guard volumes -A.
+        - alert: HelmReleaseKeptVolumesLarge
+          expr: max(helmrelease_guard_kept_bytes{ {{- $ours }}}) > {{ int $sidecar.alerts.keptGibibytes }} * 2^30
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: Undo holds a lot of storage. Run helmrelease-guard volumes -A, then purge.
+        - alert: HelmReleaseVolumeNotKept
+          expr: sum(increase(helmrelease_guard_volumes_not_kept_total{ {{- $ours }}}[1h])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A volume was deleted for good, though undo is on. Its claim's Event VolumeNotKept says why.
+        {{- end }}
         - alert: HelmReleaseGuardMarksStalled
           expr: max(helmrelease_guard_oldest_unwritten_mark_seconds{ {{- $ours }}}) > 0
           for: 10m

@@ -3,6 +3,7 @@
 {{- $name := include "guard.name" . }}
 {{- $account := printf "system:serviceaccount:%s:%s" .Release.Namespace $name }}
 {{- $protects := has "protection" $marks }}
+{{- $undoes := has "undo" $marks }}
 # RBAC cannot narrow a patch to a few keys.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -14,12 +15,14 @@ spec:
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [namespaces]}
-      {{- if without $marks "held" }}
+      {{- if without $marks "held" "undo" }}
       - {apiGroups: [kustomize.toolkit.fluxcd.io], apiVersions: ["*"], operations: [UPDATE], resources: [kustomizations]}
       {{- end }}
       {{- if $protects }}
       {{- include "guard.dataRules" (list . (list "UPDATE" "DELETE")) | indent 6 }}
       - {apiGroups: [helm.toolkit.fluxcd.io], apiVersions: ["*"], operations: [DELETE], resources: [helmreleases]}
+      {{- else if $undoes }}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [persistentvolumeclaims, persistentvolumes]}
       {{- end }}
       {{- if include "guard.repairs" . }}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [secrets]}
@@ -65,22 +68,38 @@ spec:
         {{ $protects }} && !variables.credential
         && variables.keeper.metadata.?annotations[?'helm.sh/resource-policy'].orValue('') == 'keep'
         && variables.keeper.metadata.?annotations[?'internal.helmrelease-guard.io/kept'].orValue('') == 'helm'
+    {{- $label := "metadata.?labels[?'helmrelease-guard.io/undo'].orValue('')" }}
+    # Only a volume that it has itself taken from Delete to Retain can it give back to Delete.
+    - name: undoes
+      expression: >-
+        {{ $undoes }} && request.resource.resource == 'persistentvolumes'
+        && (variables.before.{{ $label }} == variables.before.metadata.uid
+          || variables.after.{{ $label }} == variables.before.metadata.uid
+            && variables.sides.map(side, side.spec.persistentVolumeReclaimPolicy) == ['Delete', 'Retain'])
+        && variables.after.spec.persistentVolumeReclaimPolicy in ['Delete', 'Retain']
+        && variables.sides.all(side, side.spec.all(key,
+          key == 'persistentVolumeReclaimPolicy' || variables.before.spec[?key] == variables.after.spec[?key]))
   validations:
     - expression: >-
         request.operation == 'DELETE' || variables.sides.all(side,
-          side.all(key, key == 'metadata' || variables.before[?key] == variables.after[?key])
+          side.all(key, key == 'metadata' || variables.before[?key] == variables.after[?key] || key == 'spec' && variables.undoes)
           && side.metadata.?annotations.orValue({}).all(key,
             variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]
             || key in variables.marks
+            || key in ['internal.helmrelease-guard.io/undo', 'internal.helmrelease-guard.io/restored-to'] && variables.undoes
             || key == 'helm.sh/resource-policy' && variables.keeps
             || request.resource.resource == 'namespaces' && key.startsWith('internal.helmrelease-guard.io/blockers'))
           && side.metadata.?labels.orValue({}).all(key,
             variables.before.metadata.?labels[?key] == variables.after.metadata.?labels[?key]
+            || key in ['helmrelease-guard.io/undo', 'velero.io/exclude-from-backup'] && variables.undoes
             {{- if has "held" $marks }}
             || request.resource.resource == 'namespaces' && key == 'helmrelease-guard.io/held'
             {{- end }})
           && side.metadata.?finalizers.orValue([]).all(name,
             variables.sides.all(other, name in other.metadata.?finalizers.orValue([]))
+            {{- if $undoes }}
+            || name == 'helmrelease-guard.io/undo' && request.resource.resource == 'persistentvolumeclaims'
+            {{- end }}
             {{- if has "credentials" $marks }}
             || name == 'helmrelease-guard.io/in-use' && variables.credential
             {{- end }}))

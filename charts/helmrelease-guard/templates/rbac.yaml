@@ -62,10 +62,14 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   {{- end }}
   {{- include "guard.markedKinds" (list $marks (concat (list "get" "list" "watch") ($writes | ternary (list "patch") list))) | indent 2 }}
-  {{- if without $marks "held" }}
+  {{- if include "guard.undoes" . }}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+  {{- end }}
+  {{- if without $marks "held" "undo" }}
   - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get, list, watch{{ if $writes }}, patch{{ end }}]}
   {{- end }}
-  {{- if without $marks "credentials" }}
+  {{- if without $marks "credentials" "undo" }}
   # To see that a release really has objects in a namespace other than its own.
   - {apiGroups: [""], resources: [configmaps, serviceaccounts, services], verbs: [get]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get]}
@@ -86,6 +90,7 @@ rules:
   - {apiGroups: [batch], resources: [cronjobs], verbs: [list]}
   {{- end }}
   {{- if $sidecar.recordUninstalls }}
+  - {apiGroups: [kustomize.toolkit.fluxcd.io], resources: [kustomizations], verbs: [get]}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- end }}

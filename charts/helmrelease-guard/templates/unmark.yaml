@@ -93,8 +93,8 @@ spec:
 {{- range $shard := concat (get $stored "history.json" | default "[]" | fromJsonArray) (list $running.shard $wanted) | uniq }}
 {{- if $shard.marks }}{{ $shards = append $shards $shard }}{{ end }}
 {{- range splitList "," $shard.marks | compact }}
-{{- /* Shards share `in-use`, so a new selector leaves none behind. */}}
-{{- if or (not (splitList "," $marks | has .)) (and (ne $shard.selector $selector) (ne . "credentials")) }}
+{{- /* Shards share `in-use` and `undo`, so a new selector leaves none behind. */}}
+{{- if or (not (splitList "," $marks | has .)) (and (ne $shard.selector $selector) (ne . "credentials") (ne . "undo")) }}
 {{- $stale = append $stale . }}
 {{- end }}
 {{- end }}
@@ -116,6 +116,6 @@ data:
 {{- end }}
 {{- if $image }}
 {{- /* A rollback runs the hooks of the revision that it returns to, which cannot know what was turned on later. */}}
-{{- include "unmark.job" (dict "root" . "image" $image "suffix" "rollback" "events" "post-rollback" "features" (list "protection" "credentials")) }}
+{{- include "unmark.job" (dict "root" . "image" $image "suffix" "rollback" "events" "post-rollback" "features" (list "protection" "credentials" "undo")) }}
 {{- end }}
 {{- end }}

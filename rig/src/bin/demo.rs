@@ -1,10 +1,10 @@
-//! `make demo`: the whole story, on a local control plane and the chart's default values.
+//! `make demo`: the whole story, on a local control plane. All but undo is on the chart's default values.
 
 use anyhow::{Result, ensure};
-use helmrelease::keys::{HOLDS, LEFT_BEHIND};
+use helmrelease::keys::{DELETION_POLICY, HOLDS, LEFT_BEHIND, UNDO};
 use rig::api::{object, path_of};
 use rig::cluster::Cluster;
-use rig::release::Release;
+use rig::release::{Release, has_finalizer};
 use rig::wait::wait_until;
 use rig::{Rig, isolated, tools};
 use serde_json::json;
@@ -24,12 +24,14 @@ fn main() -> Result<()> {
 
         println!("\n2. The guard is installed with its default values. The same deletion now ends clean.");
         let guard = rig.guard(json!({})).await?;
-        let _sidecar = guard.sidecar().await?;
+        let sidecar = guard.sidecar().await?;
         let web = rig.install_with("web", stateless).await?;
         show(rig, "helmrelease-guard", "suspend web --reason repair").await?;
         web.fenced().await?;
         ensure!(delete(rig, &web).await?.is_empty(), "expected an uninstall");
-        database(rig).await
+        database(rig).await?;
+        sidecar.stop().await?;
+        undo(rig).await
     })
 }
 
@@ -71,12 +73,36 @@ async fn database(rig: &Rig) -> Result<()> {
     println!(
         "\n7. This time it is meant: one commit adds `deletion-policy: uninstall`, and the next removes it."
     );
-    let approval = json!({"metadata": {"annotations": {helmrelease::keys::DELETION_POLICY: "uninstall"}}});
+    let approval = json!({"metadata": {"annotations": {DELETION_POLICY: "uninstall"}}});
     git.commit(&[rig.manifest("db", approval)]).await?;
     git.commit(&[]).await?;
     db.uninstalled().await?;
     disk.destroyed().await?;
     println!("   => It is uninstalled, and its volume is gone.");
+    Ok(())
+}
+
+async fn undo(rig: &Rig) -> Result<()> {
+    println!("\n8. With undo.enabled, the same approval turns out to be a mistake.");
+    let guard = rig.guard(json!({"undo": {"enabled": true, "minAge": "1s"}})).await?;
+    let (_sidecar, git) = (guard.sidecar().await?, rig.git().await?);
+    let orders = git.install(&rig.manifest("orders", json!({}))).await?;
+    let (disk, claim) = (
+        orders.write(ROWS).await?,
+        path_of(&object("v1", "PersistentVolumeClaim", &rig.namespace, "orders")),
+    );
+    wait_until("undo", async || Ok(has_finalizer(&rig.api.read(&claim).await?, UNDO))).await?;
+    git.commit(&[
+        rig.manifest("orders", json!({"metadata": {"annotations": {DELETION_POLICY: "uninstall"}}}))
+    ])
+    .await?;
+    git.commit(&[]).await?;
+    orders.gone().await?;
+    wait_until("the claim to go", async || Ok(rig.api.get(&claim).await?.is_none())).await?;
+    show(rig, "helmrelease-guard", "volumes").await?;
+    ensure!(show(rig, "helmrelease-guard", "restore orders").await? == 0, "expected a restore");
+    git.install(&rig.manifest("orders", json!({}))).await?;
+    println!("   => Git has it again, Flux is Ready, and the file says: {}", disk.read().await?);
     Ok(())
 }
 

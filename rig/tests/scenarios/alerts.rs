@@ -72,7 +72,7 @@ fn dashboard(guard: &Guard<'_>) -> Option<Value> {
 }
 
 /// How many alerts it has. It fails unless each has a runbook.
-fn with_runbooks(guard: &Guard<'_>) -> Result<usize> {
+pub fn with_runbooks(guard: &Guard<'_>) -> Result<usize> {
     let runbooks = std::fs::read_to_string(tools::root().join("docs/runbooks.md"))?;
     let rules = items(&guard.object("PrometheusRule")?["spec"]["groups"][0]["rules"]);
     for rule in rules {

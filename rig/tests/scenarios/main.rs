@@ -41,6 +41,7 @@ mod rig_itself;
 mod sweep;
 mod teardown;
 mod tenants;
+mod undo;
 mod unrecorded;
 mod upgrade;
 mod verdict;

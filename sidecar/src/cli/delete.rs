@@ -122,7 +122,17 @@ async fn conclude(
         stuck += &wait_for(session, forecast, releases, deadline).await?;
     }
     let (left, is_as_previewed) = what_stayed(session, verdict, deadline).await;
-    output::print(&format!("\n{stuck}{left}"))?;
+    let is_destroyed = |claim: &Key| {
+        verdict
+            .lists()
+            .flat_map(|it| &it.destroys)
+            .any(|it| it.object.is_claim() && it.object.key() == *claim)
+    };
+    let kept = match session.cover.undo() {
+        Some(_) => explain::aimed(session, explain::undo::kept_of(session, is_destroyed).await),
+        None => Vec::new(),
+    };
+    output::print(&format!("\n{stuck}{left}{}", explain::text(&kept)))?;
     Ok(if stuck.is_empty() && is_as_previewed { 0 } else { FINDINGS })
 }
 

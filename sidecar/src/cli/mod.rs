@@ -24,6 +24,7 @@ mod standing;
 mod status;
 mod suspend;
 mod teardown;
+mod volumes;
 mod why;
 
 use std::process::ExitCode;
@@ -92,6 +93,9 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
                 .await
         }
         Command::Delete(args) => delete::run(&asking(here, &|it| args.data.apply(it)).await?, &args).await,
+        Command::Volumes(args) => volumes::list(&asking(quietly, none).await?, &args).await,
+        Command::Restore(args) => volumes::restore(&asking(quietly, none).await?, &args).await,
+        Command::Purge(args) => volumes::purge(&asking(quietly, none).await?, &args).await,
         Command::Outcomes(args) => outcomes::run(&told().await?, &args).await,
         Command::Audit(args) => {
             audit::run(

@@ -87,7 +87,12 @@ fn rows(lists: &Lists) -> impl Iterator<Item = (&'static str, String, String)> {
     let row = |fate: &'static str| {
         move |entry: &Entry| {
             let refusal = refusal(&entry.refusal, str::to_owned).map(|refusal| format!(". {refusal}"));
-            (fate, entry.object.to_string(), format!("{}{}", entry.reason, refusal.unwrap_or_default()))
+            let undo = entry.undo.as_ref().map(|prospect| format!(". {prospect}"));
+            (
+                fate,
+                entry.object.to_string(),
+                format!("{}{}{}", entry.reason, refusal.unwrap_or_default(), undo.unwrap_or_default()),
+            )
         }
     };
     let unknown = lists.unknown.iter().map(|what| ("UNKNOWN", "?".to_owned(), what.to_string()));

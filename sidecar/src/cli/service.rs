@@ -65,7 +65,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
             [fence.namespace.clone(), fence.name.clone(), output::word(&fence.result), fence.reason.clone()]
         });
         let mut text = output::table(["NAMESPACE", "NAME", "RESULT", "REASON"], rows);
-        text += &lines(&report.unmarked, &report.kept, &report.problems);
+        text += &lines(&report.unmarked, &report.kept, &report.kept_volumes, &report.problems);
         text + &match report.remaining {
             Some(remaining) => format!("Fences seen: {}. Remaining: {remaining}.\n", report.fences.len()),
             None => "It is not known whether fences remain.\n".to_owned(),
@@ -92,7 +92,12 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
     for earlier in &earlier {
         let unmarked =
             history::retire(cluster, &session.namespace, earlier, &now, args.keeps, deadline).await;
-        output::print(&lines(&unmarked.removed, &Vec::from_iter(unmarked.kept), &unmarked.problems))?;
+        output::print(&lines(
+            &unmarked.removed,
+            &Vec::from_iter(unmarked.kept),
+            &unmarked.kept_volumes,
+            &unmarked.problems,
+        ))?;
         code = if unmarked.problems.is_empty() { code } else { FINDINGS };
     }
     if let Some(name) = args.history.as_ref().filter(|_| code == 0) {
@@ -101,11 +106,20 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
     Ok(code)
 }
 
-fn lines(unmarked: &[String], kept: &[String], problems: &[String]) -> String {
+fn lines(unmarked: &[String], kept: &[String], volumes: &[String], problems: &[String]) -> String {
     let line = |label: &str, text: &str| format!("{label}: {}\n", printable(text));
     let unmarked = unmarked.iter().map(|object| line("Unmarked", object));
     let advice = "To take those off too, run: helmrelease-guard unmark --marks=protection --keeps\n";
     let kept = (kept.iter().map(|object| line("Still has helm.sh/resource-policy keep", object)))
         .chain((!kept.is_empty()).then(|| advice.to_owned()));
-    unmarked.chain(kept).chain(problems.iter().map(|problem| line("Problem", problem))).collect()
+    let advice = "They no longer expire. To bring one back, run helmrelease-guard restore. To free them: helmrelease-guard purge -A --all\n";
+    let volumes = volumes
+        .iter()
+        .map(|it| line("Still kept", it))
+        .chain((!volumes.is_empty()).then(|| advice.to_owned()));
+    unmarked
+        .chain(kept)
+        .chain(volumes)
+        .chain(problems.iter().map(|problem| line("Problem", problem)))
+        .collect()
 }

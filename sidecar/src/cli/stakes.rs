@@ -11,6 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
+use super::volumes::Prospects;
 use super::{explain, output};
 use crate::cluster::ApiResult;
 use crate::cluster::objects::{Finder, Served};
@@ -81,7 +82,9 @@ async fn start<'a>(session: &'a Session, namespace: &str) -> ApiResult<Surveyor<
 async fn finish(session: &Session, surveyor: &Surveyor<'_>, changes: &[Change]) -> Verdict {
     let progress = output::progress("Reading");
     let mut verdict = surveyor.verdict(changes, || progress.inc(1)).await;
+    let prospects = Prospects::read(session).await;
     let world = &surveyor.survey.borrow().world;
+    prospects.add_to(&mut verdict, world);
     session.cover.qualify(&mut verdict, &View { world, settings: &session.settings, now: Timestamp::now() });
     verdict
 }

@@ -1,6 +1,6 @@
 //! `why`: what stands in the way of a deletion, or who suspended a release, and what to type next.
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use helmrelease::identity::Identity;
 use helmrelease::keys;
 use helmrelease::text::printable;
@@ -11,6 +11,7 @@ use super::args::Why;
 use super::explain::{self, Cause, Hold};
 use super::session::Session;
 use super::standing::Standing;
+use super::volumes::Prospects;
 use super::{installs, output};
 use crate::cluster::objects::{Finder, Served};
 use crate::cluster::survey::Surveyor;
@@ -22,6 +23,7 @@ use crate::object::{Kind, Marked, Target};
 use crate::plan::Outcome;
 use crate::record::Record;
 use crate::release::Key;
+use crate::stakes::prospect::Prospect;
 use crate::stakes::words::some_of;
 
 #[derive(Serialize)]
@@ -69,6 +71,9 @@ struct OfObject {
     object: Reference,
     #[serde(skip_serializing_if = "Option::is_none")]
     unenforced: Option<Lapse>,
+    /// Of a bound claim.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undo: Option<Prospect>,
     holds: Vec<Hold>,
 }
 
@@ -82,8 +87,8 @@ async fn of_object(session: &Session, args: &Why) -> anyhow::Result<u8> {
         name,
     );
     let found = session.cluster.get_metadata(&served.path(&object.namespace).join(name)).await?;
-    let marked = Marked::of(found.with_context(|| format!("there is no {object}"))?);
-    let holds = explain::object(session, &object, &marked).await;
+    let Some(marked) = found.map(Marked::of) else { return gone_object(session, args, object).await };
+    let mut holds = explain::object(session, &object, &marked).await;
     let is_objected_to = !marked.passes() && (marked.node().is_guarded() || !holds.is_empty());
     let lapse = is_objected_to.then(|| session.cover.of_object(&Target::of(&object))).flatten();
     let state = match () {
@@ -96,8 +101,36 @@ async fn of_object(session: &Session, args: &Why) -> anyhow::Result<u8> {
         () if holds.is_empty() => "is not protected, and nothing stands in the way of deleting it",
         () => "is blocked",
     };
-    let text = format!("{object} {state}.\n{}{}", caveat(session, lapse.as_ref()), explain::text(&holds));
-    output::emit(args.output, &OfObject { object, unenforced: lapse, holds }, || text).map(|()| 0)
+    let mut undo = None;
+    if object.is_claim() {
+        holds.extend(explain::aimed(session, explain::undo::of_claim(session, &object.key(), &marked).await));
+        undo = Prospects::of_one(session, &object.key()).await;
+    }
+    let prospect =
+        undo.as_ref().map(|it| printable(&format!("If it is deleted: {it}")) + "\n").unwrap_or_default();
+    let text =
+        format!("{object} {state}.\n{}{prospect}{}", caveat(session, lapse.as_ref()), explain::text(&holds));
+    output::emit(args.output, &OfObject { object, unenforced: lapse, undo, holds }, || text).map(|()| 0)
+}
+
+async fn gone_object(session: &Session, args: &Why, object: Reference) -> anyhow::Result<u8> {
+    ensure!(object.is_claim(), "there is no {object}");
+    let holds =
+        explain::aimed(session, explain::undo::kept_of(session, |claim| *claim == object.key()).await);
+    let told = match holds.is_empty() {
+        true => last_told(session, &object.kind, &object.key())
+            .await
+            .with_context(|| format!("there is no {object}"))?,
+        false => explain::text(&holds),
+    };
+    let text = format!("{object} is gone.\n{told}");
+    output::emit(args.output, &OfObject { object, unenforced: None, undo: None, holds }, || text).map(|()| 0)
+}
+
+/// What the sidecar last said of it, which a tenant may read too. Events last for an hour.
+async fn last_told(session: &Session, kind: &str, key: &Key) -> Option<String> {
+    let note = session.cluster.last_event(kind, key).await.ok()??;
+    Some(printable(&format!("Its last Event said: {note}")) + "\n")
 }
 
 /// A kind as kubectl takes it: by its name, its plural or its short name, with or without its group.
@@ -157,7 +190,10 @@ async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {
             match unread {
                 Some(cause) if was_there => {
                     output::warn(&cause);
-                    format!("HelmRelease {key} is gone.\n")
+                    format!(
+                        "HelmRelease {key} is gone.\n{}",
+                        last_told(session, keys::KIND, key).await.unwrap_or_default()
+                    )
                 }
                 Some(cause) => bail!("{missing}, and {cause}"),
                 None if was_there => format!(
@@ -221,6 +257,9 @@ fn describe(session: &Session, record: &Record, change: Option<String>) -> Strin
         ("Owner", &record.owner),
         ("Suspended for", &record.suspend_reason),
         ("Flux's last error", &record.flux_error),
+        ("Approved by", &record.approved_via),
+        ("Applied by Kustomization", &record.kustomization.as_ref().map(Key::to_string)),
+        ("Which was applying", &record.revision),
     ];
     lines
         .extend(details.into_iter().filter_map(|(label, text)| Some(format!("{label}: {}", text.as_ref()?))));
@@ -232,6 +271,22 @@ fn describe(session: &Session, record: &Record, change: Option<String>) -> Strin
     {
         lines.extend(list.iter().map(|what| format!("{label}: {what}")));
     }
+    for claim in record.destroyed.iter().filter_map(|it| it.strip_prefix("PersistentVolumeClaim ")) {
+        lines.extend(match record.recoverable.iter().find(|it| it.claim.to_string() == claim) {
+            Some(it) if it.until > Timestamp::now() => {
+                vec![
+                    format!("Claim {claim} can be brought back until {:.0}:", it.until),
+                    format!("  {}", session.command(&it.command)),
+                ]
+            }
+            Some(it) => vec![format!("Claim {claim} could be brought back until {:.0}.", it.until)],
+            None => vec![format!(
+                "Claim {claim} was not seen to be kept. To be sure: {}",
+                session.command("helmrelease-guard volumes -A")
+            )],
+        });
+    }
+    lines.push("Only the API server's audit log knows who sent the DELETE.".to_owned());
     if record.outcome != Outcome::Uninstalled {
         lines.push(
             change.map_or("To deal with what remains:".to_owned(), |change| {

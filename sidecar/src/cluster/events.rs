@@ -2,10 +2,10 @@
 
 use helmrelease::keys;
 use helmrelease::text::{clipped, printable};
-use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::api::core::v1::{Event as StoredEvent, ObjectReference};
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 
-use super::{ApiResult, Cluster, FIELD_MANAGER, releases, within_deadline};
+use super::{ApiResult, Cluster, FIELD_MANAGER, PAGE_SIZE, Path, WHOLE, releases, within_deadline};
 use crate::object::Target;
 use crate::release::{Key, Release};
 
@@ -70,6 +70,23 @@ impl Events {
         note: &str,
     ) -> ApiResult<()> {
         within_deadline(self.recorder.publish(&event(secondary, type_, reason, note), subject)).await
+    }
+}
+
+impl Cluster {
+    /// The text of the guard's newest Event about an object.
+    pub async fn last_event(&self, kind: &str, key: &Key) -> ApiResult<Option<String>> {
+        let fields = format!(
+            "involvedObject.kind={kind},involvedObject.name={},reportingComponent={FIELD_MANAGER}",
+            key.name
+        );
+        let (path, mut all) = (Path::of("v1", Some(&key.namespace), "events"), Vec::new());
+        self.pages(&path, ("fieldSelector", &fields), WHOLE, PAGE_SIZE, |it: StoredEvent| all.push(it))
+            .await?;
+        Ok(all
+            .into_iter()
+            .max_by_key(|it| it.event_time.clone().map(|time| time.0))
+            .and_then(|it| it.message))
     }
 }
 

@@ -20,6 +20,7 @@ pub mod storage;
 pub mod summaries;
 pub mod survey;
 pub mod tenant;
+pub mod undo;
 pub mod watch;
 
 use std::error::Error;
@@ -213,6 +214,16 @@ impl Cluster {
         each: impl FnMut(T),
     ) -> ApiResult<()> {
         self.pages(path, ("labelSelector", labels), WHOLE, PAGE_SIZE, each).await
+    }
+
+    /// For a kind whose objects are small.
+    pub async fn list_in_large_pages<T: DeserializeOwned>(
+        &self,
+        path: &Path,
+        labels: &str,
+        each: impl FnMut(T),
+    ) -> ApiResult<()> {
+        self.pages(path, ("labelSelector", labels), WHOLE, METADATA_PAGE_SIZE, each).await
     }
 
     pub async fn list_metadata(

@@ -23,6 +23,9 @@ pub struct Metrics {
     enforcement: Labelled,
     missing_rights: Gauge,
     data: Labelled,
+    kept_bytes: Gauge,
+    expiring: Gauge,
+    not_kept: Counter,
     errors: Counter,
     leader: Gauge,
     fences: Gauge,
@@ -48,6 +51,12 @@ impl Metrics {
         registry.register("record_failures", help, engine.record_failures.clone());
         let errors = Counter::default();
         registry.register("errors", "Steps that failed and will be tried again", errors.clone());
+        let not_kept = Counter::default();
+        registry.register(
+            "volumes_not_kept",
+            "Volumes that undo should have kept, and did not",
+            not_kept.clone(),
+        );
         let (enforcement, data) = (Labelled::default(), Labelled::default());
         registry.register(
             "enforcement",
@@ -87,6 +96,12 @@ impl Metrics {
                 "Objects that were dropped and saved, and that nothing uses",
             ),
             missing_rights: gauge("missing_rights", "Rights that the sidecar needs and lacks"),
+            kept_bytes: gauge("kept_bytes", "The size of the volumes that undo keeps"),
+            expiring: gauge(
+                "unapproved_expiring_volumes",
+                "Kept volumes that expire soon, and whose loss nobody approved",
+            ),
+            not_kept,
             ready: AtomicBool::new(false),
             has_started: AtomicBool::new(false),
             enforcement,
@@ -104,6 +119,7 @@ impl Metrics {
         self.set_marks_behind(Duration::ZERO);
         self.set_left_behind(0);
         self.set_data(0, 0);
+        self.set_kept(0, 0);
         self.set_state(None);
         self.missing_rights.set(0);
     }
@@ -126,6 +142,15 @@ impl Metrics {
         for (label, count) in [("true", marked), ("false", unmarked)] {
             self.data.get_or_create(&[("marked", label)]).set(count.try_into().unwrap_or(i64::MAX));
         }
+    }
+
+    pub fn set_kept(&self, bytes: u64, expiring: usize) {
+        self.kept_bytes.set(bytes.try_into().unwrap_or(i64::MAX));
+        self.expiring.set(expiring.try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn note_not_kept(&self) {
+        self.not_kept.inc();
     }
 
     pub fn marks_behind(&self) -> Duration {

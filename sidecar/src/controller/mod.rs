@@ -1,6 +1,7 @@
 //! `helmrelease-guard run`: wait for the Lease, reconcile, and on a signal hand over or drain.
 
 mod inspections;
+mod keeper;
 mod marker;
 mod metrics;
 mod queue;
@@ -14,11 +15,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use futures::future::{OptionFuture, join};
+use futures::future::{OptionFuture, join3};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
+use self::keeper::Keeper;
 use self::metrics::Metrics;
 use self::reconcile::Reconciler;
 use crate::cluster::enforcement::Installed;
@@ -26,6 +28,7 @@ use crate::cluster::lease::Election;
 use crate::drain::Drain;
 use crate::engine::Engine;
 use crate::release::Key;
+use crate::settings::Feature;
 use crate::timing::{LEASE_ATTEMPT, LEASE_POLL};
 
 pub struct Options {
@@ -73,7 +76,9 @@ async fn serve(engine: &Engine, options: &Options, metrics: &Metrics, stop: &Can
                 .state
                 .as_ref()
                 .map(|it| self_test::keep_testing(engine, &options.installed, metrics, it));
-            stop.run_until_cancelled(join(reconciler.run(), OptionFuture::from(tests))).await;
+            let keeper = engine.settings.has(Feature::Undo).then(|| Keeper::new(engine, metrics));
+            let undo = OptionFuture::from(keeper.as_ref().map(Keeper::run));
+            stop.run_until_cancelled(join3(reconciler.run(), OptionFuture::from(tests), undo)).await;
             let deadline = Instant::now() + options.drain_timeout;
             if is_restart(engine, options, deadline).await {
                 let _ = timeout(LEASE_POLL / 2, reconciler.save_summaries()).await;

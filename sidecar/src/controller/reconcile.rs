@@ -200,7 +200,9 @@ impl<'a> Reconciler<'a> {
         let Some(release) = release.filter(|release| self.settings.is_ours(release)) else {
             return Ok(Next::Look(None));
         };
-        match self.observer().plan_if_urgent(&release).await {
+        let revision = OptionFuture::from(release.deleting.then(|| self.engine.revision_behind(&release)));
+        let observer = self.observer();
+        match tokio::join!(observer.plan_if_urgent(&release), revision).0 {
             Some(plan) => self.act(&release, plan).await.map(Next::Look),
             None => Ok(Next::Inspect(release.storage().namespace)),
         }

@@ -11,7 +11,7 @@ use serde::Serialize;
 use super::{Fault, Fix, Mechanism, Rule, State, Test};
 use crate::object::{Kind, Target};
 use crate::release::{Key, Release};
-use crate::settings::Settings;
+use crate::settings::{Feature, Settings, Undo};
 use crate::timing::TEST_LASTS;
 
 type Labels = BTreeMap<String, String>;
@@ -144,6 +144,11 @@ impl Cover {
         self.installs
             .iter()
             .filter(move |it| labels.is_none_or(|labels| it.settings.namespaces.matches(labels)))
+    }
+
+    /// The settings of the install that keeps volumes, if one does.
+    pub fn undo(&self) -> Option<&Undo> {
+        self.installs.iter().map(|it| &it.settings).find(|it| it.has(Feature::Undo)).map(|it| &it.undo)
     }
 
     /// For a namespace that has no install.

@@ -16,6 +16,9 @@ fn needed(settings: &Settings) -> Vec<(Kind, &'static [&'static str])> {
     if settings.protects() {
         all.extend([Kind::Claim, Kind::Volume, Kind::Crd].map(|it| (it, MARK)));
     }
+    if settings.has(Feature::Undo) {
+        all.extend([Kind::Claim, Kind::Volume].map(|it| (it, MARK)));
+    }
     if settings.has(Feature::Credentials) {
         all.extend(Credential::ALL.map(|it| (Kind::Credential(it), MARK)));
     }

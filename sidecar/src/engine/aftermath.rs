@@ -4,18 +4,24 @@ use std::collections::BTreeSet;
 
 use helmrelease::text::clipped;
 use jiff::Timestamp;
+use k8s_openapi::api::core::v1::PersistentVolume;
 
 use super::Engine;
+use crate::clock::after;
 use crate::cluster::objects::Finder;
 use crate::cluster::survey::Surveyor;
 use crate::cluster::{ApiResult, Path};
+use crate::commands::restore_command;
 use crate::plan::{Ending, Outcome, Remedy};
-use crate::record::Record;
+use crate::record::{Record, Recoverable};
 use crate::release::{Key, Release};
+use crate::settings::Feature;
 use crate::stakes::contents::{Contents, Item, Rules, Spared};
 use crate::stakes::summary::{Datum, Summary};
 use crate::stakes::verdict::report::Why;
 use crate::stakes::{claims, loss};
+use crate::undo::claim::{Candidate, Fate, fate};
+use crate::undo::kept::{self, Kept};
 
 const MOST_LISTED: usize = 100;
 
@@ -48,8 +54,20 @@ impl Engine {
         };
         if record.is_worth_keeping() {
             record.may_remain.extend(self.chart_left_by(release).await);
+            record.revision = self.revision_behind(release).await;
         }
         record
+    }
+
+    /// The first answer stands, since later commits may be applied while an uninstall runs.
+    pub async fn revision_behind(&self, release: &Release) -> Option<String> {
+        let applier = release.applier().filter(|_| self.settings.records_uninstalls)?;
+        if let Some(known) = self.revisions.borrow().get(&release.uid) {
+            return known.clone();
+        }
+        let found = self.cluster.kustomization(&applier).await.ok().flatten();
+        let revision = found.and_then(|it| it.attempted_revision).map(|it| clipped(&it, 200));
+        self.revisions.borrow_mut().entry(release.uid.clone()).or_insert(revision).clone()
     }
 
     /// A namespace has begun to go, so the records that say that something was left there no longer hold.
@@ -160,7 +178,19 @@ impl Engine {
         }
         for (key, volume) in known.into_iter().take(MOST_LISTED) {
             let claim = claims::reference(&key).to_string();
-            let (list, entry) = match self.retained(volume).await {
+            let volume = match volume {
+                Some(name) => self.cluster.volume(&name).await.ok().flatten(),
+                None => None,
+            };
+            let recoverable = self.recoverable(&key, volume.as_ref()).await;
+            let is_retained = |it: &PersistentVolume| kept::policy(it) == "Retain" && recoverable.is_none();
+            let retained = volume.filter(is_retained).and_then(|it| it.metadata.name);
+            let is_new = |it: &Recoverable| {
+                record.recoverable.len() < MOST_LISTED
+                    && record.recoverable.iter().all(|known| known.volume != it.volume)
+            };
+            record.recoverable.extend(recoverable.filter(is_new));
+            let (list, entry) = match retained {
                 Some(volume) => {
                     record.destroyed.retain(|entry| *entry != claim);
                     (&mut record.left, format!("PersistentVolume {volume}: {}", Why::Retained(key)))
@@ -171,10 +201,35 @@ impl Engine {
         }
     }
 
-    async fn retained(&self, volume: Option<String>) -> Option<String> {
-        let policy =
-            self.cluster.volume(volume.as_ref()?).await.ok()??.spec?.persistent_volume_reclaim_policy?;
-        volume.filter(|_| policy == "Retain")
+    /// The garbage collector may be yet to delete it, or the sidecar to keep its volume.
+    async fn recoverable(&self, key: &Key, volume: Option<&PersistentVolume>) -> Option<Recoverable> {
+        let (volume, undo, now) = (volume?, &self.settings.undo, Timestamp::now());
+        let name = volume.metadata.name.clone()?;
+        let until = match Kept::of(volume) {
+            Some(kept) => kept.kept_until(undo.keep)?,
+            None if self.settings.has(Feature::Undo) => {
+                let claim = self
+                    .cluster
+                    .claim(key)
+                    .await
+                    .ok()?
+                    .filter(|it| Candidate::of(it, &self.settings).has_finalizer());
+                match claim {
+                    Some(claim) if undo.max_bytes.is_none() && fate(&claim, volume, None) == Fate::Keep => {
+                        after(now, undo.keep)
+                    }
+                    // It may have been kept since its volume was read.
+                    _ => Kept::of(&self.cluster.volume(&name).await.ok()??)?.kept_until(undo.keep)?,
+                }
+            }
+            None => return None,
+        };
+        Some(Recoverable {
+            claim: key.clone(),
+            command: format!("{} --volume {name}", restore_command(key)),
+            volume: name,
+            until,
+        })
     }
 
     /// Flux deletes the HelmChart that it made, unless the release is suspended or never gets that far.

@@ -44,6 +44,8 @@ pub struct Engine {
     unwritten: RefCell<HashMap<String, Record>>,
     /// By uid: releases that this process has resumed.
     resumed: RefCell<HashSet<String>>,
+    /// By uid: what its Kustomization was applying when its deletion was first seen.
+    revisions: RefCell<HashMap<String, Option<String>>>,
     /// By uid, so that a deletion that ends at the fence is not counted again when the object goes.
     reported: RefCell<HashMap<String, Outcome>>,
     /// By uid: versions to which a fence was sent, with no answer. It may still land.
@@ -67,6 +69,7 @@ impl Engine {
             resumed: RefCell::default(),
             unwritten: RefCell::default(),
             reported: RefCell::default(),
+            revisions: RefCell::default(),
             unconfirmed_fences: RefCell::default(),
         }
     }
@@ -93,6 +96,7 @@ impl Engine {
     pub fn forget(&self, uid: &str) {
         self.reported.borrow_mut().remove(uid);
         self.resumed.borrow_mut().remove(uid);
+        self.revisions.borrow_mut().remove(uid);
         self.unconfirmed_fences.borrow_mut().remove(uid);
     }
 }

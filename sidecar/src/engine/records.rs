@@ -54,7 +54,7 @@ impl Engine {
             Outcome::Unverified => (EventType::Warning, "Unverified"),
             Outcome::Uninstalled => (EventType::Normal, "Uninstalled"),
         };
-        self.events.about(release, type_, event, &format!("{place}: {}", record.reason)).await;
+        self.events.about(release, type_, event, &format!("{place}: {}", record.summary())).await;
     }
 
     /// False when the deletion has a record already. A try that a deadline cut short counts as the one try.

@@ -20,6 +20,7 @@ pub(crate) mod loss;
 pub(crate) mod may_destroy;
 pub(crate) mod obstacles;
 pub(crate) mod order;
+pub(crate) mod prospect;
 pub(crate) mod summary;
 pub(crate) mod verdict;
 pub(crate) mod words;

@@ -87,7 +87,10 @@ pub async fn retire(
     let stale = Settings { features: dropped, data_kinds: now.data_kinds.clone(), ..earlier.clone() };
     let mut unmarked = cluster.unmark(&stale, Removal::All { with_keeps }, deadline).await;
     // Shards share `in-use`, and any of them takes it off. After a problem, a list may hold what must not move.
-    if from == to || kept.iter().all(|it| *it == Feature::Credentials) || !unmarked.problems.is_empty() {
+    if from == to
+        || kept.iter().all(|it| matches!(it, Feature::Credentials | Feature::Undo))
+        || !unmarked.problems.is_empty()
+    {
         return unmarked;
     }
     let has_left = |metadata: &ObjectMeta| !now.shard.matches(&metadata.labels.clone().unwrap_or_default());

@@ -2,6 +2,7 @@
 
 pub mod history;
 mod takeover;
+mod undo;
 mod unmark;
 
 use std::time::Duration;
@@ -41,6 +42,8 @@ pub struct Report {
     pub unmarked: Vec<String>,
     /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
     pub kept: Vec<String>,
+    /// Each volume that undo still keeps.
+    pub kept_volumes: Vec<String>,
     pub problems: Vec<String>,
 }
 
@@ -122,7 +125,14 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
         let _ = timeout_at(end, engine.cluster.delete_config_map(key)).await;
     }
     election.release().await;
-    Report { fences, remaining, unmarked: unmarked.removed, kept: Vec::from_iter(unmarked.kept), problems }
+    Report {
+        fences,
+        remaining,
+        unmarked: unmarked.removed,
+        kept: Vec::from_iter(unmarked.kept),
+        kept_volumes: unmarked.kept_volumes,
+        problems,
+    }
 }
 
 /// The Job's deadline counts from its start, and this may be its second Pod.

@@ -29,6 +29,8 @@ pub struct Unmarked {
     pub removed: Vec<String>,
     /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
     pub kept: BTreeSet<String>,
+    /// Each volume that undo still keeps.
+    pub kept_volumes: Vec<String>,
     /// Why some may be left.
     pub problems: Vec<String>,
 }
@@ -44,6 +46,9 @@ impl Cluster {
     /// Removes the marks of these features and this shard, until a listing shows none or time is up.
     pub async fn unmark(&self, settings: &Settings, removal: Removal<'_>, deadline: Instant) -> Unmarked {
         let (mut unmarked, mut sharers) = (Unmarked::default(), None);
+        if settings.has(Feature::Undo) {
+            super::undo::end(self, settings, deadline, &mut unmarked).await;
+        }
         let mut kinds: Vec<Served> =
             Kind::all().filter(|kind| marks::writes_to(settings, kind)).map(|it| Served::of(&it)).collect();
         if settings.protects() {

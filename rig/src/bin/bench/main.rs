@@ -89,7 +89,7 @@ fn claim(namespace: &str, name: &str) -> Value {
 /// As Helm and a provisioner would leave it. The binder does the rest.
 async fn add_claim(rig: &rig::Rig, release: &str) -> Result<Value> {
     let (manifest, volume) = (claim(&rig.namespace, release), format!("pv-{release}"));
-    let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "nfs": {"server": "nas.invalid", "path": "/"}}});
+    let spec = json!({"spec": {"accessModes": ["ReadWriteOnce"], "persistentVolumeReclaimPolicy": "Delete", "capacity": {"storage": "1Gi"}, "nfs": {"server": "nas.invalid", "path": "/"}}});
     let stored = json!({
         "metadata": {
             "labels": {keys::ORIGIN_NAME_LABEL: release, keys::ORIGIN_NAMESPACE_LABEL: rig.namespace, "app.kubernetes.io/managed-by": "Helm"},

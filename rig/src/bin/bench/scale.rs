@@ -6,12 +6,13 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use helmrelease::keys;
-use rig::api::{collection, items, merged, path_of, text};
+use rig::api::{Api, collection, items, merged, path_of, text};
 use rig::cluster::Cluster;
 use rig::guard::Guard;
 use rig::policy_server::ADMISSION;
 use rig::process::{Daemon, command, free_port};
 use rig::proxy::Call;
+use rig::release::has_finalizer;
 use rig::sidecar::Sidecar;
 use rig::volumes::RETAIN;
 use rig::wait::{wait_until, wait_up_to};
@@ -98,7 +99,8 @@ async fn at_rest(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<()> {
 
 /// With everything on: the first reading of every release, a new install, a restart, and rest.
 async fn protection(rig: &Rig, size: usize) -> Result<()> {
-    let guard = rig.guard(everything_on()?).await?;
+    let guard =
+        rig.guard(merged(everything_on()?, &json!({"undo": {"enabled": true, "minAge": "1s"}}))).await?;
     let reads = |call: &Call| call.path.contains("/secrets") && call.code == 200;
     let launch = guard.prepare_sidecar().await?;
     let sidecar = launch.spawn().await?;
@@ -122,7 +124,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         launch
             .proxy
             .calls(|call| {
-                call.is_write() && call.code == 200 && call.path.contains("/persistentvolumeclaims/")
+                call.code == 200 && call.body["metadata"]["annotations"][keys::PROTECTED].is_string()
             })
             .len()
     };
@@ -131,6 +133,15 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         Ok((marks() >= size).then_some(()))
     })
     .await?;
+
+    let finalizers = || {
+        launch.proxy.calls(|call| {
+            call.code == 200
+                && call.path.contains("claims/")
+                && call.body["metadata"]["finalizers"].is_array()
+        })
+    };
+    wait_up_to(LONG, "every finalizer", async || Ok((finalizers().len() >= size).then_some(()))).await?;
 
     let (elsewhere, mut times) = (rig.add_namespace("-new").await?, Vec::new());
     for index in 0..9 {
@@ -151,6 +162,7 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
         "{size}, everything on: from Ready and bound to both marks took at most {:.0?}",
         times.iter().max().context("no install")?
     );
+    println!("{size}, everything on: a deleted claim was let go within {:.0?}", slowest_to_go(rig).await?);
     println!("{size}, everything on: the sidecar peaked at {:.1} MiB", sidecar.daemon.memory("VmHWM")?);
 
     sidecar.daemon.signal("TERM").await?;
@@ -162,6 +174,46 @@ async fn protection(rig: &Rig, size: usize) -> Result<()> {
     println!(
         "{size}, everything on: {} requests for Secrets after a restart, where each list and each watch makes one",
         launch.proxy.calls(reads).len() - before
+    );
+    kept_volumes(rig, size).await
+}
+
+/// One of `protection.exemptUsers`.
+fn storage_controller(rig: &Rig) -> Api {
+    rig.api.as_user("system:serviceaccount:longhorn-system:longhorn-service-account")
+}
+
+async fn slowest_to_go(rig: &Rig) -> Result<Duration> {
+    let mut slowest = Duration::ZERO;
+    for index in 0..20 {
+        let path = path_of(&claim(&rig.namespace, &format!("r{index}")));
+        let go = async {
+            storage_controller(rig).delete(&path).await?.ok()?;
+            wait_until("the finalizer", async || {
+                Ok(!rig.api.get(&path).await?.is_some_and(|it| has_finalizer(&it, keys::UNDO)))
+            })
+            .await
+        };
+        slowest = slowest.max(timed(go).await?);
+    }
+    Ok(slowest)
+}
+
+/// With no sidecar, `unmark` keeps them.
+async fn kept_volumes(rig: &Rig, size: usize) -> Result<()> {
+    let delete = async |index: usize| {
+        storage_controller(rig).delete(&path_of(&claim(&rig.namespace, &format!("r{index}")))).await.map(drop)
+    };
+    futures::stream::iter(0..size).map(Ok).try_for_each_concurrent(8, delete).await?;
+    rig.cli("unmark --marks=undo").await?.ok()?;
+    wait_up_to(LONG, "the binder", async || {
+        sleep(Duration::from_secs(10)).await;
+        Ok((rig.cli("volumes -A").await?.stdout.matches(" kept ").count() == size).then_some(()))
+    })
+    .await?;
+    println!(
+        "{size} kept: volumes -A took {:.1?}",
+        timed(async { rig.cli("volumes -A").await?.ok() }).await?
     );
     Ok(())
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::site::{Site, annotated, release, step};
 
+pub const IMAGE: &str = "docker.io/library/postgres:15-bookworm";
 const ROWS: &str = "1000";
 
 pub fn manifest() -> Value {
@@ -21,7 +22,7 @@ fn namespace() -> Value {
     object("v1", "Namespace", "", "apps")
 }
 
-fn claim(name: &str) -> Value {
+pub fn claim(name: &str) -> Value {
     object("v1", "PersistentVolumeClaim", "apps", name)
 }
 
@@ -38,9 +39,13 @@ pub async fn has_its_rows(site: &Site) -> Result<()> {
     Ok(())
 }
 
-async fn create(site: &Site) -> Result<()> {
+pub async fn reinstall(site: &Site) -> Result<()> {
     site.commit("apps", &[namespace(), manifest()]).await?;
-    site.ready(&manifest()).await?;
+    site.ready(&manifest()).await.map(drop)
+}
+
+async fn create(site: &Site) -> Result<()> {
+    reinstall(site).await?;
     sql(site, &format!("create table orders as select generate_series(1, {ROWS}) as id")).await?;
     has_its_rows(site).await
 }
@@ -89,12 +94,17 @@ pub async fn accidents(site: &Site) -> Result<()> {
 
     step("An approved decommission");
     let volume = site.until(&claim("data"), "to be there", |_| true).await?;
+    decommission(site).await?;
+    site.gone(&object("v1", "PersistentVolume", "", text(&volume["spec"]["volumeName"]))).await?;
+    create(site).await?;
+    is_guarded(site).await
+}
+
+pub async fn decommission(site: &Site) -> Result<()> {
     site.commit("apps", &[namespace(), annotated(&manifest(), keys::DELETION_POLICY, "uninstall")]).await?;
     site.commit("apps", &[namespace()]).await?;
     site.gone(&manifest()).await?;
-    site.gone(&object("v1", "PersistentVolume", "", text(&volume["spec"]["volumeName"]))).await?;
     let dump = site.run("kubectl -n apps logs job/db-dump && kubectl -n apps delete job db-dump").await?;
     ensure!(dump.lines().any(|line| line == ROWS), "the delete hook dumped no rows");
-    create(site).await?;
-    is_guarded(site).await
+    Ok(())
 }

@@ -1,17 +1,18 @@
 //! `make test-cluster`: the guard's whole life on a real cluster, with real Pods. CONTRIBUTING.md has its variables.
-//! usage: cluster [--only-look] [data] [faults] [removal] [upgrade]
+//! usage: cluster [--only-look] [data] [faults] [undo] [removal] [upgrade]
 
 mod database;
 mod faults;
 mod lifecycle;
 mod site;
+mod undo;
 mod watchdog;
 
 use anyhow::{Result, ensure};
 
 use self::site::{Site, step};
 
-const PARTS: [&str; 4] = ["data", "faults", "removal", "upgrade"];
+const PARTS: [&str; 5] = ["data", "faults", "undo", "removal", "upgrade"];
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
@@ -36,7 +37,7 @@ async fn run(site: &Site, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
     let _registry = site.publish().await?;
     site.install_flux().await?;
     database::install(site).await?;
-    if ["data", "faults", "removal"].into_iter().any(&is_chosen) {
+    if ["data", "faults", "undo", "removal"].into_iter().any(&is_chosen) {
         let before = lifecycle::everything(site).await?;
         lifecycle::install(site).await?;
         if is_chosen("data") {
@@ -45,6 +46,9 @@ async fn run(site: &Site, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
         if is_chosen("faults") {
             faults::bad_upgrades(site).await?;
             faults::outages(site).await?;
+        }
+        if is_chosen("undo") {
+            undo::run(site).await?;
         }
         lifecycle::remove_the_guard(site).await?;
         if is_chosen("faults") {

@@ -2,6 +2,7 @@
 
 mod service;
 mod settings;
+mod volumes;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 
 pub use self::service::{Run, Shard, Sweep, Unmark};
 pub use self::settings::{Data, Planner, published};
+pub use self::volumes::{Picking, Restore, Volumes};
 use crate::duration::parse_duration;
 use crate::release::Key;
 use crate::selector::Selector;
@@ -59,6 +61,12 @@ pub enum Command {
     Preview(Preview),
     /// Preview, confirm and delete releases, and say what stayed
     Delete(Delete),
+    /// List the volumes of deleted claims that undo keeps
+    Volumes(Volumes),
+    /// Bring a deleted claim back, with its volume
+    Restore(Restore),
+    /// Delete kept volumes now, for good
+    Purge(Picking),
     /// List the outcome records of deletions
     Outcomes(Outcomes),
     /// Find Helm releases that Flux left behind. Exits 0 if clean, 1 with findings, 2 on an error

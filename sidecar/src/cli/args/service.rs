@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{ArgAction, Args};
 
-use super::settings::{Data, Features, Planner, Reach, features};
+use super::settings::{Data, Features, Planner, Reach, Undo, features};
 use super::{Format, object_name, set};
 use crate::duration::parse_duration;
 use crate::selector::Selector;
@@ -17,7 +17,7 @@ pub struct Shard {
     /// Only releases with these labels. Each selector has its own Lease
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
-    /// The features whose marks to write or to remove, comma-separated: protection, ordering, credentials, held [default: protection,held for run, all for sweep]
+    /// The features whose marks to write or to remove, comma-separated: protection, ordering, credentials, held, undo [default: protection,held for run, all for sweep]
     #[arg(long, value_name = "FEATURES", value_parser = features)]
     pub marks: Option<Features>,
     /// helm-controller's flag of the same name, so that the credential hold knows that account
@@ -41,6 +41,8 @@ pub struct Shard {
     pub data: Data,
     #[command(flatten)]
     pub reach: Reach,
+    #[command(flatten)]
+    pub undo: Undo,
 }
 
 #[derive(Args)]
@@ -138,6 +140,7 @@ impl Shard {
         self.planner.apply(settings);
         self.data.apply(settings);
         self.reach.apply(settings);
+        self.undo.apply(settings);
     }
 }
 

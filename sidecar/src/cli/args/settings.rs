@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{list, set, words};
 use crate::duration::parse_duration;
+use crate::quantity;
 use crate::selector::Selector;
 use crate::settings::{Feature, Settings};
 
@@ -64,6 +65,25 @@ pub struct Reach {
     scratch_owners: Option<String>,
 }
 
+#[derive(Args)]
+pub struct Undo {
+    /// How long a deleted claim's volume is kept [default: 72h]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    undo_keep: Option<Duration>,
+    /// How old a claim must be for that [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
+    undo_min_age: Option<Duration>,
+    /// How much is kept for one namespace at most, such as 500Gi [default: no limit]
+    #[arg(long, value_name = "QUANTITY", value_parser = quantity::bytes)]
+    undo_max_bytes: Option<u64>,
+    /// Only the claims of these StorageClasses, comma-separated [default: all]
+    #[arg(long, value_name = "NAMES")]
+    undo_classes: Option<String>,
+    /// Only the claims of the namespaces that this selects, as JSON [default: {}]
+    #[arg(long, value_name = "JSON", value_parser = label_selector)]
+    undo_namespace_selector: Option<kube::core::Selector>,
+}
+
 /// clap would take a bare `Vec` for a flag that may be repeated.
 #[derive(Clone)]
 pub struct Features(pub Vec<Feature>);
@@ -85,6 +105,8 @@ struct Published {
     data: Data,
     #[command(flatten)]
     reach: Reach,
+    #[command(flatten)]
+    undo: Undo,
 }
 
 /// The settings in an install's ConfigMap. A later version may publish more, which is left out.
@@ -100,6 +122,7 @@ pub fn published(data: &BTreeMap<String, String>) -> Result<Settings, clap::Erro
     flags.planner.apply(&mut settings);
     flags.data.apply(&mut settings);
     flags.reach.apply(&mut settings);
+    flags.undo.apply(&mut settings);
     Ok(settings)
 }
 
@@ -128,6 +151,16 @@ impl Reach {
         set(&mut settings.monitors, self.mode.as_ref().map(|mode| mode == "monitor"));
         set(&mut settings.namespaces, self.namespace_selector.clone());
         set(&mut settings.scratch_owners, self.scratch_owners.as_deref().map(list));
+    }
+}
+
+impl Undo {
+    pub fn apply(&self, Settings { undo, .. }: &mut Settings) {
+        set(&mut undo.keep, self.undo_keep);
+        set(&mut undo.min_age, self.undo_min_age);
+        set(&mut undo.max_bytes, self.undo_max_bytes.map(Some));
+        set(&mut undo.classes, self.undo_classes.as_deref().map(list));
+        set(&mut undo.namespaces, self.undo_namespace_selector.clone());
     }
 }
 

@@ -6,10 +6,12 @@ use serde::Serialize;
 use super::survey::Found;
 use crate::cli::output;
 use crate::cli::session::Session;
+use crate::cli::volumes::Prospects;
 use crate::commands::annotate_command;
 use crate::object::{Kind, Target};
 use crate::release::Key;
 use crate::stakes::coverage::{self, Covered, Guard};
+use crate::stakes::prospect::Prospect;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -22,6 +24,8 @@ pub struct Row {
     owner: Option<String>,
     reason: String,
     fix: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    undo: Option<Prospect>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -34,16 +38,18 @@ enum Coverage {
 }
 
 /// The most exposed come last.
-pub fn rows(session: &Session, found: &Found<'_>) -> Vec<Row> {
+pub fn rows(session: &Session, found: &Found<'_>, prospects: &Prospects<'_>) -> Vec<Row> {
     let row = |covered: Covered| {
         let Covered { object, owner, .. } = &covered;
         let claim = found.world.claims.get(&object.key).filter(|_| object.kind == Kind::Claim);
         let is_retained =
             claim.and_then(|it| it.volume.as_ref()).is_some_and(|it| found.retained.contains(it));
         let (is_guarded, mut reason, fix) = judge(session, found, &covered);
+        let undo = claim.filter(|_| !is_retained).map(|_| prospects.of(&found.world, &object.key));
         reason.extend(is_retained.then_some(". Its volume has the policy Retain"));
+        reason.extend(undo.as_ref().filter(|_| session.cover.undo().is_some()).map(|it| format!(". {it}")));
         Row {
-            coverage: match (is_guarded, is_retained) {
+            coverage: match (is_guarded, is_retained || undo.as_ref().is_some_and(Prospect::is_kept)) {
                 (true, true) => Coverage::Both,
                 (true, false) => Coverage::Guarded,
                 (false, true) => Coverage::Recoverable,
@@ -55,6 +61,7 @@ pub fn rows(session: &Session, found: &Found<'_>) -> Vec<Row> {
             owner: owner.as_ref().map(Target::entry),
             reason,
             fix,
+            undo,
         }
     };
     let mut rows: Vec<Row> = coverage::all(&found.world).into_iter().map(row).collect();

@@ -13,6 +13,7 @@ use self::coverage::Row;
 use self::installs::{Health, Problem};
 use super::args::Format;
 use super::session::Session;
+use super::volumes::Prospects;
 use super::{FINDINGS, output};
 use crate::enforcement::State;
 
@@ -60,7 +61,7 @@ pub async fn run(session: &Session, is_everywhere: bool, format: Format) -> anyh
         enforcement,
         installs,
         problems,
-        coverage: coverage::rows(session, &found),
+        coverage: coverage::rows(session, &found, &Prospects::read(session).await),
         advice: advice::all(session, &found),
         approvals: approvals::all(&found),
         flux: Flux::of(found.flux_version),

@@ -19,6 +19,7 @@ use crate::object::{Kind, Marked, Target, key_of};
 use crate::release::{Key, Release};
 use crate::stakes::World;
 use crate::stakes::claims::{Claim, Owner};
+use crate::undo::kept::Kept;
 
 #[derive(Default)]
 pub struct Found<'a> {
@@ -33,6 +34,8 @@ pub struct Found<'a> {
     pub owner_kinds: HashMap<Target, String>,
     /// The releases that Git applies, and that Flux uninstalls as another account or in another cluster.
     pub with_credentials: usize,
+    /// By name: the volumes that undo keeps.
+    pub kept: HashMap<String, Kept>,
     pub flux_version: Option<String>,
     pub unread: Vec<String>,
 }
@@ -62,7 +65,7 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
             found.world.claims.set(&key, Some(Claim::of(&claim, &session.settings)));
             found.note(&Kind::Claim.named(key), claim.metadata);
         };
-        cluster.list(&collection(&Kind::Claim, namespace), "", keep).await
+        cluster.list_in_large_pages(&collection(&Kind::Claim, namespace), "", keep).await
     };
     let scope = match if is_everywhere { Some(claims("").await) } else { None } {
         Some(Ok(())) => None,
@@ -94,6 +97,7 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
         found.note(&Kind::StatefulSet.named(key), set.metadata);
     };
     let keep_volume = |volume: PersistentVolume| {
+        found.borrow_mut().kept.extend(Kept::of(&volume).map(|it| (it.name.clone(), it)));
         let policy = volume.spec.and_then(|it| it.persistent_volume_reclaim_policy);
         found
             .borrow_mut()
@@ -129,7 +133,7 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
     let (releases, sets, volumes, others, flux_version) = tokio::join!(
         cluster.list(&paths[2], "", keep_release),
         cluster.list(&paths[0], "", keep_set),
-        cluster.list(&paths[1], "", keep_volume),
+        cluster.list_in_large_pages(&paths[1], "", keep_volume),
         others,
         flux_version(cluster)
     );

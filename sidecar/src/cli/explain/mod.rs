@@ -4,6 +4,7 @@
 mod data;
 mod live;
 mod stuck;
+pub mod undo;
 
 use helmrelease::text::printable;
 use jiff::Timestamp;
@@ -52,6 +53,8 @@ pub enum Cause {
     Fence,
     ForeignFinalizer,
     NamespaceHold,
+    UndoWaits,
+    VolumeKept,
 }
 
 #[derive(Serialize)]
@@ -121,6 +124,10 @@ pub async fn deletion(session: &Session, release: &Release) -> Vec<Hold> {
             &around,
         ),
     });
+    if release.deleting && !release.is_remote() {
+        let is_its_own = |claim: &Marked| claim.origin.as_deref() == Some(&release.key());
+        holds.extend(undo::waiting_in(session, release.target_namespace(), is_its_own).await);
+    }
     if cluster.is_terminating_or_gone(&release.namespace).await.unwrap_or(false) {
         holds.push(stuck::terminating_namespace(release));
     }
@@ -180,6 +187,9 @@ pub async fn object(session: &Session, object: &Reference, marked: &Marked) -> V
         holds.push(data::left_behind(&target, owner.as_ref(), node.is_freed() || marked.is_approved()));
     }
     holds.extend(data::hook(&target, marked));
+    if target.kind == Kind::Namespace && node.is_deleting {
+        holds.extend(undo::waiting_in(session, &target.key.name, |_| true).await);
+    }
     let is_explained = node.is_left_behind() || marked.is_hook;
     let asked: Vec<Target> = if refused.is_empty() {
         vec![target.clone()]

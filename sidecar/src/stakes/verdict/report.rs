@@ -7,6 +7,7 @@ use crate::manifest::Reference;
 use crate::release::Key;
 use crate::stakes::contents::{Spared, Unknown};
 use crate::stakes::obstacles::Obstacle;
+use crate::stakes::prospect::Prospect;
 
 #[derive(Default, Serialize)]
 pub struct Verdict {
@@ -76,6 +77,9 @@ pub struct Entry {
     /// How many objects a CRD or a Namespace takes with it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub takes: Option<usize>,
+    /// Of a claim that is destroyed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub undo: Option<Prospect>,
     #[serde(flatten, skip_serializing_if = "Refusal::is_empty")]
     pub refusal: Refusal,
 }
@@ -174,6 +178,7 @@ impl Entry {
             size: None,
             reclaim_policy: None,
             takes: None,
+            undo: None,
             refusal: Refusal::default(),
         }
     }
