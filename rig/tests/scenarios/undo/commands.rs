@@ -1,6 +1,5 @@
 //! `volumes`, `restore` and `purge`, the alerts, and the end of undo.
 
-use rig::guard::of_kind;
 use rig::tools::block_after;
 
 use super::*;
@@ -136,26 +135,12 @@ fn turning_it_off_takes_the_finalizers_off_and_one_shard_does_it_all() -> Result
         assert!(has_finalizer(&rig.api.read(&path_of(&claim(ns, "live"))).await?, UNDO));
         sidecar.stop().await?;
 
-        let job = object(
-            "batch/v1",
-            "Job",
-            &guard.namespace,
-            &format!("{}-unmark", text(&guard.object("Deployment")?["metadata"]["name"])),
-        );
-        let hook = async {
-            let stored = Guard::adopt(rig, guard.namespace.clone(), vec![appears(rig, &job).await?]).await?;
-            let report = stored.prepare_sweep(&[]).await?.run().await?.ok()?;
-            complete_job(rig, &job).await.map(|()| report)
-        };
-        let (objects, report) = tokio::try_join!(
-            guard.upgrade("--reuse-values --set undo.enabled=false --force-conflicts"),
-            hook
-        )?;
+        let report = crate::marks::turn_off(&guard, "undo.enabled=false").await?;
         assert_has(
             report,
             &format!("Still kept: PersistentVolume {}, 1Gi of claim {ns}/deleted", disk.volume),
         );
-        assert!(of_kind(&objects, "Deployment").all(|it| it["spec"]["replicas"] == 1));
+        assert_eq!(rig.api.read(&path_of(guard.object("Deployment")?)).await?["spec"]["replicas"], 1);
         assert_has(rig.cli("volumes").await?.ok()?, "never");
         rig.cli("restore deleted").await?.ok()?;
         assert!(!run(rig, "kubectl get pvc -A -o json").await?.contains(UNDO));
