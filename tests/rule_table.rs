@@ -160,6 +160,12 @@ fn carry_and_clear() {
         (record, "suspended by= policy=_ stamped=forged", changed(record)),
         ("suspended owned", "suspended by=ann", Allowed),
         ("suspended owned", "suspended owned stamped=forged", changed("suspended owned")),
+        ("suspended owned until=2031-01-01", "suspended owned until=", Allowed),
+        (
+            "suspended by=bob stamped=bob",
+            "suspended by=sre stamped=bob",
+            changed("suspended by=sre stamped=ann"),
+        ),
         ("suspended other", "suspended", Allowed),
         (record, "owned weave reason until=2031-01-01 orphan stamped=bob other", warned("orphan other")),
         (record, "other", Allowed),

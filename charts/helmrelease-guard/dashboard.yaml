@@ -102,6 +102,9 @@ panels:
       - refId: B
         legendFormat: "{{policy}}"
         expr: 'sum by (policy) (increase(apiserver_validating_admission_policy_check_total{policy=~"NAME-.*", enforcement_action="deny"}[1h]))'
+      - refId: C
+        legendFormat: "Prunes that are refused now"
+        expr: 'max(helmrelease_guard_refused_prunes{OURS})'
   - id: 8
     type: timeseries
     title: Stuck deletions and marks

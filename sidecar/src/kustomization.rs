@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target, key_of};
+use crate::pause::Pause;
 use crate::release::{Inventory, Key};
 
 /// Flux cuts a condition's message at 32 kB.
@@ -30,8 +31,11 @@ pub struct Kustomization {
     pub targets: BTreeSet<Target>,
     pub refusals: Refusals,
     pub attempted_revision: Option<String>,
+    pub generation: i64,
+    /// Kept only while it is suspended.
+    annotations: BTreeMap<String, String>,
     /// Less its message.
-    ready: Option<Condition>,
+    pub ready: Option<Condition>,
     last_prune_failed: bool,
 }
 
@@ -43,6 +47,15 @@ pub struct Spec {
     pub deletion_policy: String,
     pub target_namespace: String,
     pub kube_config: Option<KubeConfigRef>,
+    pub source_ref: Source,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    pub kind: String,
+    pub namespace: String,
+    pub name: String,
 }
 
 /// What the guard would not let its last prune delete. Only Flux's message tells that from what Git still has, so
@@ -113,6 +126,8 @@ impl From<Wire> for Kustomization {
         Self {
             key: key_of(&metadata),
             labels: metadata.labels.clone().unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            annotations: metadata.annotations.as_ref().filter(|_| spec.suspend).cloned().unwrap_or_default(),
             marked: Marked::of(metadata),
             spec,
             targets,
@@ -155,9 +170,19 @@ impl Kustomization {
         self
     }
 
-    /// Less what no obstacle depends on. It keeps its targets.
+    /// Less what no obstacle depends on. It keeps its targets, and while it is suspended all that its deletion would leave.
     pub fn without_inventory(self) -> Self {
-        Self { inventory: self.inventory.map(|_| Vec::new()), ..self }
+        Self { inventory: self.inventory.map(|all| if self.spec.suspend { all } else { Vec::new() }), ..self }
+    }
+
+    pub fn pause(&self, owner_annotations: &[String]) -> Option<Pause> {
+        self.spec.suspend.then(|| Pause::read(&self.annotations, owner_annotations))
+    }
+
+    /// What its deletion leaves only because it is suspended.
+    pub fn left_by_suspension(&self) -> &[Reference] {
+        let is_the_cause = self.spec.suspend && self.spares_when_running(true).is_none();
+        self.inventory.as_deref().filter(|_| is_the_cause).unwrap_or_default()
     }
 
     pub fn is_deleting(&self) -> bool {
@@ -166,8 +191,11 @@ impl Kustomization {
 
     /// When it is itself deleted, or else when Git changes.
     pub fn spares_all(&self, is_deleted: bool) -> Option<Sparing> {
+        self.spec.suspend.then_some(Sparing::Suspended).or(self.spares_when_running(is_deleted))
+    }
+
+    fn spares_when_running(&self, is_deleted: bool) -> Option<Sparing> {
         match (is_deleted, self.spec.deletion_policy.as_str()) {
-            _ if self.spec.suspend => Some(Sparing::Suspended),
             (true, "Orphan") => Some(Sparing::Orphan),
             (true, "Delete" | "WaitForTermination") => None,
             _ => (!self.spec.prune).then_some(Sparing::NoPrune),

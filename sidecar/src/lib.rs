@@ -16,6 +16,7 @@ mod kustomization;
 pub mod manifest;
 mod marks;
 mod object;
+mod pause;
 pub mod plan;
 pub mod progress;
 mod quantity;

@@ -1,5 +1,7 @@
 //! The outcome record: what a deletion left behind. Users keep these, so the format only grows.
 
+use std::collections::BTreeSet;
+
 use helmrelease::intent::Choice;
 use helmrelease::keys;
 use helmrelease::text::clipped;
@@ -7,6 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::commands::{find_objects_command, helm_command, uninstall_command};
+use crate::kustomization::Kustomization;
+use crate::manifest::Reference;
 use crate::plan::{Ending, Outcome, Remedy};
 use crate::release::{Key, Release};
 
@@ -57,6 +61,16 @@ pub struct Record {
     /// What that was applying when the sidecar first saw the deletion.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
+    /// Only in the record of a Kustomization, which `release` and `storage` then name: each kind that it had applied.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub applied_kinds: BTreeSet<AppliedKind>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AppliedKind {
+    pub api_version: String,
+    pub kind: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -76,10 +90,7 @@ impl Record {
         if ending.remedy != Remedy::FindObjects {
             may_remain.push(format!("Helm release {storage} and its objects"));
         }
-        may_remain.extend(ending.objects.iter().take(MOST_OBJECTS).map(|object| clip(object)));
-        if ending.objects.len() > MOST_OBJECTS {
-            may_remain.push(format!("{} more objects", ending.objects.len() - MOST_OBJECTS));
-        }
+        may_remain.extend(some_objects(&ending.objects));
         let command = match ending.remedy {
             Remedy::Uninstall => uninstall_command(&storage, release.target_namespace()),
             Remedy::Inspect => helm_command("history", &storage),
@@ -111,8 +122,50 @@ impl Record {
                 .map(clip),
             kustomization: release.applier(),
             revision: None,
+            applied_kinds: BTreeSet::new(),
         };
         Self { cleanup: record.aimed(command), ..record }
+    }
+
+    /// For one that has gone. `None` unless it left something only because it was suspended.
+    pub(crate) fn of_kustomization(
+        gone: &Kustomization,
+        owner_annotations: &[String],
+        now: Timestamp,
+    ) -> Option<Self> {
+        let (left, pause) = (gone.left_by_suspension(), gone.pause(owner_annotations)?);
+        let clip = |text: String| clipped(&text, LONGEST_TEXT);
+        let kind =
+            |it: &Reference| AppliedKind { api_version: it.api_version.clone(), kind: it.kind.clone() };
+        (!left.is_empty()).then(|| Self {
+            format_version: FORMAT_VERSION,
+            outcome: Outcome::Leaked,
+            reason: "the Kustomization was suspended when it was deleted, so Flux pruned nothing".to_owned(),
+            recorded_at: now,
+            release: gone.key.clone(),
+            uid: gone.marked.uid.clone(),
+            storage: gone.key.clone(),
+            target_namespace: gone.spec.target_namespace.clone(),
+            remote: gone.spec.kube_config.is_some(),
+            owner: pause.owner.map(clip),
+            suspend_reason: pause.reason.map(clip),
+            flux_error: None,
+            may_remain: some_objects(&left.iter().map(Reference::to_string).collect::<Vec<String>>()),
+            cleanup: "helmrelease-guard audit -A".to_owned(),
+            holds_no_data: false,
+            destroyed: Vec::new(),
+            left: Vec::new(),
+            lifted: false,
+            recoverable: Vec::new(),
+            approved_via: None,
+            kustomization: gone.marked.applier.as_deref().cloned(),
+            revision: None,
+            applied_kinds: left.iter().map(kind).collect(),
+        })
+    }
+
+    pub fn is_of_a_release(&self) -> bool {
+        self.applied_kinds.is_empty()
     }
 
     /// A clean uninstall that lost and left nothing is not worth one.
@@ -149,6 +202,12 @@ impl Record {
     pub fn advises_uninstall(&self) -> bool {
         self.cleanup.contains("helm uninstall ")
     }
+}
+
+fn some_objects(objects: &[String]) -> Vec<String> {
+    let more =
+        (objects.len() > MOST_OBJECTS).then(|| format!("{} more objects", objects.len() - MOST_OBJECTS));
+    objects.iter().take(MOST_OBJECTS).map(|object| clipped(object, LONGEST_TEXT)).chain(more).collect()
 }
 
 #[cfg(test)]

@@ -26,7 +26,12 @@ pub fn decide(
     }
     let old_suspension = old.filter(|old| old.suspend);
     match old_suspension {
-        Some(old) if new.suspend => carry(old, &mut new, settings),
+        Some(old) if new.suspend => {
+            carry(old, &mut new, settings);
+            if new.annotation(keys::SUSPENDED_BY) != old.annotation(keys::SUSPENDED_BY) {
+                stamp_user(&mut new, user);
+            }
+        }
         Some(_) => {
             Write::end_suspension(&new, &settings.owner_annotations).apply(&mut new);
             warning = new.is_marked_orphan().then(|| messages::RESUMED_ORPHAN.to_owned());
@@ -98,7 +103,9 @@ fn overwrites_stamped_choice(old: &HelmRelease, new: &HelmRelease, user: &User, 
 fn carry(old: &HelmRelease, new: &mut HelmRelease, settings: &Settings) {
     for key in keys::suspension_keys(&settings.owner_annotations) {
         let is_stamp = key == keys::SUSPENDED_AT || key == keys::SUSPENDED_VIA;
-        if is_stamp || (new.annotation(key).is_none() && old.annotation(key).is_some()) {
+        // No applier blanks an annotation, so that is how a deadline is cleared.
+        let is_cleared = key == keys::SUSPEND_UNTIL && new.annotations.contains_key(key);
+        if is_stamp || (new.annotation(key).is_none() && old.annotation(key).is_some() && !is_cleared) {
             restore(old, new, key);
         }
     }
@@ -148,6 +155,10 @@ fn check(old: Option<&HelmRelease>, new: &HelmRelease) -> Option<String> {
 
 fn stamp(new: &mut HelmRelease, user: &User, now: &str) {
     new.annotate(keys::SUSPENDED_AT, now);
+    stamp_user(new, user);
+}
+
+fn stamp_user(new: &mut HelmRelease, user: &User) {
     if user.name.is_empty() {
         new.annotations.remove(keys::SUSPENDED_VIA);
     } else {

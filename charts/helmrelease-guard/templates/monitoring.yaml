@@ -54,7 +54,9 @@ spec:
           annotations:
             summary: A HelmRelease deletion is not ending. Run helmrelease-guard status -A, then why.
         - alert: HelmReleaseSuspensionOverdue
-          expr: max(helmrelease_guard_overdue_releases{ {{- $ours }}}) > 0
+          expr: >-
+            max(helmrelease_guard_overdue_releases{ {{- $ours }}}) > 0
+            or max(helmrelease_guard_overdue_kustomizations{ {{- $ours }}}) > 0
           for: 5m
           labels: {severity: warning}
           annotations:

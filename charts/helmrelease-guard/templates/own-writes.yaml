@@ -86,6 +86,8 @@ spec:
           && side.metadata.?annotations.orValue({}).all(key,
             variables.before.metadata.?annotations[?key] == variables.after.metadata.?annotations[?key]
             || key in variables.marks
+            || request.resource.resource == 'kustomizations' && key.startsWith('helmrelease-guard.io/suspend')
+              && !variables.after.spec.?suspend.orValue(false) && !variables.after.metadata.?annotations[?key].hasValue()
             || key in ['internal.helmrelease-guard.io/undo', 'internal.helmrelease-guard.io/restored-to'] && variables.undoes
             || key == 'helm.sh/resource-policy' && variables.keeps
             || request.resource.resource == 'namespaces' && key.startsWith('internal.helmrelease-guard.io/blockers'))

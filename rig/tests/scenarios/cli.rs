@@ -108,13 +108,12 @@ fn suspend_status_and_resume() -> Result<()> {
             rig.cli(&format!("status -A -l {}", rig.selector())).await?.ok()?,
             "suspended,OWNERLESS,OVERDUE",
         );
-        assert_eq!(rig.cli("status -l none").await?.ok()?, "");
 
         assert_one_error(rig.cli("resume theirs").await?, "suspended by bob");
         assert_one_error(rig.cli("resume nameless").await?, "--force");
         assert_one_error(rig.cli("suspend theirs --reason mine").await?, "already suspended by bob");
         for command in ["resume disk", "resume disk", "resume theirs --force"] {
-            rig.cli(command).await?.ok()?;
+            rig.cli(&format!("{command} --no-wait")).await?.ok()?;
         }
         assert!(!disk.is_suspended().await? && !theirs.is_suspended().await?);
         assert_eq!(disk.annotation(SUSPENDED_BY).await?, Value::Null);

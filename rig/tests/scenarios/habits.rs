@@ -17,22 +17,21 @@ fn names_kinds_all_and_selectors_choose_releases() -> Result<()> {
         let releases = try_join_all(["a", "b", "c"].map(labelled)).await?;
         for (command, expected) in [
             ("suspend a hr/b --reason r", [true, true, false]),
-            ("resume -l name=a", [false, true, false]),
+            ("resume -l name=a --no-wait", [false, true, false]),
             ("suspend --all --reason r", [true, true, true]),
-            ("resume helmrelease.helm.toolkit.fluxcd.io/a HelmRelease/c", [false, true, false]),
+            ("resume helmrelease.helm.toolkit.fluxcd.io/a HelmRelease/c --no-wait", [false, true, false]),
             ("orphan -l 'name in (a)' --reason 'moved to Argo'", [true, true, false]),
             // An orphan ends only by name.
-            ("resume --all", [true, false, false]),
+            ("resume --all --no-wait", [true, false, false]),
             ("orphan hr/b c", [true, true, true]),
-            ("resume a b c", [false, false, false]),
-            ("suspend -l name=none --reason r", [false, false, false]),
+            ("resume a b c --no-wait", [false, false, false]),
             ("orphan --all --reason 'moved to Argo'", [true, true, true]),
         ] {
             rig.cli(command).await?.ok()?;
             assert_eq!(suspensions(&releases).await?, expected, "{command}");
         }
         assert_has(rig.cli("why hr/a").await?.ok()?, "for moved to Argo");
-        assert_one_error(rig.cli("resume none a").await?, "there is no HelmRelease");
+        assert_one_error(rig.cli("resume none a --no-wait").await?, "there is no HelmRelease");
         assert_eq!(suspensions(&releases).await?, [false, true, true]);
         assert_one_error(rig.cli("resume apps/b").await?, "give the namespace with -n");
         for command in ["resume", "resume b --all"] {
@@ -43,9 +42,9 @@ fn names_kinds_all_and_selectors_choose_releases() -> Result<()> {
 }
 
 #[test]
-fn as_impersonates_and_an_event_says_who_ended_anothers_suspension() -> Result<()> {
+fn as_impersonates_and_a_refusal_offers_suspend() -> Result<()> {
     scenario(async |rig| {
-        let (guard, db) = (rig.guard(json!({})).await?, rig.seed("db", json!({})).await?);
+        let (_guard, db) = (rig.guard(json!({})).await?, rig.seed("db", json!({})).await?);
         let as_user = async |user: &str, command: &str| {
             rig.cli(&format!("{command} --as {user} --as-group system:masters")).await?.ok()
         };
@@ -55,13 +54,7 @@ fn as_impersonates_and_an_event_says_who_ended_anothers_suspension() -> Result<(
             as_user("bob", "why db").await?,
             "helmrelease-guard --as=bob --as-group=system:masters status",
         );
-        as_user("bob", "resume db").await?;
-        assert_eq!(guard.events("SuspensionEnded").await?.len(), 0);
-        as_user("bob", "suspend db --reason r").await?;
-        as_user("ann", "suspend db --reason r --force").await?;
-        assert_eq!(guard.event("SuspensionTakenOver").await?["note"], "ann took over the suspension of bob");
-        rig.cli("resume db --force").await?.ok()?;
-        assert_eq!(guard.event("SuspensionEnded").await?["note"], "admin ended the suspension of ann");
+        as_user("bob", "resume db --no-wait").await?;
 
         let refusal = db.patch(suspension(json!({}))).await?.refused()?;
         run(

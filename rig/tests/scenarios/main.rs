@@ -28,6 +28,7 @@ mod order;
 mod orderings;
 mod outage;
 mod outcomes;
+mod pauses;
 mod policy;
 mod preview;
 mod preview_git;

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 
 use super::args::Delete;
 use super::edit::{orphaning, write};
+use super::pauses::courtesy::{Notice, require_leave};
 use super::session::Session;
 use super::{FINDINGS, explain, output, report, stakes};
 use crate::clock::after;
@@ -21,6 +22,7 @@ use crate::cluster::objects::Finder;
 use crate::manifest::Reference;
 use crate::marks::approval::Approval;
 use crate::object::{Marked, Target};
+use crate::pause::Pause;
 use crate::release::{Key, Release};
 use crate::stakes::contents::is_data;
 use crate::stakes::verdict::report::{Action, Forecast, Verdict};
@@ -37,10 +39,15 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     for release in &releases {
         warn_of_its_return(session, release, &verdict).await;
     }
+    let (caller, paused) = (session.caller().await?, paused_among(session, &verdict).await?);
+    for (release, pause) in &paused {
+        output::note(&printable(&format!("HelmRelease {} is suspended by {pause}.", release.id())));
+    }
     stakes::require_no_successor(&verdict)?;
     if args.dry_run {
         return Ok(0);
     }
+    paused.iter().try_for_each(|(release, _)| require_leave(session, release, &caller, args.force))?;
     stakes::require_no_dependents(&verdict)?;
     stakes::require_no_other_data(session, &verdict)?;
     if args.yes {
@@ -50,6 +57,9 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
             return Ok(FINDINGS);
         }
         require_unchanged(session, args, &releases, &verdict).await?;
+        for (release, _) in paused_among(session, &verdict).await? {
+            require_leave(session, &release, &caller, args.force)?;
+        }
     }
 
     let (deadline, mut interrupt) = (Instant::now() + args.timeout, pin!(ctrl_c()));
@@ -57,8 +67,13 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     let deleted = tokio::select! {
         biased;
         Ok(()) = &mut interrupt => Err(anyhow!("interrupted, so what was not yet deleted stays")),
-        deleted = confirm_and_delete(session, args, &releases, &verdict, &mut approved) => deleted,
+        deleted = confirm_and_delete(session, args, &releases, &verdict, &caller.name, &mut approved) => deleted,
     };
+    for (release, pause) in paused.iter().filter(|_| deleted.is_ok()) {
+        Notice::by_deletion(pause, &caller)
+            .publish(session, &Target::release(release.key()), &release.uid)
+            .await;
+    }
     let code = match deleted {
         Ok(()) => tokio::select! {
             Ok(()) = interrupt => Err(anyhow!("interrupted, but the deletion goes on")),
@@ -76,6 +91,18 @@ async fn verdict_on(session: &Session, args: &Delete, releases: &[Release]) -> a
         orphaning(session, release, "").apply(release);
     }
     Ok(stakes::of_deleting(session, &releases, false).await?)
+}
+
+/// The pauses that the deletion ends, its children's too.
+async fn paused_among(session: &Session, verdict: &Verdict) -> anyhow::Result<Vec<(Release, Pause)>> {
+    let mut paused = Vec::new();
+    for forecast in verdict.releases.iter().filter(|it| it.action != Action::Damage) {
+        let release = session.cluster.release(&forecast.release).await?.filter(|it| !it.deleting);
+        paused.extend(
+            release.and_then(|it| it.pause(&session.settings.owner_annotations).map(|pause| (it, pause))),
+        );
+    }
+    Ok(paused)
 }
 
 /// `--yes` agrees to what was shown, and a loss that could not be seen was not.
@@ -163,10 +190,10 @@ async fn confirm_and_delete(
     args: &Delete,
     releases: &[Release],
     verdict: &Verdict,
+    user: &str,
     approved: &mut Vec<Key>,
 ) -> anyhow::Result<()> {
-    let (user, until) =
-        (session.user().await?, after(Timestamp::now(), args.timeout.saturating_add(MARKS_SETTLE)));
+    let until = after(Timestamp::now(), args.timeout.saturating_add(MARKS_SETTLE));
     // A child comes after its parent in the verdict.
     for forecast in verdict.uninstalls().rev() {
         let Some(root) = releases.iter().find(|it| Some(it.key()) == forecast.root) else { continue };
@@ -187,7 +214,7 @@ async fn confirm_and_delete(
         approve.await?;
     }
     for previewed in releases.iter().filter(|_| args.orphan) {
-        write(session, &previewed.key(), |release| Ok(Some(orphaning(session, release, &user)))).await?;
+        write(session, &previewed.key(), |release| Ok(Some(orphaning(session, release, user)))).await?;
     }
     if session.settings.protects() {
         until_freed(session, verdict).await?;

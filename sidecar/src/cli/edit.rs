@@ -3,16 +3,15 @@
 use helmrelease::write::Write;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use kube::runtime::events::EventType;
 
-use super::output;
 use super::session::Session;
-use crate::cluster::events::Events;
+use crate::cluster::marks;
+use crate::object::Target;
 use crate::plan::Edit;
 use crate::release::{Key, Release};
 
 /// Flux writes status all the time, so a conflict is ordinary.
-const TRIES: u32 = 5;
+pub const TRIES: u32 = 5;
 
 pub const SUSPEND: [&str; 2] = ["spec", "suspend"];
 
@@ -38,12 +37,10 @@ pub fn orphaning(session: &Session, release: &Release, user: &str) -> Write {
     Write::orphan(release, &session.settings.owner_annotations, user, &Timestamp::now().to_string())
 }
 
-/// So that the owner can find out who it was.
-pub async fn announce(session: &Session, release: &Release, reason: &str, note: &str) {
-    let events = Events::new(&session.cluster, &release.key());
-    if let Err(error) = events.on(release, EventType::Warning, reason, note).await {
-        output::warn(&format!("no Event tells its owner of this: {error}"));
-    }
+/// Who last set each field. Nobody, where that cannot be read.
+pub async fn managers(session: &Session, target: &Target) -> Vec<ManagedFieldsEntry> {
+    let found = session.cluster.get_metadata(&marks::path(target)).await;
+    found.ok().flatten().and_then(|metadata| metadata.managed_fields).unwrap_or_default()
 }
 
 /// The applier that sets this field, and so will set it back. Read `managers` before writing: a write takes the field over.
@@ -59,11 +56,8 @@ pub fn undone_by_git(managers: &[ManagedFieldsEntry], field: &[&str]) -> Option<
     managers.iter().find(|entry| is_applier(entry) && owns(entry))?.manager.clone()
 }
 
-pub fn warn_if_undone(release: &Release, applier: Option<String>, what: &str) {
-    if let Some(applier) = applier {
-        output::warn(&format!(
-            "Git will undo {what} of HelmRelease {}: the manifest that {applier} applies says otherwise. Commit the change there",
-            release.id()
-        ));
-    }
+pub fn git_will_undo(what: &str, applier: &str) -> String {
+    format!(
+        "Git will undo {what}: the manifest that {applier} applies says otherwise. Commit the change there"
+    )
 }

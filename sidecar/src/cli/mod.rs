@@ -13,16 +13,14 @@ mod log;
 mod orphan;
 mod outcomes;
 mod output;
+mod pauses;
 mod preview;
 mod report;
-mod resume;
 mod service;
 mod session;
-mod several;
 mod stakes;
 mod standing;
 mod status;
-mod suspend;
 mod teardown;
 mod volumes;
 mod why;
@@ -104,8 +102,12 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
             )
             .await
         }
-        Command::Suspend(args) => suspend::run(&asking(quietly, none).await?, &args).await,
-        Command::Resume(args) => resume::run(&asking(quietly, none).await?, &args).await,
+        Command::Suspend(args) => pauses::suspend(&asking(quietly, none).await?, &args).await,
+        Command::Handover(args) => pauses::handover(&asking(quietly, none).await?, &args).await,
+        Command::Resume(args) => {
+            let question = Question { is_everywhere: args.pauses.all_namespaces, ..quietly };
+            pauses::resume(&asking(question, none).await?, &args).await
+        }
         Command::Orphan(args) => orphan::run(&asking(quietly, none).await?, &args).await,
         Command::Teardown(args) => {
             anyhow::ensure!(

@@ -2,20 +2,23 @@
 
 use std::time::Duration;
 
+use anyhow::ensure;
 use helmrelease::keys;
 use helmrelease::text::printable;
 use helmrelease::write::Write;
 use tokio::time::{Instant, sleep};
 
 use super::args::Orphan;
-use super::edit::{SUSPEND, orphaning, undone_by_git, warn_if_undone, write};
+use super::edit::{self, SUSPEND, git_will_undo, orphaning, undone_by_git, write};
 use super::output::{self, done};
+use super::pauses::courtesy::{Notice, require_leave};
 use super::session::Session;
-use super::{FINDINGS, explain, installs, several};
+use super::{ERROR, FINDINGS, explain, installs};
 use crate::cluster::ApiResult;
 use crate::cluster::releases::namespace_path;
 use crate::duration::age;
-use crate::object::Marked;
+use crate::object::{Marked, Target};
+use crate::pause::Caller;
 use crate::plan::{Edit, Step};
 use crate::release::Release;
 
@@ -23,31 +26,51 @@ const POLL: Duration = Duration::from_millis(200);
 /// A running sidecar removes its fence well within this.
 const SIDECARS_TURN: Duration = Duration::from_secs(5);
 
+/// As in kubectl, one failure does not stop the others.
 pub async fn run(session: &Session, args: &Orphan) -> anyhow::Result<u8> {
-    let user = session.user().await?;
-    several::each(
-        session,
-        &args.chosen,
-        |_| true,
-        async |name: &str| orphan(session, args, name, &user).await,
-    )
-    .await
+    let (caller, mut names) = (session.caller().await?, args.chosen.names.clone());
+    if names.is_empty() {
+        let chosen = session.choose(Some(&session.namespace), args.chosen.selector.as_ref()).await?;
+        names.extend(chosen.iter().map(|it| it.name.clone()));
+        ensure!(!names.is_empty(), "there is no HelmRelease in namespace {}", session.namespace);
+    }
+    let mut worst = 0;
+    for name in &names {
+        worst = worst.max(orphan(session, args, name, &caller).await.unwrap_or_else(|error| {
+            output::error(&error);
+            ERROR
+        }));
+    }
+    Ok(worst)
 }
 
-async fn orphan(session: &Session, args: &Orphan, name: &str, user: &str) -> anyhow::Result<u8> {
-    let key = session.key(name);
-    let managers = session.cluster.field_managers(&key).await.unwrap_or_default();
+async fn orphan(session: &Session, args: &Orphan, name: &str, caller: &Caller) -> anyhow::Result<u8> {
+    let target = Target::release(session.key(name));
+    let managers = edit::managers(session, &target).await;
     let resumes = undone_by_git(&managers, &SUSPEND);
     let unmarks = undone_by_git(&managers, &["metadata", "annotations", keys::DELETION_POLICY]);
     let with_reason = |write: Write| {
         args.reason.iter().fold(write, |write, reason| write.set(keys::SUSPEND_REASON, reason))
     };
-    let release =
-        write(session, &key, |release| Ok(Some(with_reason(orphaning(session, release, user))))).await?;
+    let changes_it = |release: &Release| !release.is_orphan() || args.reason.is_some();
+    let release = write(session, &target.key, |release| {
+        require_leave(session, release, caller, args.force || !changes_it(release))?;
+        Ok(Some(with_reason(orphaning(session, release, &caller.name))))
+    })
+    .await?;
+    let anothers = release.pause(&session.settings.owner_annotations).filter(|it| !it.belongs_to(caller));
+    if let Some(pause) = anothers.filter(|_| changes_it(&release)) {
+        output::note(&printable(&format!("{target} had been suspended by {pause}.")));
+        Notice::orphaned(&pause, caller).publish(session, &target, &release.uid).await;
+    }
     let id = release.id();
     if !release.deleting {
-        warn_if_undone(&release, resumes.filter(|_| !release.suspend), "the suspension");
-        warn_if_undone(&release, unmarks.filter(|_| !release.is_marked_orphan()), "the orphan mark");
+        for (what, applier) in [
+            ("suspension", resumes.filter(|_| !release.suspend)),
+            ("orphan mark", unmarks.filter(|_| !release.is_marked_orphan())),
+        ] {
+            applier.inspect(|it| output::warn(&git_will_undo(&format!("the {what} of {target}"), it)));
+        }
         return done(&format!(
             "HelmRelease {id} is suspended as an orphan: deleting it will keep what it installed"
         ));

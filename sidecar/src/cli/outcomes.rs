@@ -20,6 +20,10 @@ struct Report {
 pub async fn run(session: &Session, args: &Outcomes) -> anyhow::Result<u8> {
     let (now, (mut records, unreadable)) =
         (Timestamp::now(), installs::records(session, &args.records).await?);
+    // A namespace that has been deleted still has its records.
+    if !args.all_namespaces && records.iter().all(|it| it.release.namespace != session.namespace) {
+        session.require_namespace().await?;
+    }
     records.retain(|record| {
         (args.all_namespaces || record.release.namespace == session.namespace)
             && args.since.is_none_or(|since| between(record.recorded_at, now) <= since)
@@ -39,7 +43,7 @@ pub async fn run(session: &Session, args: &Outcomes) -> anyhow::Result<u8> {
         let rows = report.records.iter().map(|record| {
             [
                 record.release.namespace.clone(),
-                record.release.name.clone(),
+                format!("{}{}", if record.is_of_a_release() { "" } else { "ks/" }, record.release.name),
                 record.outcome.name().to_owned(),
                 age(between(record.recorded_at, now)),
                 record.destroyed.len().to_string(),

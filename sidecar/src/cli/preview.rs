@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 
 use super::args::{self, Format, PreviewFormat};
 use super::session::Session;
 use super::{ERROR, FINDINGS, output, report, stakes};
 use crate::manifest::{self, MOST_BYTES, ManifestError, Object};
-use crate::release::Release;
+use crate::object::Target;
+use crate::release::Key;
+use crate::stakes::verdict::report::{Gap, Verdict};
 
 pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> {
     let verdict = match &args.kustomization {
@@ -19,7 +21,7 @@ pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> 
                 |path: &Path| read_manifests(path).with_context(|| format!("cannot read {}", name_of(path)));
             stakes::of_kustomization(session, key, args.filename.as_deref().map(read).transpose()?).await?
         }
-        None => stakes::of_deleting(session, &chosen(session, &args.chosen).await?, false).await?,
+        None => of_chosen(session, &args.chosen).await?,
     };
     let emit = |format: Format| output::emit(format, &verdict, || report::plain(&verdict));
     match args.output {
@@ -35,12 +37,26 @@ pub async fn run(session: &Session, args: &args::Preview) -> anyhow::Result<u8> 
     })
 }
 
-async fn chosen(session: &Session, args: &args::Chosen) -> anyhow::Result<Vec<Release>> {
-    session.require_namespace().await?;
-    if !args.names.is_empty() {
-        return session.find_all(&args.names).await;
+/// One name that is wrong does not hide the others' results.
+async fn of_chosen(session: &Session, args: &args::Chosen) -> anyhow::Result<Verdict> {
+    let (mut releases, mut missing) = (Vec::new(), Vec::new());
+    if args.names.is_empty() {
+        releases = session.choose(Some(&session.namespace), args.selector.as_ref()).await?;
     }
-    Ok(session.cluster.releases(Some(&session.namespace), &args.labels()).await?)
+    for name in &args.names {
+        match session.find(name).await? {
+            Some(release) => releases.push(release),
+            None => missing.push(session.key(name)),
+        }
+    }
+    if let Some(key) = missing.first().filter(|_| releases.is_empty()) {
+        session.require_namespace().await?;
+        bail!("there is no HelmRelease {key}");
+    }
+    let mut verdict = stakes::of_deleting(session, &releases, false).await?;
+    let gap = |key: Key| Gap::Unread(Target::release(key).reference(), "there is none".to_owned());
+    verdict.objects.unknown.extend(missing.into_iter().map(gap));
+    Ok(verdict)
 }
 
 fn name_of(path: &Path) -> String {

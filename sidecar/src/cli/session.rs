@@ -12,6 +12,7 @@ use crate::cluster::releases::namespace_path;
 use crate::cluster::{Cluster, Path};
 use crate::enforcement::cover::Cover;
 use crate::engine::{Engine, Observer};
+use crate::pause::Caller;
 use crate::release::{Key, Release};
 use crate::selector::Selector;
 use crate::settings::Settings;
@@ -62,6 +63,21 @@ impl Session {
         Ok(())
     }
 
+    /// The releases that `-l` or `--all` chooses. A misspelt selector must not look like success.
+    pub async fn choose(
+        &self,
+        scope: Option<&str>,
+        selector: Option<&Selector>,
+    ) -> anyhow::Result<Vec<Release>> {
+        if scope.is_some() {
+            self.require_namespace().await?;
+        }
+        let labels = selector.map(ToString::to_string).unwrap_or_default();
+        let releases = self.cluster.releases(scope, &labels).await?;
+        ensure!(labels.is_empty() || !releases.is_empty(), nothing_matches("HelmRelease", scope, &labels));
+        Ok(releases)
+    }
+
     pub fn observer(&self) -> Observer<'_> {
         Observer { cluster: &self.cluster, settings: &self.settings, records: None, cache: None }
     }
@@ -103,20 +119,27 @@ impl Session {
         Ok(release)
     }
 
-    pub async fn user(&self) -> anyhow::Result<String> {
+    pub async fn caller(&self) -> anyhow::Result<Caller> {
         let path = Path::of("authentication.k8s.io/v1", None, "selfsubjectreviews");
         let review: SelfSubjectReview = self
             .cluster
             .write(Method::POST, &path, &json!({}))
             .await
             .context("cannot ask the cluster who you are")?;
-        review
-            .status
-            .and_then(|status| status.user_info?.username)
-            .context("the cluster does not say who you are")
+        let user = review.status.and_then(|status| status.user_info).unwrap_or_default();
+        let name = user.username.context("the cluster does not say who you are")?;
+        Ok(Caller { name, groups: user.groups.unwrap_or_default() })
     }
 
     pub fn command(&self, command: &str) -> String {
         self.aim.command(command)
     }
+}
+
+pub fn place(scope: Option<&str>) -> String {
+    scope.map_or("any namespace".to_owned(), |name| format!("namespace {name}"))
+}
+
+pub fn nothing_matches(kind: &str, scope: Option<&str>, labels: &str) -> String {
+    format!("no {kind} in {} has the labels {labels}", place(scope))
 }

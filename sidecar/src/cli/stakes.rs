@@ -1,6 +1,7 @@
 //! Asks for the verdict, which every command that deletes, previews or explains stands on.
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -13,19 +14,19 @@ use tokio::time::{Instant, sleep};
 use super::session::Session;
 use super::volumes::Prospects;
 use super::{explain, output};
-use crate::cluster::ApiResult;
 use crate::cluster::objects::{Finder, Served};
 use crate::cluster::survey::Surveyor;
+use crate::cluster::{ApiError, ApiResult};
 use crate::kustomization::{Kustomization, Refusals};
 use crate::manifest::{Object, Reference};
 use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
-use crate::stakes::View;
 use crate::stakes::data::Data;
 use crate::stakes::obstacles::{Cause, Obstacle};
 use crate::stakes::verdict::report::{Forecast, Verdict};
 use crate::stakes::verdict::survey::Want;
 use crate::stakes::verdict::{Change, changes_of};
+use crate::stakes::{View, World};
 
 /// How long a retry of a prune is waited for.
 const RETRY_TAKES: Duration = Duration::from_secs(3);
@@ -112,6 +113,26 @@ pub async fn data_in(session: &Session, scope: Option<&str>) -> (Data, Vec<Strin
     };
     unread.extend(join_all(kinds.iter().map(list)).await.into_iter().flatten());
     (data.into_inner(), unread)
+}
+
+/// These Kustomizations and those above them, and why one could not be read.
+pub async fn appliers(session: &Session, keys: impl IntoIterator<Item = Key>) -> (World, Option<ApiError>) {
+    let (mut world, mut unread, mut asked) = (World::default(), None, HashSet::new());
+    let mut next = Vec::from_iter(keys);
+    while let Some(key) = next.pop() {
+        if !asked.insert(key.clone()) {
+            continue;
+        }
+        match session.cluster.kustomization(&key).await {
+            Ok(Some(found)) => {
+                next.extend(found.marked.applier.as_deref().cloned());
+                world.kustomizations.insert(key, settled(session, found).await);
+            }
+            Ok(None) => {}
+            Err(error) => unread = Some(error),
+        }
+    }
+    (world, unread)
 }
 
 /// A retry wipes what Flux said of a refused prune, so this waits a little for it to say that again.

@@ -176,7 +176,7 @@ async fn gone(session: &Session, args: &Why, key: &Key) -> anyhow::Result<u8> {
         read => Ok(read.with_context(|| format!("{missing}, and outcome records cannot be read"))?.0),
     };
     let (unread, records) = (records.as_ref().err().cloned(), records.unwrap_or_default());
-    let mut record = records.into_iter().rfind(|record| record.release == *key);
+    let mut record = records.into_iter().rfind(|record| record.is_of_a_release() && record.release == *key);
     let text = match &mut record {
         Some(record) => {
             let change = check_advice(session, record).await;

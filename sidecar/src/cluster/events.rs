@@ -28,13 +28,8 @@ impl Events {
         }
     }
 
-    /// In the release's own namespace, or not at all.
-    pub async fn on(&self, release: &Release, type_: EventType, reason: &str, note: &str) -> ApiResult<()> {
-        self.publish(&subject(release), None, type_, reason, note).await
-    }
-
     pub async fn about(&self, release: &Release, type_: EventType, reason: &str, note: &str) {
-        let mut result = self.on(release, type_, reason, note).await;
+        let mut result = self.publish(&subject(release), None, type_, reason, note).await;
         // A namespace that is terminating, or gone, takes no Events.
         if result.as_ref().is_err_and(|error| error.is_forbidden() || error.is_not_found()) {
             let note = format!("HelmRelease {}: {note}", release.id());
@@ -45,16 +40,8 @@ impl Events {
 
     /// On a HelmRelease, a Kustomization or a Namespace, with its uid. It starts a series of its own: folded into an
     /// earlier one about another object, its note would be lost.
-    pub async fn tell(&self, (target, uid): (&Target, &str), type_: EventType, reason: &str, note: &str) {
-        let subject = ObjectReference {
-            uid: Some(uid.to_owned()),
-            ..reference(target.kind.api_version(), target.kind.name(), &target.key)
-        };
-        log_failure(
-            reason,
-            within_deadline(recorder(&self.cluster).publish(&event(None, type_, reason, note), &subject))
-                .await,
-        );
+    pub async fn tell(&self, subject: (&Target, &str), type_: EventType, reason: &str, note: &str) {
+        log_failure(reason, self.cluster.publish_event(subject, type_, reason, note).await);
     }
 
     pub async fn warn(&self, reason: &str, note: &str) {
@@ -74,6 +61,21 @@ impl Events {
 }
 
 impl Cluster {
+    /// On an object with this uid, as a series of its own.
+    pub async fn publish_event(
+        &self,
+        (target, uid): (&Target, &str),
+        type_: EventType,
+        reason: &str,
+        note: &str,
+    ) -> ApiResult<()> {
+        let subject = ObjectReference {
+            uid: Some(uid.to_owned()),
+            ..reference(target.kind.api_version(), target.kind.name(), &target.key)
+        };
+        within_deadline(recorder(self).publish(&event(None, type_, reason, note), &subject)).await
+    }
+
     /// The text of the guard's newest Event about an object.
     pub async fn last_event(&self, kind: &str, key: &Key) -> ApiResult<Option<String>> {
         let fields = format!(

@@ -3,7 +3,7 @@
 use helmrelease::identity::Identity;
 use helmrelease::keys;
 use http::Method;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
@@ -53,15 +53,6 @@ impl Cluster {
     /// Shows whether that is allowed, and fetches none.
     pub async fn try_listing_releases(&self, namespace: Option<&str>) -> ApiResult<()> {
         self.has_any(&collection(namespace), "metadata.name=").await.map(drop)
-    }
-
-    /// Who last set each field.
-    pub async fn field_managers(&self, key: &Key) -> ApiResult<Vec<ManagedFieldsEntry>> {
-        Ok(self
-            .get_metadata(&path(key))
-            .await?
-            .and_then(|metadata| metadata.managed_fields)
-            .unwrap_or_default())
     }
 
     pub async fn releases(&self, namespace: Option<&str>, labels: &str) -> ApiResult<Vec<Release>> {

@@ -11,6 +11,7 @@ use crate::clock::between;
 use crate::cluster::ApiError;
 use crate::enforcement::{State, Test};
 use crate::engine::Engine;
+use crate::kustomization::Kustomization;
 use crate::plan::Outcome;
 use crate::release::Release;
 
@@ -32,6 +33,8 @@ pub struct Metrics {
     suspended: Gauge,
     ownerless: Gauge,
     overdue: Gauge,
+    overdue_kustomizations: Gauge,
+    refused_prunes: Gauge,
     oldest_deletion: Gauge,
     oldest_credential_hold: Gauge,
     oldest_unwritten_mark: Gauge,
@@ -79,6 +82,11 @@ impl Metrics {
             suspended: gauge("suspended_releases", "Suspended releases"),
             ownerless: gauge("ownerless_releases", "Suspended releases with no owner"),
             overdue: gauge("overdue_releases", "Suspended releases past their deadline"),
+            overdue_kustomizations: gauge(
+                "overdue_kustomizations",
+                "Suspended Kustomizations past their deadline",
+            ),
+            refused_prunes: gauge("refused_prunes", "Objects that a Kustomization has been refused to prune"),
             oldest_deletion: gauge(
                 "oldest_deletion_seconds",
                 "Age of the oldest deletion that has not ended",
@@ -115,6 +123,7 @@ impl Metrics {
     pub fn set_leader(&self, leads: bool) {
         self.leader.set(leads.into());
         self.count(std::iter::empty(), &[]);
+        self.count_kustomizations(std::iter::empty());
         self.set_oldest_hold(None);
         self.set_marks_behind(Duration::ZERO);
         self.set_left_behind(0);
@@ -211,6 +220,16 @@ impl Metrics {
         self.ownerless.set(ownerless);
         self.overdue.set(overdue);
         self.oldest_deletion.set(between(oldest, now).as_secs().try_into().unwrap_or(i64::MAX));
+    }
+
+    pub fn count_kustomizations<'a>(&self, all: impl Iterator<Item = &'a Kustomization>) {
+        let (now, mut overdue, mut refused) = (Timestamp::now(), 0, 0);
+        for it in all {
+            overdue += i64::from(it.pause(&[]).is_some_and(|pause| pause.is_overdue(now)));
+            refused += it.refusals.named.len();
+        }
+        self.overdue_kustomizations.set(overdue);
+        self.refused_prunes.set(refused.try_into().unwrap_or(i64::MAX));
     }
 
     pub fn encode(&self) -> String {

@@ -148,6 +148,8 @@ impl<'a> Reconciler<'a> {
                     let cache = cache.borrow();
                     let ours = cache.world.index.releases().values().map(Rc::as_ref).filter(|release| self.settings.is_ours(release));
                     self.metrics.count(ours, &self.settings.owner_annotations);
+                    let kustomizations = cache.world.kustomizations.values();
+                    self.metrics.count_kustomizations(kustomizations.filter(|it| self.settings.shard.matches(&it.labels)));
                     self.metrics.set_oldest_hold(self.marker.oldest_hold());
                     self.metrics.set_marks_behind(self.marker.behind_by());
                     self.metrics.set_left_behind(self.marker.left_behind());

@@ -8,6 +8,7 @@ use kube::runtime::events::EventType;
 
 use super::Engine;
 use crate::cluster::{ApiError, ApiResult, records};
+use crate::object::Target;
 use crate::plan::{Ending, Outcome};
 use crate::record::Record;
 use crate::release::{Key, Release};
@@ -55,6 +56,27 @@ impl Engine {
             Outcome::Uninstalled => (EventType::Normal, "Uninstalled"),
         };
         self.events.about(release, type_, event, &format!("{place}: {}", record.summary())).await;
+    }
+
+    /// It raises no alert: suspending and deleting a Kustomization is also Flux's own way to hand its objects on.
+    pub async fn report_kustomization(&self, record: &Record) {
+        let target = Target::kustomization(record.release.clone());
+        tracing::info!(
+            object = target.to_string(),
+            reason = record.reason,
+            "a Kustomization has left its objects"
+        );
+        if self.dry_run {
+            return;
+        }
+        if let Err(error) = self.write_once(record).await {
+            self.record_failures.inc();
+            let record = serde_json::json!(record).to_string();
+            tracing::error!(%error, record, "cannot write an outcome record");
+        }
+        self.recorded.notify_one();
+        let note = format!("{}. To see what it left: {}", record.reason, record.cleanup);
+        self.events.tell((&target, &record.uid), EventType::Warning, "Leaked", &note).await;
     }
 
     /// False when the deletion has a record already. A try that a deadline cut short counts as the one try.

@@ -59,7 +59,12 @@ impl Edit {
 
     /// A merge patch that applies only to the very version that was read. Later annotations win.
     pub fn patch(&self, release: &Release) -> Value {
-        let mut patch = preconditions(release);
+        self.patch_of(&release.uid, &release.resource_version)
+    }
+
+    /// The same for any kind.
+    pub fn patch_of(&self, uid: &str, resource_version: &str) -> Value {
+        let mut patch = preconditions(uid, resource_version);
         for (key, value) in &self.annotations {
             patch["metadata"]["annotations"][key] = json!(value);
         }
@@ -80,7 +85,7 @@ impl Edit {
         // Flux requires digests, and for an uninstall only checks that the first one changes.
         let digest = format!("sha256:{}", "0".repeat(64));
         let time = |time: Option<jiff::Timestamp>| format!("{:.0}", time.unwrap_or_default());
-        let mut patch = preconditions(release);
+        let mut patch = preconditions(&release.uid, &release.resource_version);
         patch["status"] = json!({
             "storageNamespace": record.storage.namespace,
             "history": [{
@@ -104,6 +109,6 @@ fn without(release: &Release, gone: &[&str]) -> Vec<String> {
     release.finalizers.iter().filter(|name| !gone.contains(&name.as_str())).cloned().collect()
 }
 
-fn preconditions(release: &Release) -> Value {
-    json!({"metadata": {"uid": release.uid, "resourceVersion": release.resource_version}})
+fn preconditions(uid: &str, resource_version: &str) -> Value {
+    json!({"metadata": {"uid": uid, "resourceVersion": resource_version}})
 }

@@ -13,12 +13,13 @@ use std::time::Duration;
 use helmrelease::identity::{Chart, Identity, KubeConfigRef, Names, Naming};
 pub use helmrelease::identity::{Key, short_digest};
 use helmrelease::intent::Choice;
-use helmrelease::{Condition, HelmRelease, keys, parse_until};
+use helmrelease::{Condition, HelmRelease, keys};
 use jiff::Timestamp;
 use serde::Deserialize;
 
 pub use self::inventory::{Inventory, InventoryEntry};
 use crate::duration::parse_duration;
+use crate::pause::Pause;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Release {
@@ -241,19 +242,12 @@ impl Release {
         self.suspend && self.owner(owner_annotations).is_none()
     }
 
-    /// The suspension's owner, unless it is this user or this user named it.
-    pub fn other_owner(&self, owner_annotations: &[String], user: &str) -> Option<&str> {
-        self.owner(owner_annotations)
-            .filter(|owner| self.suspend && *owner != user && !self.is_suspended_via(user))
-    }
-
-    pub fn is_suspended_via(&self, user: &str) -> bool {
-        self.annotation(keys::SUSPENDED_VIA) == Some(user)
+    pub(crate) fn pause(&self, owner_annotations: &[String]) -> Option<Pause> {
+        self.suspend.then(|| Pause::read(&self.annotations, owner_annotations))
     }
 
     pub fn suspended_until(&self) -> Option<Timestamp> {
-        let seconds = parse_until(self.annotation(keys::SUSPEND_UNTIL).filter(|_| self.suspend)?)?;
-        Timestamp::from_second(seconds).ok()
+        self.pause(&[])?.until
     }
 
     pub fn is_overdue(&self, now: Timestamp) -> bool {

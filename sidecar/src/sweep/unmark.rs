@@ -104,7 +104,7 @@ impl Cluster {
                 .await,
         )?;
         if settings.protects() {
-            self.each_kustomization(None, |it| {
+            self.each_kustomization(None, "", |it| {
                 _ = sharers.world.kustomizations.insert(it.key.clone(), it.without_inventory())
             })
             .await?;

@@ -1,8 +1,9 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [scale]
+//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [scale]
 
 mod admission;
 mod claims;
+mod pauses;
 mod policy;
 mod prunes;
 mod reports;
@@ -19,18 +20,20 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 7] = [
+    let sections: [(&str, Section); 8] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("claims", claims::run),
         ("deletion", admission::deletion),
         ("prunes", prunes::run),
         ("reports", reports::run),
+        ("pauses", pauses::run),
         ("scale", scale::run),
     ];
     anyhow::ensure!(
         chosen.iter().all(|name| sections.iter().any(|(known, _)| name == known)),
-        "the sections are policy, writes, claims, deletion, prunes, reports and scale"
+        "the sections are {}",
+        sections.map(|(name, _)| name).join(", ")
     );
     println!("{}", rig::tools::cast()?);
     for (name, run) in sections {

@@ -1,5 +1,7 @@
 //! The command line. Doc comments here are the help text.
 
+mod names;
+mod pauses;
 mod service;
 mod settings;
 mod volumes;
@@ -9,6 +11,8 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use self::names::{any_name, namespaced_name, not_blank, object_name, release_name};
+pub use self::pauses::{Handover, PauseFilter, Pauses, Resume, Suspend};
 pub use self::service::{Run, Shard, Sweep, Unmark};
 pub use self::settings::{Data, Planner, published};
 pub use self::volumes::{Picking, Restore, Volumes};
@@ -71,9 +75,11 @@ pub enum Command {
     Outcomes(Outcomes),
     /// Find Helm releases that Flux left behind. Exits 0 if clean, 1 with findings, 2 on an error
     Audit(Audit),
-    /// Suspend releases, with an owner and a reason
+    /// Pause releases and Kustomizations, with an owner and a reason
     Suspend(Suspend),
-    /// Resume releases that you suspended. An orphan that you name stops being one
+    /// Give your pauses to another owner
+    Handover(Handover),
+    /// End your pauses, and wait until Flux is Ready. An orphan that you name stops being one
     Resume(Resume),
     /// Mark releases so that deleting them keeps what they installed. Also frees a stuck deletion
     Orphan(Orphan),
@@ -125,6 +131,8 @@ pub struct Check {
 pub struct Status {
     #[command(flatten)]
     pub listing: Listing,
+    #[command(flatten)]
+    pub filter: PauseFilter,
     /// Then print each release again as it changes
     #[arg(short, long)]
     pub watch: bool,
@@ -212,6 +220,9 @@ pub struct Delete {
     /// Keep what they installed
     #[arg(long)]
     pub orphan: bool,
+    /// Go ahead though someone else has paused one
+    #[arg(long)]
+    pub force: bool,
     /// Only show the preview
     #[arg(long)]
     pub dry_run: bool,
@@ -241,39 +252,15 @@ pub struct Outcomes {
 }
 
 #[derive(Args)]
-pub struct Suspend {
-    #[command(flatten)]
-    pub chosen: Chosen,
-    /// Why it is suspended
-    #[arg(long, value_parser = not_blank)]
-    pub reason: String,
-    /// How long it should last. Passing the deadline raises an alert, and never resumes
-    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration, allow_hyphen_values = true)]
-    pub duration: Option<Duration>,
-    /// Who owns the suspension [default: the authenticated user]
-    #[arg(long, value_parser = not_blank)]
-    pub owner: Option<String>,
-    /// Take over someone else's suspension
-    #[arg(long)]
-    pub force: bool,
-}
-
-#[derive(Args)]
-pub struct Resume {
-    #[command(flatten)]
-    pub chosen: Chosen,
-    /// End a suspension that is not yours
-    #[arg(long)]
-    pub force: bool,
-}
-
-#[derive(Args)]
 pub struct Orphan {
     #[command(flatten)]
     pub chosen: Chosen,
     /// Why it is kept. Its outcome record will say so
     #[arg(long, value_parser = not_blank)]
     pub reason: Option<String>,
+    /// Go ahead though someone else has paused one
+    #[arg(long)]
+    pub force: bool,
     /// How long to wait for a release that is being deleted to go
     #[arg(long, default_value = "20s", value_parser = parse_duration, allow_hyphen_values = true)]
     pub timeout: Duration,
@@ -313,12 +300,6 @@ pub struct Teardown {
     pub records: Records,
 }
 
-impl Chosen {
-    pub fn labels(&self) -> String {
-        self.selector.as_ref().map(ToString::to_string).unwrap_or_default()
-    }
-}
-
 impl Global {
     pub fn apply(&self, settings: &mut Settings) {
         set(&mut settings.owner_annotations, self.owner_annotations.as_deref().map(list));
@@ -345,46 +326,4 @@ fn list(text: &str) -> Vec<String> {
 
 fn words(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', '\n']).map(str::trim).filter(|word| !word.is_empty())
-}
-
-/// NAME, or as kubectl takes and prints it: KIND/NAME.
-fn release_name(text: &str) -> Result<String, &'static str> {
-    let (kind, name) = text.split_once('/').unwrap_or(("hr", text));
-    let kind = kind.to_ascii_lowercase();
-    match kind.strip_suffix(".helm.toolkit.fluxcd.io").unwrap_or(&kind) {
-        "hr" | "helmrelease" | "helmreleases" => object_name(name),
-        _ => Err("write NAME or hr/NAME, and give the namespace with -n"),
-    }
-}
-
-/// The kind, in lower case, and the name.
-fn any_name(text: &str) -> Result<(String, String), &'static str> {
-    match (release_name(text), text.split_once('/')) {
-        (Ok(name), _) => Ok(("hr".to_owned(), name)),
-        (_, Some((_, name))) if name.contains('/') => {
-            Err("write NAME or KIND/NAME, and give the namespace with -n")
-        }
-        (_, Some((kind, name))) => Ok((kind.to_ascii_lowercase(), object_name(name)?)),
-        (Err(cause), None) => Err(cause),
-    }
-}
-
-fn namespaced_name(text: &str) -> Result<Key, &'static str> {
-    let (namespace, name) = text.split_once('/').ok_or("write NAMESPACE/NAME")?;
-    Ok(Key { namespace: object_name(namespace)?, name: object_name(name)? })
-}
-
-fn not_blank(text: &str) -> Result<String, &'static str> {
-    if text.trim().is_empty() { Err("it must not be blank") } else { Ok(text.trim().to_owned()) }
-}
-
-/// An empty name would address the whole collection.
-fn object_name(text: &str) -> Result<String, &'static str> {
-    let is_plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit();
-    match text.bytes().next().is_some_and(is_plain)
-        && text.bytes().all(|byte| is_plain(byte) || b"-.".contains(&byte))
-    {
-        true => Ok(text.to_owned()),
-        false => Err("a Kubernetes name has only lower-case letters, digits, - and ."),
-    }
 }

@@ -148,7 +148,7 @@ fn suspension(release: &Release, settings: &Settings, now: Timestamp) -> Hold {
     let (namespace, name) = (shell_word(&release.namespace), shell_word(&release.name));
     let Some(owner) = release.owner(&settings.owner_annotations) else {
         let detail = "Nobody owns the suspension, so deleting it needs a deletion policy".to_owned();
-        let command = format!("helmrelease-guard suspend -n {namespace} {name} --reason=claimed");
+        let command = format!("helmrelease-guard suspend -n {namespace} {name} --reason=claimed --force");
         return hold(Cause::Ownerless, detail, "If it is yours, claim it", command);
     };
     let mut detail = format!("It is suspended by {}", brief(owner));

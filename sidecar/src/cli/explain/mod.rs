@@ -19,13 +19,13 @@ use crate::kustomization::Kustomization;
 use crate::manifest::Reference;
 use crate::marks::prunes;
 use crate::object::{Kind, Marked, Node, Target};
-use crate::release::{Key, Release};
+use crate::release::Release;
+use crate::stakes::View;
 use crate::stakes::data::Data;
 use crate::stakes::obstacles::{self, Obstacle};
 use crate::stakes::verdict::Change;
 use crate::stakes::verdict::report::Verdict;
 use crate::stakes::verdict::survey::Want;
-use crate::stakes::{View, World};
 
 /// One word for scripts.
 #[derive(Clone, Copy, Serialize)]
@@ -118,7 +118,7 @@ pub async fn deletion(session: &Session, release: &Release) -> Vec<Hold> {
         true => stuck::of(release, &around),
         false => live::of(
             release,
-            &appliers(session, release.applier()).await,
+            &stakes::appliers(session, release.applier()).await.0,
             &verdict,
             &session.settings,
             &around,
@@ -168,7 +168,7 @@ async fn saved_of(session: &Session, release: &Release, surveyor: &Surveyor<'_>)
 pub async fn object(session: &Session, object: &Reference, marked: &Marked) -> Vec<Hold> {
     let target = Target::of(object);
     let is_kustomization = target.kind == Kind::Kustomization;
-    let appliers = appliers(
+    let (appliers, _) = stakes::appliers(
         session,
         if is_kustomization { Some(target.key.clone()) } else { marked.applier.as_deref().cloned() },
     )
@@ -206,16 +206,4 @@ pub async fn object(session: &Session, object: &Reference, marked: &Marked) -> V
     found.retain(|it| !(is_explained && it.object == target));
     holds.extend(of_obstacles(&found));
     aimed(session, holds)
-}
-
-/// This Kustomization, the one that applied it, and so on.
-async fn appliers(session: &Session, mut next: Option<Key>) -> World {
-    let mut world = World::default();
-    while let Some(key) = next.take().filter(|key| !world.kustomizations.contains_key(key)) {
-        if let Ok(Some(found)) = session.cluster.kustomization(&key).await {
-            next = found.marked.applier.as_deref().cloned();
-            world.kustomizations.insert(key, stakes::settled(session, found).await);
-        }
-    }
-    world
 }

@@ -5,20 +5,24 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use futures::future::join_all;
 use helmrelease::keys;
-use helmrelease::text::printable;
+use helmrelease::text::{clipped, printable};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
 use super::data;
-use crate::cli::args::Listing;
+use crate::cli::args::{Listing, PauseFilter};
 use crate::cli::session::Session;
 use crate::cli::{output, stakes};
+use crate::clock::between;
 use crate::cluster::marks;
 use crate::commands::{annotate_command, delete_command, guard_command};
+use crate::duration::age;
 use crate::enforcement::cover::Lapse;
 use crate::kustomization::Kustomization;
 use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target, exemption, key_of};
+use crate::pause::Pause;
 use crate::release::{Key, Release};
 use crate::settings::Settings;
 use crate::stakes::World;
@@ -58,12 +62,54 @@ struct RefusedPrune {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 struct Suspended {
     kustomization: Key,
     releases: usize,
+    owner: Option<String>,
+    reason: Option<String>,
+    suspended_at: Option<Timestamp>,
+    until: Option<Timestamp>,
+    overdue: bool,
+    #[serde(skip)]
+    pause: Pause,
+}
+
+impl Suspended {
+    fn new(kustomization: &Key, releases: usize, pause: Pause) -> Self {
+        let Pause { owner, reason, since: suspended_at, until, .. } = pause.clone();
+        let overdue = pause.is_overdue(Timestamp::now());
+        Self {
+            kustomization: kustomization.clone(),
+            releases,
+            owner,
+            reason,
+            suspended_at,
+            until,
+            overdue,
+            pause,
+        }
+    }
+
+    fn row(&self) -> [String; 6] {
+        let cell = |text: &Option<String>| clipped(text.as_deref().unwrap_or_default(), 80);
+        let state = if self.overdue { " OVERDUE" } else { "" };
+        [
+            self.kustomization.to_string(),
+            self.releases.to_string(),
+            cell(&self.owner),
+            self.suspended_at.map(|since| age(between(since, Timestamp::now()))).unwrap_or_default(),
+            self.until.map(|until| format!("{until:.0}{state}")).unwrap_or_default(),
+            cell(&self.reason),
+        ]
+    }
 }
 
 impl Applied {
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
     pub fn add(&mut self, release: &Release, settings: &Settings) {
         self.all.insert(Target::release(release.key()));
         let Some(applier) = release.applier() else { return };
@@ -76,6 +122,16 @@ impl Applied {
 }
 
 impl Report {
+    /// With a filter, only the pauses that pass it.
+    pub fn narrowed(mut self, filter: &PauseFilter) -> Self {
+        self.suspended_kustomizations.retain(|it| filter.passes(Some(&it.pause)));
+        if filter.is_given() {
+            Self { suspended_kustomizations: self.suspended_kustomizations, ..Self::default() }
+        } else {
+            self
+        }
+    }
+
     pub fn lapses(&self) -> impl Iterator<Item = &Lapse> {
         self.data.iter().flat_map(|it| &it.lapse)
     }
@@ -89,15 +145,15 @@ impl Report {
         let waiting = prunes().filter(|(_, command)| command.is_none()).map(|(row, _)| row);
         let dropped =
             prunes().filter_map(|([kustomization, object], command)| Some([kustomization, object, command?]));
-        let suspended = self
-            .suspended_kustomizations
-            .iter()
-            .map(|it| [it.kustomization.to_string(), it.releases.to_string()]);
+        let suspended = self.suspended_kustomizations.iter().map(Suspended::row);
         [
             data::table(&self.data),
             output::table(["KUSTOMIZATION", "WAITS TO PRUNE"], waiting),
             output::table(["KUSTOMIZATION", "WILL NOT RETRY PRUNING", "TO FINISH IT"], dropped),
-            output::table(["SUSPENDED KUSTOMIZATION", "HELMRELEASES"], suspended),
+            output::table(
+                ["SUSPENDED KUSTOMIZATION", "HELMRELEASES", "OWNER", "AGE", "UNTIL", "REASON"],
+                suspended,
+            ),
             output::table(["APPROVED FOR DELETION"], self.approvals.iter().map(|it| [it.to_string()])),
         ]
     }
@@ -163,10 +219,10 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
     let (world, mut report) = (read(session, scope).await, Report::default());
     let shown = Shown { world: &world, applied, scope, has_selector: !args.selector.selects_all() };
     for (key, kustomization) in BTreeMap::from_iter(&world.kustomizations) {
-        if let Some(releases) = applied.by_kustomization.get(key).filter(|_| kustomization.spec.suspend) {
-            report
-                .suspended_kustomizations
-                .push(Suspended { kustomization: key.clone(), releases: releases.len() });
+        let pause = kustomization.pause(&session.settings.owner_annotations);
+        if let Some(pause) = pause.filter(|_| shown.has(&Target::kustomization(key.clone()))) {
+            let releases = applied.by_kustomization.get(key).map_or(0, BTreeMap::len);
+            report.suspended_kustomizations.push(Suspended::new(key, releases, pause));
         }
         for target in shown.refused_prunes(kustomization) {
             let command = (!kustomization.targets.contains(&target)).then(|| match target.kind {
@@ -196,9 +252,9 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
 async fn read(session: &Session, scope: Option<&str>) -> World {
     let (cluster, mut found, mut world) = (&session.cluster, Vec::new(), World::default());
     let mut add = |kustomization: Kustomization| found.push(kustomization.without_inventory());
-    let mut result = cluster.each_kustomization(None, &mut add).await;
+    let mut result = cluster.each_kustomization(None, "", &mut add).await;
     if result.as_ref().is_err_and(|error| error.is_forbidden()) && scope.is_some() {
-        result = cluster.each_kustomization(scope, &mut add).await;
+        result = cluster.each_kustomization(scope, "", &mut add).await;
     }
     if let Err(error) = result {
         output::note(&printable(&format!(

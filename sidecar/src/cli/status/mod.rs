@@ -6,17 +6,19 @@ mod watch;
 
 use std::collections::BTreeSet;
 
+use anyhow::ensure;
 use helmrelease::intent::Choice;
 use helmrelease::text::printable;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use self::kustomizations::Applied;
-use super::args::{Format, Status};
+use super::args::{Format, PauseFilter, Status};
 use super::output;
-use super::session::Session;
+use super::session::{Session, nothing_matches, place};
 use super::standing::{HEADER, Standing};
 use crate::release::Release;
+use crate::settings::Settings;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -26,7 +28,10 @@ struct Report {
     kustomizations: kustomizations::Report,
 }
 
-fn is_listed(release: &Release) -> bool {
+fn is_listed(release: &Release, filter: &PauseFilter, settings: &Settings) -> bool {
+    if filter.is_given() {
+        return filter.passes(release.pause(&settings.owner_annotations).as_ref());
+    }
     release.choice() != Choice::Unset
         || release.is_protected()
         || release.blocked_by().or(release.needed_by()).is_some()
@@ -36,18 +41,28 @@ fn is_listed(release: &Release) -> bool {
         || release.unreadable.is_some()
 }
 
-pub async fn run(session: &Session, Status { listing: args, watch }: &Status) -> anyhow::Result<u8> {
+pub async fn run(session: &Session, Status { listing: args, filter, watch }: &Status) -> anyhow::Result<u8> {
     let (now, mut releases, mut applied) = (Timestamp::now(), Vec::new(), Applied::default());
     let scope = session.scope(args).await;
+    if scope.is_some() {
+        session.require_namespace().await?;
+    }
     let summarise = |release: Release| {
         applied.add(&release, &session.settings);
         releases.extend(
-            is_listed(&release).then(|| Standing::of(&release, &session.settings, &session.cover, now)),
+            is_listed(&release, filter, &session.settings)
+                .then(|| Standing::of(&release, &session.settings, &session.cover, now)),
         );
     };
     session.cluster.each_release(scope, &args.selector.to_string(), summarise).await?;
-    let report =
-        Report { releases, kustomizations: kustomizations::report(session, args, scope, &applied).await };
+    let labels = args.selector.to_string();
+    // A watch may be waiting for the first one.
+    ensure!(
+        *watch || labels.is_empty() || !applied.is_empty(),
+        nothing_matches("HelmRelease", scope, &labels)
+    );
+    let kustomizations = kustomizations::report(session, args, scope, &applied).await;
+    let report = Report { releases, kustomizations: kustomizations.narrowed(filter) };
     let lapses = report.releases.iter().flat_map(|it| &it.lapse).chain(report.kustomizations.lapses());
     for cause in lapses.map(|it| &it.cause).collect::<BTreeSet<&String>>() {
         output::warn(&format!(
@@ -56,14 +71,15 @@ pub async fn run(session: &Session, Status { listing: args, watch }: &Status) ->
         ));
     }
     if *watch {
-        return watch::run(session, args, scope, report).await.map(|()| 0);
+        return watch::run(session, args, filter, scope, report).await.map(|()| 0);
     }
     let mut tables = vec![output::table(HEADER, report.releases.iter().map(|release| release.row(now)))];
     tables.extend(report.kustomizations.tables());
     tables.retain(|table| !table.is_empty());
     if tables.is_empty() && args.output == Format::Table {
-        let place = scope.map_or("any namespace".to_owned(), |name| format!("namespace {name}"));
-        output::note(&printable(&format!("No suspended, protected or deleting HelmReleases in {place}.")));
+        let what =
+            if filter.is_given() { "such pause" } else { "suspended, protected or deleting HelmReleases" };
+        output::note(&printable(&format!("No {what} in {}.", place(scope))));
     }
     output::emit(args.output, &report, || tables.join("\n")).map(|()| 0)
 }

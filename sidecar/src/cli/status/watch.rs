@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Report, is_listed};
-use crate::cli::args::{Format, Listing};
+use crate::cli::args::{Format, Listing, PauseFilter};
 use crate::cli::session::Session;
 use crate::cli::standing::{HEADER, Standing};
 use crate::cli::{installs, output};
@@ -56,6 +56,7 @@ impl Rows {
 pub async fn run(
     session: &Session,
     args: &Listing,
+    filter: &PauseFilter,
     scope: Option<&str>,
     report: Report,
 ) -> anyhow::Result<()> {
@@ -99,11 +100,12 @@ pub async fn run(
                 }
                 let cover = fresher.as_ref().unwrap_or(&session.cover);
                 let now = Standing::of(&release, &session.settings, cover, Timestamp::now());
-                if shown.remove(&key).map_or(is_listed(&release), |before| before != now) {
+                let is_listed = is_listed(&release, filter, &session.settings);
+                if shown.remove(&key).map_or(is_listed, |before| before != now) {
                     text = rows.change(&now, false)?;
                 }
                 unseen.remove(&key);
-                shown.extend(is_listed(&release).then_some((key, now)));
+                shown.extend(is_listed.then_some((key, now)));
                 continue;
             }
             Some(watch::Change::Gone(key, _)) => [key].into(),

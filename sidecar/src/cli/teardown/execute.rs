@@ -11,11 +11,13 @@ use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::cli::args::Teardown;
+use crate::cli::pauses::courtesy::Notice;
 use crate::cli::session::Session;
 use crate::cli::{edit, explain, output};
 use crate::cluster::{ApiError, ApiResult};
 use crate::duration::age;
 use crate::engine::Engine;
+use crate::object::Target;
 use crate::plan::{Edit, Ending, Plan, Reason, Step};
 use crate::release::Release;
 use crate::stakes::{View, World, order};
@@ -90,6 +92,12 @@ impl<'a> Execution<'a> {
             // After a conflict, the next round looks at it again.
             if self.session.cluster.delete_unchanged(release).await? {
                 self.say(&format!("deleting {}", release.name));
+                if let Some(pause) = release.pause(&self.session.settings.owner_annotations)
+                    && let Ok(caller) = self.session.caller().await
+                {
+                    let target = Target::release(release.key());
+                    Notice::by_deletion(&pause, &caller).publish(self.session, &target, &release.uid).await;
+                }
             }
         }
         Ok(())
@@ -145,7 +153,7 @@ impl<'a> Execution<'a> {
         let engine = session.engine(records);
         let remote: Vec<&Release> = self.left.iter().filter(|release| release.is_remote()).collect();
         for release in &remote {
-            let user = session.user().await?;
+            let user = session.caller().await?.name;
             let mut tries = 0;
             while let Err(error) = self.abandon(&engine, release, &user).await {
                 tries += 1;

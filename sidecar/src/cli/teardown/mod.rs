@@ -20,9 +20,8 @@ use crate::stakes::verdict::report::Verdict;
 use crate::stakes::{View, order};
 
 pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
-    session.require_namespace().await?;
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
-    let found = session.cluster.releases(Some(&session.namespace), &labels).await?;
+    let found = session.choose(Some(&session.namespace), args.selector.as_ref()).await?;
     let world = world_of(&found);
     let waves = order::waves(&View { world: &world, settings: &session.settings, now: Timestamp::now() })
         .map_err(|names| anyhow!("these releases wait for each other: {}", names.join(", ")))?;
@@ -106,7 +105,7 @@ async fn advice(session: &Session, obstacle: &Obstacle, found: &[Release]) -> an
         line.strip_prefix("  ").map_or(line.to_owned(), |command| format!("  {}", session.command(command)))
     };
     let choices: Vec<String> =
-        commands::choices(release, &session.user().await?).lines().map(aimed).collect();
+        commands::choices(release, &session.caller().await?.name).lines().map(aimed).collect();
     Ok(format!("{}\n{}", commands::unclear_deletion(release, doubt), choices.join("\n")))
 }
 

@@ -118,6 +118,9 @@ pub async fn list(session: &Session, args: &Volumes) -> anyhow::Result<u8> {
     let is_shown =
         |it: &Row| args.all_namespaces || is_here(&it.claim) || it.reserved_for.as_ref().is_some_and(is_here);
     let report = Report { volumes: rows.filter(is_shown).collect() };
+    if report.volumes.is_empty() && !args.all_namespaces {
+        session.require_namespace().await?;
+    }
     if report.volumes.is_empty() && args.output == Format::Table {
         let place =
             if args.all_namespaces { String::new() } else { format!(" for namespace {}", session.namespace) };

@@ -44,6 +44,8 @@ pub enum Job {
     Owners(String),
     /// Ask the owners of refused deletions that would now pass to try again.
     Request,
+    /// Record the suspended Kustomizations that have gone.
+    Report,
 }
 
 /// From the loop that watches HelmReleases and Namespaces.
@@ -193,6 +195,13 @@ impl<'a> Marker<'a> {
     async fn perform(&self, job: Job) -> (Job, Result<Option<Duration>, ()>) {
         let (subject, result) = match &job {
             Job::Mark(target) => (target.to_string(), self.mark(target).await),
+            Job::Report => {
+                let records = std::mem::take(&mut self.known.borrow_mut().unreported);
+                for record in &records {
+                    self.engine.report_kustomization(record).await;
+                }
+                return (job, Ok(None));
+            }
             Job::Request | Job::Recheck(_) | Job::Owners(_) => {
                 ("a refused prune".to_owned(), self.request().await.map(|()| None))
             }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::stream::{LocalBoxStream, SelectAll, StreamExt};
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 
 use super::data::{self, Say};
@@ -18,6 +19,7 @@ use crate::kustomization::Kustomization;
 use crate::marks::credentials::{Binding, Grants};
 use crate::marks::shared::Causes;
 use crate::object::{Credential, Kind, Marked, Target};
+use crate::record::Record;
 use crate::release::{Key, fingerprint};
 use crate::settings::{Feature, Settings};
 use crate::stakes::World;
@@ -42,6 +44,8 @@ pub struct Known {
     /// What each holder last said about what is beneath it, if anything.
     pub says: HashMap<Target, Say>,
     pub left_behind: HashSet<Target>,
+    /// Of Kustomizations that have gone.
+    pub unreported: Vec<Record>,
     /// Every kind has been listed once.
     pub has_started: bool,
 }
@@ -230,6 +234,17 @@ impl Marker<'_> {
                 effects.others = before.iter().flat_map(|it| it.marked.above()).map(Job::Mark).collect();
                 if let Some(Seen::Kustomization(now)) = seen {
                     world.kustomizations.insert(key.clone(), now.after(before.as_ref()));
+                }
+                // A watch that was down shows a namesake in place of a deletion.
+                let uid = world.kustomizations.get(&key).map(|it| &it.marked.uid);
+                let gone = before
+                    .as_ref()
+                    .filter(|it| Some(&it.marked.uid) != uid && self.settings.shard.matches(&it.labels));
+                if let Some(record) = gone.and_then(|it| {
+                    Record::of_kustomization(it, &self.settings.owner_annotations, Timestamp::now())
+                }) {
+                    known.unreported.push(record);
+                    effects.others.push(Job::Report);
                 }
                 let standing = |it: &'_ Kustomization| {
                     (it.targets.clone(), it.labels.clone(), it.has_current_inventory())

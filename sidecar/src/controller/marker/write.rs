@@ -182,11 +182,15 @@ impl Marker<'_> {
         let world = &self.engine.cache.borrow().world;
         let it =
             world.kustomizations.get(&target.key).filter(|it| self.settings.shard.matches(&it.labels))?;
-        let marks = if it.is_deleting() {
+        let mut marks = if it.is_deleting() {
             Marks::default()
         } else {
             protection::on_kustomization(it, &self.view(world))
         };
+        // `flux resume` leaves these, and the next `flux suspend` would seem to be that old owner's.
+        if !it.spec.suspend && it.marked.annotation(keys::SUSPENDED_AT).is_some() {
+            marks.annotations.extend(keys::suspension_keys(&[]).map(|key| (key.to_owned(), None)));
+        }
         Some((it.marked.clone(), marks, None))
     }
 
