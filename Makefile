@@ -34,6 +34,8 @@ QUICK := \
 	check::coverage::with_nothing_installed_it_lists_what_a_merge_could_destroy \
 	undo::stories::an_approved_uninstall_and_its_record \
 	cli::suspend_status_and_resume \
+	pauses::owners::a_bulk_command_touches_only_its_own \
+	diff::input::a_tree_gives_the_same_answer_however_it_was_saved \
 	cli::audit_tells_leaks_from_orphans_and_helm_cli_releases \
 	chart::helm_4_installs_upgrades_and_uninstalls_it
 WASM_CLIPPY = scripts/cargo-wasm.sh $(1) clippy $(2) -- -D warnings
@@ -58,7 +60,7 @@ lint: checks
 	$(call WASM_CLIPPY,wasm32-wasip1,--package rig-baselines --features sdk)
 	$(call WASM_CLIPPY,wasm32-unknown-unknown,--package helmrelease-guard-policy --test rule_table)
 	shellcheck scripts/*.sh .ci/run e2e.bats rig/fixtures/bin/*
-	actionlint .github/workflows/*.yml
+	actionlint .github/workflows/*.yml examples/*.yml
 	helm lint --strict charts/helmrelease-guard --set policy.module=module,sidecar.image=image
 
 unit: rig checks

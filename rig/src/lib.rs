@@ -13,6 +13,7 @@ pub mod process;
 pub mod proxy;
 pub mod records;
 pub mod release;
+pub mod render;
 mod scenario;
 mod sentinel;
 pub mod sidecar;

@@ -37,6 +37,7 @@ pub struct Kustomization {
     /// Less its message.
     pub ready: Option<Condition>,
     last_prune_failed: bool,
+    is_checking_health: bool,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -44,6 +45,7 @@ pub struct Kustomization {
 pub struct Spec {
     pub prune: bool,
     pub suspend: bool,
+    pub force: bool,
     pub deletion_policy: String,
     pub target_namespace: String,
     pub kube_config: Option<KubeConfigRef>,
@@ -100,20 +102,11 @@ struct Run {
 
 impl From<Wire> for Kustomization {
     fn from(Wire { metadata, spec, status }: Wire) -> Self {
+        let is_checking_health =
+            status.conditions.iter().any(|it| it.kind == "Healthy" && it.status == "Unknown");
         let mut ready = status.conditions.into_iter().find(|it| it.kind == "Ready");
         let inventory = status.inventory.references();
-        let matters = |(object, target): &(&Reference, Target)| match target.kind {
-            Kind::Credential(_) => false,
-            Kind::Other(_) => object.group().contains('.'),
-            _ => true,
-        };
-        let targets: BTreeSet<Target> = inventory
-            .iter()
-            .flatten()
-            .map(|it| (it, Target::of(it)))
-            .filter(matters)
-            .map(|(_, it)| it)
-            .collect();
+        let targets = targets_of(inventory.iter().flatten());
         let refusals = match &mut ready {
             Some(ready) if ready.reason == "PruneFailed" || ready.message.contains(FORCED) => {
                 Refusals::read(&std::mem::take(&mut ready.message), &targets)
@@ -135,12 +128,22 @@ impl From<Wire> for Kustomization {
             refusals,
             attempted_revision: status.last_attempted_revision,
             ready,
+            is_checking_health,
             last_prune_failed: status
                 .history
                 .first()
                 .is_some_and(|run| run.last_reconciled_status == "PruneFailed"),
         }
     }
+}
+
+fn targets_of<'a>(inventory: impl Iterator<Item = &'a Reference>) -> BTreeSet<Target> {
+    let matters = |(object, target): &(&Reference, Target)| match target.kind {
+        Kind::Credential(_) => false,
+        Kind::Other(_) => object.group().contains('.'),
+        _ => true,
+    };
+    inventory.map(|it| (it, Target::of(it))).filter(matters).map(|(_, it)| it).collect()
 }
 
 impl Refusals {
@@ -175,6 +178,11 @@ impl Kustomization {
         Self { inventory: self.inventory.map(|all| if self.spec.suspend { all } else { Vec::new() }), ..self }
     }
 
+    /// As if it had applied these.
+    pub fn with_inventory(self, inventory: Vec<Reference>) -> Self {
+        Self { targets: targets_of(inventory.iter()), inventory: Some(inventory), ..self }
+    }
+
     pub fn pause(&self, owner_annotations: &[String]) -> Option<Pause> {
         self.spec.suspend.then(|| Pause::read(&self.annotations, owner_annotations))
     }
@@ -205,6 +213,11 @@ impl Kustomization {
     /// Its inventory and its conditions are about to change.
     pub fn is_reconciling(&self) -> bool {
         self.ready.as_ref().is_some_and(|ready| ready.status == "Unknown")
+    }
+
+    /// It may be in the middle of a prune, whose refusals it reports only at the end.
+    pub fn is_applying(&self) -> bool {
+        self.is_reconciling() && !self.is_checking_health && !self.spec.suspend
     }
 
     /// Its prune or its `force` has failed, or a prune is being tried again after that.

@@ -27,4 +27,5 @@ pub mod settings;
 pub mod stakes;
 mod sweep;
 pub mod timing;
+mod tree;
 mod undo;

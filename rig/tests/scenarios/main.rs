@@ -13,6 +13,7 @@ mod credentials;
 mod data;
 mod decommission;
 mod defaults;
+mod diff;
 mod differential;
 mod drain;
 mod faults;

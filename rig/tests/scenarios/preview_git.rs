@@ -131,6 +131,7 @@ fn manifests_give_the_same_answer_however_they_were_saved() -> Result<()> {
             );
         }
         let utf_16: Vec<u8> = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(verdict(&preview(rig, &git, Some(&utf_16)).await?)?, (0, json!({})));
         rig.api
             .patch(&path_of(&git.kustomization), json!({"spec": {"targetNamespace": null}}))
             .await?
@@ -140,13 +141,57 @@ fn manifests_give_the_same_answer_however_they_were_saved() -> Result<()> {
             (b"---\n# nothing\n".to_vec(), "has no objects"),
             (format!("{clean}  {}: [\"", rig::PRIVATE).into(), "is not valid YAML"),
             (b"Error: the build failed".to_vec(), "lacks an apiVersion"),
-            (utf_16, "not UTF-8"),
             (homeless.into(), "has no namespace"),
             (vec![b'['; 100_000], "100 levels"),
-            (vec![b' '; 17 << 20], "larger than 16 MiB"),
         ] {
             assert_one_error(preview(rig, &git, Some(&input)).await?, cause);
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn what_the_input_does_not_show_is_no_loss() -> Result<()> {
+    scenario(async |rig| {
+        let git = rig.git().await?;
+        let (data, db) =
+            (claim(&rig.namespace, "data"), rig.manifest("db", with_objects(json!([thing_crd(rig)]))));
+        git.commit(&[data.clone(), db.clone()]).await?;
+        rig.find(&db).await?.ready().await?;
+        crate::prunes::apply_custom(rig, &crate::prunes::thing(rig, &rig.namespace, "orders")).await?;
+
+        let unnamed =
+            preview(rig, &git, Some(yaml(&[&claim(&rig.namespace, "${APP}"), &db]).as_bytes())).await?;
+        assert_eq!((unnamed.code, &unnamed.json()?["objects"]["destroys"]), (2, &json!([])));
+        assert_has(unnamed.stdout, "it is named by a variable");
+
+        let mut rendered = rig::render::render(&git.kustomization, &[data, db]).await?;
+        rendered.retain(|it| it["kind"] != "CustomResourceDefinition");
+        let file = scratch_file("rendered.yaml", rig::render::yaml(&rendered)?)?;
+        let whole = format!("preview -f '{}'", file.display());
+        assert_has(
+            rig.cli(&whole).await?.ok()?,
+            "Not checked, since the input has no output of them: CustomResourceDefinition things.",
+        );
+        assert_eq!(rig.cli(&format!("{whole} --fail-on unknown")).await?.code, 2);
+        Ok(())
+    })
+}
+
+#[test]
+fn an_approved_deletion_passes_where_only_unapproved_ones_fail() -> Result<()> {
+    scenario(async |rig| {
+        let elsewhere = json!({"metadata": {"namespace": rig.add_namespace("-other").await?}});
+        let (db, everywhere) =
+            (rig.install_with("db", elsewhere).await?, format!("preview -A -l {}", rig.selector()));
+        let codes = async || {
+            let (any, unapproved) =
+                (rig.cli(&everywhere).await?, rig.cli(&format!("{everywhere} --fail-on unapproved")).await?);
+            anyhow::Ok([any.code, unapproved.code])
+        };
+        assert_eq!(codes().await?, [1, 1]);
+        db.change(approval()).await?;
+        assert_eq!(codes().await?, [1, 0]);
         Ok(())
     })
 }

@@ -6,8 +6,10 @@ mod audit;
 mod check;
 mod connection;
 mod delete;
+mod diff;
 mod edit;
 mod explain;
+mod input;
 mod installs;
 mod log;
 mod orphan;
@@ -87,9 +89,14 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         Command::Why(args) => why::run(&asking(here, &|it| args.planner.apply(it)).await?, &args).await,
         Command::Preview(args) => {
             let namespace = args.kustomization.as_ref().map(|key| key.namespace.as_str());
-            preview::run(&asking(Question { namespace, ..here }, &|it| args.data.apply(it)).await?, &args)
-                .await
+            let is_everywhere = args.all_namespaces || args.filename.is_some();
+            preview::run(
+                &asking(Question { namespace, is_everywhere, ..here }, &|it| args.data.apply(it)).await?,
+                &args,
+            )
+            .await
         }
+        Command::Diff(args) => diff::run(&args),
         Command::Delete(args) => delete::run(&asking(here, &|it| args.data.apply(it)).await?, &args).await,
         Command::Volumes(args) => volumes::list(&asking(quietly, none).await?, &args).await,
         Command::Restore(args) => volumes::restore(&asking(quietly, none).await?, &args).await,

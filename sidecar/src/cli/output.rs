@@ -7,7 +7,7 @@ use helmrelease::text::{clipped, printable, printable_json};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::args::Format;
+use super::args::{Format, PreviewFormat};
 use crate::record::Record;
 
 /// Longer than any message of ours, so only a user's text is ever cut.
@@ -95,6 +95,22 @@ pub fn confirm(question: &str) -> anyhow::Result<bool> {
 
 pub fn emit(format: Format, data: &impl Serialize, text: impl FnOnce() -> String) -> anyhow::Result<()> {
     print(&render(format, data, text)?)
+}
+
+impl PreviewFormat {
+    pub fn emit(
+        self,
+        data: &impl Serialize,
+        plain: impl FnOnce() -> String,
+        markdown: impl FnOnce() -> String,
+    ) -> anyhow::Result<()> {
+        match self {
+            Self::Table => print(&plain()),
+            Self::Json => emit(Format::Json, data, plain),
+            Self::Yaml => emit(Format::Yaml, data, plain),
+            Self::Markdown => print(&markdown()),
+        }
+    }
 }
 
 pub fn render(

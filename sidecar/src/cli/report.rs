@@ -1,15 +1,20 @@
 //! A verdict for a terminal, and for a pull request.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use helmrelease::keys;
 use helmrelease::text::printable;
 
 use crate::cli::output;
+use crate::manifest::Reference;
 use crate::release::Key;
-use crate::stakes::verdict::report::{Action, Entry, Forecast, Lists, Refusal, Verdict};
+use crate::stakes::verdict::report::{Action, Entry, Forecast, Lists, Purpose, Refusal, Remedy, Verdict};
+use crate::stakes::words::some_of;
 
 const OTHERS: &str = "Objects of no release";
 
 /// Escapes or quotes users' text.
-type Quote = fn(&str) -> String;
+pub type Quote = fn(&str) -> String;
 
 pub fn plain(verdict: &Verdict) -> String {
     let table = |lists: &Lists| {
@@ -20,21 +25,16 @@ pub fn plain(verdict: &Verdict) -> String {
         verdict.releases.iter().map(|it| heading(it, printable).join("\n") + "\n" + &table(&it.lists));
     let others =
         Some(table(&verdict.objects)).filter(|it| !it.is_empty()).map(|it| format!("{OTHERS}:\n{it}"));
-    releases.chain(others).chain([headline(verdict) + "\n"]).collect::<Vec<String>>().join("\n")
+    releases
+        .chain(others)
+        .chain(notes(verdict, printable))
+        .chain([headline(verdict) + "\n"])
+        .collect::<Vec<String>>()
+        .join("\n")
 }
 
 pub fn markdown(verdict: &Verdict) -> String {
-    let table = |lists: &Lists| {
-        let cell = |text: &str| code(text).replace('|', "\\|");
-        let rows = rows(lists)
-            .map(|(fate, object, reason)| format!("| {fate} | {} | {} |\n", cell(&object), cell(&reason)));
-        let rows: String = rows.collect();
-        if rows.is_empty() {
-            rows
-        } else {
-            format!("\n| Fate | Object | Reason |\n| --- | --- | --- |\n{rows}")
-        }
-    };
+    let table = |lists: &Lists| markdown_table(rows(lists));
     let releases = verdict
         .releases
         .iter()
@@ -45,12 +45,55 @@ pub fn markdown(verdict: &Verdict) -> String {
         .into_iter()
         .chain(releases)
         .chain(others)
+        .chain(notes(verdict, code))
         .collect::<Vec<String>>()
         .join("\n")
 }
 
+pub fn markdown_table(rows: impl Iterator<Item = (&'static str, String, String)>) -> String {
+    let cell = |text: &str| code(text).replace('|', "\\|");
+    let rows: String = rows
+        .map(|(fate, object, reason)| format!("| {fate} | {} | {} |\n", cell(&object), cell(&reason)))
+        .collect();
+    if rows.is_empty() { rows } else { format!("\n| Fate | Object | Reason |\n| --- | --- | --- |\n{rows}") }
+}
+
+/// One paragraph for each annotation. Each remedy comes with the environments that need it, if there are several.
+pub fn advice<'a>(remedies: impl Iterator<Item = (&'a Remedy, String)>, quote: Quote) -> Vec<String> {
+    let mut lines: BTreeMap<(Purpose, &Reference, &str, String), BTreeSet<&str>> = BTreeMap::new();
+    for (Remedy { purpose, on, annotation, value }, places) in remedies {
+        lines.entry((*purpose, on, annotation, places)).or_default().insert(value);
+    }
+    let paragraph = |((purpose, on, annotation, places), values): (
+        (Purpose, &Reference, &str, String),
+        BTreeSet<&str>,
+    )| {
+        let (on, value) = (quote(&on.to_string()), Vec::from_iter(values).join(", "));
+        let places = if places.is_empty() { places } else { format!(" in {}", quote(&places)) };
+        let lead = match purpose {
+            Purpose::KeepFirst => {
+                format!("{on} only moves{places}. To keep it, first merge this annotation on it")
+            }
+            Purpose::Approve => format!("If the loss is meant, annotate {on}{places}"),
+            Purpose::ApproveFirst => {
+                format!("If the loss is meant, first merge this annotation on {on}{places}")
+            }
+        };
+        let value = if annotation == keys::REINSTALL { serde_json::json!(value).to_string() } else { value };
+        format!("{lead}:\n  {}\n", quote(&format!("{annotation}: {value}")))
+    };
+    lines.into_iter().map(paragraph).collect()
+}
+
+fn notes(verdict: &Verdict, quote: Quote) -> impl Iterator<Item = String> {
+    let unrendered = some_of(verdict.unrendered.iter().map(Reference::to_string));
+    let unrendered = unrendered
+        .map(|names| format!("Not checked, since the input has no output of them: {}\n", quote(&names)));
+    unrendered.into_iter().chain(advice(verdict.remedies().map(|it| (it, String::new())), quote))
+}
+
 /// In a code span, no link, mention or tag is live.
-fn code(text: &str) -> String {
+pub fn code(text: &str) -> String {
     format!("`{}`", printable(text).replace('`', "'"))
 }
 
@@ -60,6 +103,7 @@ fn heading(forecast: &Forecast, quote: Quote) -> Vec<String> {
         Action::Reinstall => "is reinstalled",
         Action::Keep => "goes with no uninstall",
         Action::Damage => "loses data",
+        Action::Upgrade => "is upgraded",
     };
     let dependents: Vec<String> = forecast.dependents.iter().map(Key::to_string).collect();
     let lines = [
@@ -89,7 +133,7 @@ fn rows(lists: &Lists) -> impl Iterator<Item = (&'static str, String, String)> {
             let refusal = refusal(&entry.refusal, str::to_owned).map(|refusal| format!(". {refusal}"));
             let undo = entry.undo.as_ref().map(|prospect| format!(". {prospect}"));
             (
-                fate,
+                if entry.approved == Some(true) { "DESTROYED, approved" } else { fate },
                 entry.object.to_string(),
                 format!("{}{}{}", entry.reason, refusal.unwrap_or_default(), undo.unwrap_or_default()),
             )
@@ -121,7 +165,6 @@ fn headline(verdict: &Verdict) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::manifest::Reference;
     use crate::stakes::verdict::report::Why;
 
     #[test]

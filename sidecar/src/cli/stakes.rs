@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use futures::future::join_all;
 use helmrelease::keys;
 use jiff::Timestamp;
@@ -18,14 +18,13 @@ use crate::cluster::objects::{Finder, Served};
 use crate::cluster::survey::Surveyor;
 use crate::cluster::{ApiError, ApiResult};
 use crate::kustomization::{Kustomization, Refusals};
-use crate::manifest::{Object, Reference};
+use crate::manifest::Reference;
 use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
 use crate::stakes::data::Data;
 use crate::stakes::obstacles::{Cause, Obstacle};
+use crate::stakes::verdict::Change;
 use crate::stakes::verdict::report::{Forecast, Verdict};
-use crate::stakes::verdict::survey::Want;
-use crate::stakes::verdict::{Change, changes_of};
 use crate::stakes::{View, World};
 
 /// How long a retry of a prune is waited for.
@@ -43,34 +42,11 @@ pub async fn of_deleting(
         .iter()
         .map(|it| Target::release(it.key()))
         .chain(with_namespace.then(|| Target::namespace(&session.namespace)));
-    Ok(finish(session, &surveyor, &targets.map(Change::Delete).collect::<Vec<Change>>()).await)
+    let verdict = ask(&surveyor, &targets.map(Change::Delete).collect::<Vec<Change>>()).await;
+    Ok(qualified(session, &surveyor, verdict).await)
 }
 
-/// A Kustomization applying `manifests` in place of what it applies now. Without them, its deletion.
-pub async fn of_kustomization(
-    session: &Session,
-    key: &Key,
-    manifests: Option<Vec<Object>>,
-) -> anyhow::Result<Verdict> {
-    let kustomization = session
-        .cluster
-        .kustomization(key)
-        .await?
-        .with_context(|| format!("there is no Kustomization {key}"))?;
-    let surveyor = start(session, &key.namespace).await?;
-    let changes = {
-        let mut survey = surveyor.survey.borrow_mut();
-        let changes = manifests
-            .map(|manifests| changes_of(&kustomization, manifests, &mut survey.world.index))
-            .transpose()?;
-        survey.world.kustomizations.insert(key.clone(), kustomization);
-        survey.answered.insert(Want::Kustomization(key.clone()), None);
-        changes.unwrap_or_else(|| vec![Change::Delete(Target::kustomization(key.clone()))])
-    };
-    Ok(finish(session, &surveyor, &changes).await)
-}
-
-async fn start<'a>(session: &'a Session, namespace: &str) -> ApiResult<Surveyor<'a>> {
+pub async fn start<'a>(session: &'a Session, namespace: &str) -> ApiResult<Surveyor<'a>> {
     let surveyor = Surveyor::new(&session.cluster, &session.settings);
     if !surveyor.add_releases(namespace).await? {
         output::warn(&format!(
@@ -80,9 +56,13 @@ async fn start<'a>(session: &'a Session, namespace: &str) -> ApiResult<Surveyor<
     Ok(surveyor)
 }
 
-async fn finish(session: &Session, surveyor: &Surveyor<'_>, changes: &[Change]) -> Verdict {
+pub async fn ask(surveyor: &Surveyor<'_>, changes: &[Change]) -> Verdict {
     let progress = output::progress("Reading");
-    let mut verdict = surveyor.verdict(changes, || progress.inc(1)).await;
+    surveyor.verdict(changes, || progress.inc(1)).await
+}
+
+/// With what undo would keep, and which refusals cannot be counted on.
+pub async fn qualified(session: &Session, surveyor: &Surveyor<'_>, mut verdict: Verdict) -> Verdict {
     let prospects = Prospects::read(session).await;
     let world = &surveyor.survey.borrow().world;
     prospects.add_to(&mut verdict, world);

@@ -7,11 +7,11 @@ use std::rc::Rc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{
     APIGroup, APIGroupList, APIResource, APIResourceList, ObjectMeta,
 };
-
+use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 
 use super::{ApiError, ApiResult, Cluster, Path, found};
-use crate::manifest::Reference;
+use crate::manifest::{self, Allowance, Object, Reference};
 use crate::object::Kind;
 use crate::plan::Objects;
 use crate::release::InventoryEntry;
@@ -115,6 +115,15 @@ impl<'a> Finder<'a> {
             }
             None => Ok(None),
         }
+    }
+
+    /// As it would be read from a renderer's output. `None` when it is gone.
+    pub async fn as_rendered(&self, object: &Reference) -> ApiResult<Option<Object>> {
+        let Some(served) = self.served(object).await? else { return Ok(None) };
+        let whole: Option<Box<RawValue>> =
+            self.cluster.get(&served.path(&object.namespace).join(&object.name)).await?;
+        Ok(whole
+            .and_then(|it| manifest::read_within(it.get(), &mut Allowance::for_a_repository()).ok()?.pop()))
     }
 
     /// Every kind that can be listed, each in one version, and the API groups that did not answer.

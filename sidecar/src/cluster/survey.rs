@@ -13,13 +13,12 @@ use super::data::is_static;
 use super::objects::{Finder, Served};
 use super::{ApiResult, Cluster, Path};
 use crate::manifest::Reference;
-use crate::object::{Kind, Marked, Target, key_of};
+use crate::object::{Marked, key_of};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
 use crate::stakes::claims::{self, Claim, Owner};
-use crate::stakes::contents::{Contents, Item, Spared, Unknown, is_data};
+use crate::stakes::contents::{Contents, Item, Spared, Unknown};
 use crate::stakes::loss;
-use crate::stakes::summary::Summary;
 use crate::stakes::verdict::report::Verdict;
 use crate::stakes::verdict::survey::{Listing, Survey, Want};
 use crate::stakes::verdict::{self, Change};
@@ -148,24 +147,14 @@ impl<'a> Surveyor<'a> {
 
     async fn list_into(&self, kind: &Served, namespace: &str, listing: &mut Listing) -> ApiResult<()> {
         let keep = |object: Reference, metadata: ObjectMeta| {
-            self.note_marks(&object, &metadata);
+            self.survey.borrow_mut().note_marks(&object, &metadata, self.settings);
             listing.objects.push((object, metadata.into()));
         };
         self.finder.each(kind, namespace, "", keep).await
     }
 
-    fn note_marks(&self, object: &Reference, metadata: &ObjectMeta) {
-        let (world, target) = (&mut self.survey.borrow_mut().world, Target::of(object));
-        if object.is_namespace() {
-            world.namespaces.insert(object.name.clone(), Marked::of(metadata.clone()));
-        } else if target.kind == Kind::StatefulSet || is_data(object, &self.settings.data_kinds) {
-            world.data.set(&target, Some(Marked::of(metadata.clone())));
-        }
-    }
-
     fn note(&self, object: &Reference, metadata: ObjectMeta) {
-        self.note_marks(object, &metadata);
-        self.survey.borrow_mut().objects.insert(object.clone(), metadata.into());
+        self.survey.borrow_mut().note(object, metadata, self.settings);
     }
 
     fn note_volume(&self, volume: PersistentVolume) {
@@ -240,25 +229,17 @@ impl<'a> Surveyor<'a> {
                 .filter_map(|back| release.status.newest.version.saturating_add(1).checked_sub(back))
                 .collect(),
         };
-        let contents = match self.finder.contents(&release, &numbers, self.settings).await {
+        match self.finder.contents(&release, &numbers, self.settings).await {
             Ok(mut contents) => {
                 contents.items.extend(self.crds_of_sub_charts(&release, &contents.items).await);
-                // Nothing is written on this, so the manifest's word will do.
-                let named =
-                    contents.items.iter().map(|item| &item.object.namespace).chain([&storage.namespace]);
-                let others =
-                    named.filter(|name| !name.is_empty() && **name != release.namespace).cloned().collect();
-                self.survey
-                    .borrow_mut()
-                    .world
-                    .set_summary(&release.uid, Some(Summary::of(&release, &contents, &others)));
-                contents
+                self.survey.borrow_mut().note_contents(&release, contents);
             }
             Err(error) => {
-                Contents { unknown: Some(Unknown::Unanswered(error.message)), ..Contents::default() }
+                let contents =
+                    Contents { unknown: Some(Unknown::Unanswered(error.message)), ..Contents::default() };
+                self.survey.borrow_mut().contents.insert(key.clone(), contents);
             }
-        };
-        self.survey.borrow_mut().contents.insert(key.clone(), contents);
+        }
     }
 
     /// Helm's revision has only the top chart's `crds/`. Flux's inventory has them all.
@@ -279,7 +260,7 @@ impl<'a> Surveyor<'a> {
         let (cluster, mut has_a_set) = (self.finder.cluster, false);
         let keep = |claim: PersistentVolumeClaim| {
             let key = key_of(&claim.metadata);
-            self.note_marks(&claims::reference(&key), &claim.metadata);
+            self.survey.borrow_mut().note_marks(&claims::reference(&key), &claim.metadata, self.settings);
             let claim = Claim::of(&claim, self.settings);
             has_a_set |= claim.owners.iter().any(|owner| owner.is_a_stateful_set);
             self.survey.borrow_mut().world.claims.set(&key, Some(claim));

@@ -98,10 +98,23 @@ fn is_at_stake(node: Node<'_>) -> bool {
 
 /// The uid that a new entry is bound to. Another's object is treated as one that is not there.
 pub fn bind(world: &World, approver: &Target, entry: &str) -> Result<String, Unbound> {
+    bind_among(world, approver, entry, is_at_stake)
+}
+
+/// The same before a merge, where no mark may say yet what is at stake.
+pub fn bind_ahead(world: &World, approver: &Target, entry: &str) -> Option<String> {
+    bind_among(world, approver, entry, |_| true).ok()
+}
+
+fn bind_among(
+    world: &World,
+    approver: &Target,
+    entry: &str,
+    counts: fn(Node<'_>) -> bool,
+) -> Result<String, Unbound> {
     let named = may_destroy::named_by(world, entry)?;
     let beneath = named.iter().filter(|it| approvers(world, it).contains(approver));
-    match beneath.filter_map(|it| world.node(it)).filter(|it| is_at_stake(*it)).collect::<Vec<Node<'_>>>()[..]
-    {
+    match beneath.filter_map(|it| world.node(it)).filter(|it| counts(*it)).collect::<Vec<Node<'_>>>()[..] {
         [] => Err(Unbound::NotAtStake),
         [node] => Ok(node.uid.to_owned()),
         _ => Err(Unbound::Ambiguous),

@@ -171,6 +171,9 @@ impl Display for Unknown {
             }
             Self::Unreadable { secret, cause } => write!(out, "Secret {secret}: {cause}"),
             Self::NoInventory => out.write_str("it is in another cluster, and Flux keeps no inventory of it"),
+            Self::Unrendered => {
+                out.write_str("what its chart had installed, since the renderer printed none of it")
+            }
             Self::Unanswered(error) => write!(out, "Helm's revisions: {error}"),
         }
     }
@@ -195,6 +198,13 @@ impl Display for Why {
                 write!(out, "{when}Flux reinstalls it for the change {change}")
             }
             Self::Damaged => out.write_str("it stays, and some of its data goes with a Namespace or a CRD"),
+            Self::Upgraded(None) => out.write_str("its chart's output changes"),
+            Self::Upgraded(Some(other)) => write!(out, "HelmRelease {other} takes its Helm release over"),
+            Self::Dropped => out.write_str("the chart's new output lacks it"),
+            Self::DroppedBy(key) => write!(out, "the new output of its parent {key} lacks it"),
+            Self::Forced(field) => write!(out, "its {field} cannot change, so force makes it again"),
+            Self::HookRunsAgain => out.write_str("it is a hook, so the upgrade makes it again"),
+            Self::ScaledDown => out.write_str("its StatefulSet is scaled down, and has whenScaled: Delete"),
             Self::Spared(spared) => spared.fmt(out),
             Self::Orphan => out.write_str("the release is an orphan"),
             Self::LeftTo(key) => write!(out, "it is left to HelmRelease {key}"),
@@ -271,6 +281,16 @@ impl Display for Gap {
                 "what else Namespace {namespace} holds, of these: {}",
                 clipped(&kinds.join(", "), 200)
             ),
+            Self::Unnamed(object) => {
+                // A SOPS value is long, and nobody's to read.
+                let name = object.to_string();
+                let shown = name.find("ENC[").map_or(name.clone(), |at| format!("{}ENC[...]", &name[..at]));
+                write!(out, "{shown}: it is named by a variable or an encrypted value")
+            }
+            Self::Unlabelled(object) => {
+                write!(out, "{object} is gone from the output, and has no label that says whose it was")
+            }
+            Self::Unseen(object) => write!(out, "what {object} takes with it that is not in Git"),
             Self::RemoteClaims(set) => write!(out, "the claims of {set}, which is in another cluster"),
             Self::RemotePrune(object, key) => {
                 write!(out, "{object}: Kustomization {key} prunes it in another cluster")

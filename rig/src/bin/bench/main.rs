@@ -1,8 +1,9 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [scale]
+//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [scale]
 
 mod admission;
 mod claims;
+mod diff;
 mod pauses;
 mod policy;
 mod prunes;
@@ -20,7 +21,7 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 8] = [
+    let sections: [(&str, Section); 9] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("claims", claims::run),
@@ -28,6 +29,7 @@ fn main() -> Result<()> {
         ("prunes", prunes::run),
         ("reports", reports::run),
         ("pauses", pauses::run),
+        ("diff", diff::run),
         ("scale", scale::run),
     ];
     anyhow::ensure!(

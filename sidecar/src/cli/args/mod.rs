@@ -2,6 +2,7 @@
 
 mod names;
 mod pauses;
+mod previews;
 mod service;
 mod settings;
 mod volumes;
@@ -11,13 +12,13 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
-use self::names::{any_name, namespaced_name, not_blank, object_name, release_name};
+use self::names::{any_name, not_blank, object_name, release_name};
 pub use self::pauses::{Handover, PauseFilter, Pauses, Resume, Suspend};
+pub use self::previews::{Diff, FailOn, Preview, PreviewFormat};
 pub use self::service::{Run, Shard, Sweep, Unmark};
 pub use self::settings::{Data, Planner, published};
 pub use self::volumes::{Picking, Restore, Volumes};
 use crate::duration::parse_duration;
-use crate::release::Key;
 use crate::selector::Selector;
 use crate::settings::Settings;
 
@@ -63,6 +64,8 @@ pub enum Command {
     Why(Why),
     /// Say what a deletion would destroy, remove and leave. Exits 0 if it destroys no data, 1 if it does, 2 if that is unknown
     Preview(Preview),
+    /// Say what merging one rendered tree over another would destroy, with no cluster. Exits 1 for a loss that is not approved, 2 on an error
+    Diff(Diff),
     /// Preview, confirm and delete releases, and say what stayed
     Delete(Delete),
     /// List the volumes of deleted claims that undo keeps
@@ -185,32 +188,6 @@ pub struct Audit {
     pub stranded: bool,
     #[command(flatten)]
     pub records: Records,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum PreviewFormat {
-    Table,
-    Json,
-    Yaml,
-    Markdown,
-}
-
-#[derive(Args)]
-#[command(mut_group("Chosen", |group| group.arg("kustomization")))]
-pub struct Preview {
-    #[command(flatten)]
-    pub chosen: Chosen,
-    /// The deletion of this Kustomization, or with -f a change of what it applies
-    #[arg(long, value_name = "NAMESPACE/NAME", value_parser = namespaced_name)]
-    pub kustomization: Option<Key>,
-    /// What the Kustomization would apply, as flux build prints it. - is standard input
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["names", "selector", "all"])]
-    pub filename: Option<PathBuf>,
-    /// How to print the result
-    #[arg(short, long, default_value = "table")]
-    pub output: PreviewFormat,
-    #[command(flatten)]
-    pub data: Data,
 }
 
 #[derive(Args)]

@@ -59,7 +59,12 @@ fn state(session: &Session, subject: &Subject) -> State {
         Subject::Release(it) => (it.generation, it.condition("Ready")),
         Subject::Kustomization(it) => (it.generation, it.ready.as_ref()),
     };
-    match (ready.filter(|it| it.observed_generation == Some(generation)), subject.pause(session)) {
+    // Where nothing has changed, Flux may leave its condition as it was.
+    let is_handled = subject.release().is_some_and(|it| it.flux_handled_generation());
+    match (
+        ready.filter(|it| is_handled || it.observed_generation == Some(generation)),
+        subject.pause(session),
+    ) {
         _ if subject.is_deleting() => State::Failed("is being deleted".to_owned()),
         (_, Some(pause)) => State::Failed(format!("is suspended again, by {pause}")),
         (None, _) => State::Waiting("Flux has not looked at it".to_owned()),

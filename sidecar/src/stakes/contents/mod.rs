@@ -87,6 +87,8 @@ pub enum Unknown {
         cause: String,
     },
     NoInventory,
+    /// The renderer printed nothing of its chart.
+    Unrendered,
     /// The API server's error.
     Unanswered(String),
 }
@@ -136,39 +138,56 @@ impl Contents {
     pub fn add(
         &mut self,
         revision: &Rendered,
-        Rank { is_newest, deployed }: Rank,
+        rank: Rank,
         rules: &Rules,
         allowance: &mut Allowance,
     ) -> Result<(), ManifestError> {
-        let (mut found, mut workloads, mut applied) = (Vec::new(), Vec::new(), Vec::new());
-        let mut add_all = |text: &str, spared: Option<Spared>| {
-            for object in manifest::read_within(text, allowance)? {
-                let fields = object.fields();
-                let items = items_of(object, &fields, &revision.namespace, spared, rules);
-                let is_templated = matches!(spared, None | Some(Spared::Stranded));
-                workloads.extend(
-                    is_templated.then(|| Uses::of(&items, &fields["spec"]["template"]["spec"])).flatten(),
-                );
-                applied.extend(
-                    items
-                        .first()
-                        .filter(|_| spared != Some(Spared::CrdFolder))
-                        .and_then(|it| Applied::of(it, &fields)),
-                );
-                found.extend(items);
-            }
-            Ok(())
+        let mut objects = Vec::new();
+        let mut read = |text: &str, spared: Option<Spared>| {
+            manifest::read_within(text, allowance)
+                .map(|all| objects.extend(all.into_iter().map(|it| (it, spared))))
         };
-        add_all(&revision.manifest, (!is_newest).then_some(Spared::Stranded))?;
+        read(&revision.manifest, (!rank.is_newest).then_some(Spared::Stranded))?;
         for hook in revision.lasting_hooks() {
             // A hook may have only a generateName, and then cannot be told from its earlier runs.
-            match add_all(hook, Some(Spared::Hook)) {
+            match read(hook, Some(Spared::Hook)) {
                 Err(ManifestError::Incomplete(_)) => {}
                 result => result?,
             }
         }
         for file in revision.crd_files() {
-            add_all(&file, Some(Spared::CrdFolder))?;
+            read(&file, Some(Spared::CrdFolder))?;
+        }
+        self.add_objects(objects, &revision.namespace, rank, rules);
+        if rank.is_newest {
+            self.origin = revision.origin();
+        }
+        Ok(())
+    }
+
+    /// The same for a revision's objects, each with why an uninstall leaves it. `namespace` is its target.
+    pub(crate) fn add_objects(
+        &mut self,
+        objects: Vec<(Object, Option<Spared>)>,
+        namespace: &str,
+        Rank { is_newest, deployed }: Rank,
+        rules: &Rules,
+    ) {
+        let (mut found, mut workloads, mut applied) = (Vec::new(), Vec::new(), Vec::new());
+        for (object, spared) in objects {
+            let fields = object.fields();
+            let items = items_of(object, &fields, namespace, spared, rules);
+            let is_templated = matches!(spared, None | Some(Spared::Stranded));
+            workloads.extend(
+                is_templated.then(|| Uses::of(&items, &fields["spec"]["template"]["spec"])).flatten(),
+            );
+            applied.extend(
+                items
+                    .first()
+                    .filter(|_| spared != Some(Spared::CrdFolder))
+                    .and_then(|it| Applied::of(it, &fields)),
+            );
+            found.extend(items);
         }
         let mut known: HashSet<[&str; 4]> = self.items.iter().map(|item| item.object.id()).collect();
         let new: Vec<Item> = found.iter().filter(|item| known.insert(item.object.id())).cloned().collect();
@@ -184,10 +203,8 @@ impl Contents {
             self.deployed = Some(Deployed { revision, is_final: is_newest, objects: applied });
         }
         if is_newest {
-            self.origin = revision.origin();
             self.locked = self.locked_by(workloads);
         }
-        Ok(())
     }
 
     /// The newest revision undoes the upgrade to `failed`, which still wants its children gone.
@@ -272,6 +289,16 @@ fn each(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
+/// With the namespace that Helm gives it.
+pub(crate) fn placed(mut object: Reference, target_namespace: &str) -> Reference {
+    if CLUSTER_SCOPED.contains(&object.kind.as_str()) {
+        object.namespace.clear();
+    } else if object.namespace.is_empty() {
+        target_namespace.clone_into(&mut object.namespace);
+    }
+    object
+}
+
 fn items_of(
     object: Object,
     fields: &Value,
@@ -279,12 +306,7 @@ fn items_of(
     spared: Option<Spared>,
     rules: &Rules,
 ) -> Vec<Item> {
-    let mut object = object.reference;
-    if CLUSTER_SCOPED.contains(&object.kind.as_str()) {
-        object.namespace.clear();
-    } else if object.namespace.is_empty() {
-        target_namespace.clone_into(&mut object.namespace);
-    }
+    let object = placed(object.reference, target_namespace);
     // Helm keeps an object whatever the annotation says.
     let has_policy = fields["metadata"]["annotations"].get(RESOURCE_POLICY).is_some();
     let spared = spared.or(has_policy.then_some(Spared::ResourcePolicy));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::Walk;
-use super::report::{Action, Detail, Entry, Forecast, Gap, Lists, Refusal, Why};
+use super::report::{Action, Detail, Entry, Forecast, Gap, Lists, Why};
 use super::survey::{Listing, Want};
 use crate::manifest::Reference;
 use crate::object::Target;
@@ -98,7 +98,7 @@ impl<'a> Walk<'a> {
                 continue;
             };
             let place = verdict.releases.iter().position(|it| it.release == *owner).unwrap_or_else(|| {
-                verdict.releases.push(damaged(owner));
+                verdict.releases.push(Forecast::new(owner, Action::Damage, Why::Damaged));
                 verdict.releases.len() - 1
             });
             self.list_taken(found, &mut verdict.releases[place].lists);
@@ -113,18 +113,5 @@ impl<'a> Walk<'a> {
             false => is_data(&found.object, &self.view.settings.data_kinds),
         };
         lists.deletes(entry, is_lost);
-    }
-}
-
-fn damaged(release: &Key) -> Forecast {
-    Forecast {
-        release: release.clone(),
-        action: Action::Damage,
-        cause: Why::Damaged.into(),
-        refusal: Refusal::default(),
-        dependents: Vec::new(),
-        successor: None,
-        lists: Lists::default(),
-        root: None,
     }
 }

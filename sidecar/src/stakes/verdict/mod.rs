@@ -1,11 +1,13 @@
 //! Follows a deletion or a change down to the live objects that it takes, through child releases, Kustomizations,
 //! Namespaces and CRDs. It says all that it would need to know at once, so that the look-ups can run side by side.
 
+pub mod approved;
 mod cascade;
 mod prune;
 mod release;
 pub mod report;
 pub mod survey;
+mod upgrade;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 
@@ -13,9 +15,9 @@ use helmrelease::keys;
 use helmrelease::refusal;
 
 use self::cascade::Taken;
-pub use self::prune::changes_of;
-use self::report::{Detail, Entry, Lists, Refusal, Verdict, Why};
+use self::report::{Action, Detail, Entry, Lists, Refusal, Verdict, Why};
 use self::survey::{Live, Survey, Want};
+pub use self::upgrade::Upgrade;
 use super::contents::is_data;
 use super::obstacles::{self, Cause, Obstacle};
 use super::{View, claims};
@@ -34,6 +36,9 @@ pub enum Change {
         new: Box<Release>,
         change: String,
     },
+    Upgrade(Upgrade),
+    /// Applying its new manifest, or its StatefulSet's, deletes this claim.
+    Replace(Reference, Why),
 }
 
 /// What the changes take, keep and are stopped by, or what has to be looked up first.
@@ -54,13 +59,14 @@ pub fn of(
         root: None,
     };
     changes.iter().for_each(|change| walk.start(change));
-    while let Some(doomed) = walk.pending.pop_front() {
-        walk.root.clone_from(&doomed.root);
-        match doomed.target.kind {
-            Kind::Release => walk.follow_release(doomed),
-            _ => walk.follow_kustomization(&doomed.target.key, None),
+    walk.follow_all();
+    // A release that is uninstalled is not upgraded, so that has to be known first.
+    for change in changes {
+        if let Change::Upgrade(upgrade) = change {
+            walk.follow_upgrade(upgrade);
         }
     }
+    walk.follow_all();
     walk.settle_cascades();
     walk.settle_retained();
     if walk.wants.is_empty() { Ok(walk.with_refusals()) } else { Err(walk.wants) }
@@ -105,6 +111,22 @@ impl<'a> Walk<'a> {
             Change::Reinstall { new, change } => {
                 let why = Why::Edited { change: change.clone(), is_suspended: new.suspend };
                 self.doom(Target::release(new.key()), why, Some(new.clone()));
+            }
+            Change::Upgrade(_) => {}
+            Change::Replace(claim, why) => {
+                let mut lists = std::mem::take(&mut self.verdict.objects);
+                self.replace(claim, why, &mut lists);
+                self.verdict.objects = lists;
+            }
+        }
+    }
+
+    fn follow_all(&mut self) {
+        while let Some(doomed) = self.pending.pop_front() {
+            self.root.clone_from(&doomed.root);
+            match doomed.target.kind {
+                Kind::Release => self.follow_release(doomed),
+                _ => self.follow_kustomization(&doomed.target.key, None),
             }
         }
     }
@@ -203,16 +225,22 @@ impl<'a> Walk<'a> {
     fn with_refusals(mut self) -> Verdict {
         let mut verdict = std::mem::take(&mut self.verdict);
         for forecast in &mut verdict.releases {
-            if !matches!(forecast.cause.why, Why::With(_) | Why::Edited { .. } | Why::Damaged) {
+            if !matches!(
+                forecast.cause.why,
+                Why::With(_) | Why::Edited { .. } | Why::Damaged | Why::Upgraded(_)
+            ) {
                 forecast.refusal = self.refusal(&Target::release(forecast.release.clone()), None);
             }
         }
-        let of_releases =
-            verdict.releases.iter_mut().map(|it| (Some(Target::release(it.release.clone())), &mut it.lists));
+        let of_releases = verdict.releases.iter_mut().map(|it| {
+            ((it.action != Action::Upgrade).then(|| Target::release(it.release.clone())), &mut it.lists)
+        });
         for (release, lists) in of_releases.chain([(None, &mut verdict.objects)]) {
             for entry in lists.destroys.iter_mut().chain(&mut lists.removes) {
-                let (target, is_collected) =
-                    (Target::of(&entry.object), matches!(entry.reason.why, Why::With(_) | Why::WithItsOwner));
+                let (target, is_collected) = (
+                    Target::of(&entry.object),
+                    matches!(entry.reason.why, Why::With(_) | Why::WithItsOwner | Why::ScaledDown),
+                );
                 if !entry.is_remote() && !is_collected && target.kind != Kind::Release {
                     entry.refusal = self.refusal(&target, release.as_ref());
                 }

@@ -56,6 +56,8 @@ impl Walk<'_> {
             successor,
             lists,
             root,
+            approved: None,
+            remedy: None,
         });
     }
 

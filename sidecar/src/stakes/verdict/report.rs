@@ -14,6 +14,9 @@ pub struct Verdict {
     pub releases: Vec<Forecast>,
     /// What is deleted or left that no release installed.
     pub objects: Lists,
+    /// What the input has no output of, so that a change inside it is not seen.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unrendered: Vec<Reference>,
 }
 
 #[derive(Serialize)]
@@ -31,6 +34,12 @@ pub struct Forecast {
     pub successor: Option<Key>,
     #[serde(flatten)]
     pub lists: Lists,
+    /// Of an uninstall or a reinstall, where approvals were looked at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<bool>,
+    /// Of one that has no data to show, and says `confirm`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
     /// The release whose deletion was asked for, and leads to this one's.
     #[serde(skip)]
     pub root: Option<Key>,
@@ -45,6 +54,27 @@ pub enum Action {
     Keep,
     /// The HelmRelease stays, and loses objects with a Namespace.
     Damage,
+    /// It stays, and its chart's new output has dropped objects.
+    Upgrade,
+}
+
+/// An annotation to commit.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Remedy {
+    pub purpose: Purpose,
+    pub on: Reference,
+    pub annotation: &'static str,
+    pub value: String,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Purpose {
+    /// Git still has the object, under another owner. This must be merged before the move.
+    KeepFirst,
+    Approve,
+    /// Nothing in the input outlasts the object, so this must be merged before the change.
+    ApproveFirst,
 }
 
 /// What stands in the way. Dependents that go too only delay a deletion, and are not here.
@@ -80,6 +110,11 @@ pub struct Entry {
     /// Of a claim that is destroyed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub undo: Option<Prospect>,
+    /// Of what is destroyed, where approvals were looked at.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approved: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Remedy>,
     #[serde(flatten, skip_serializing_if = "Refusal::is_empty")]
     pub refusal: Refusal,
 }
@@ -106,6 +141,14 @@ pub enum Why {
         is_suspended: bool,
     },
     Damaged,
+    /// By this other HelmRelease, if so.
+    Upgraded(Option<Key>),
+    Dropped,
+    DroppedBy(Key),
+    /// For a change of this field.
+    Forced(&'static str),
+    HookRunsAgain,
+    ScaledDown,
     Spared(Spared),
     Orphan,
     LeftTo(Key),
@@ -152,6 +195,11 @@ pub enum Gap {
     },
     RemoteClaims(Reference),
     RemotePrune(Reference, Key),
+    Unnamed(Reference),
+    /// It goes, and has no labels that say whose it was.
+    Unlabelled(Reference),
+    /// What a Namespace or a CRD holds that is not in Git.
+    Unseen(Reference),
 }
 
 impl From<Why> for Reason {
@@ -170,6 +218,23 @@ impl Refusal {
     }
 }
 
+impl Forecast {
+    pub fn new(release: &Key, action: Action, why: Why) -> Self {
+        Self {
+            release: release.clone(),
+            action,
+            cause: why.into(),
+            refusal: Refusal::default(),
+            dependents: Vec::new(),
+            successor: None,
+            lists: Lists::default(),
+            approved: None,
+            remedy: None,
+            root: None,
+        }
+    }
+}
+
 impl Entry {
     pub fn new(object: &Reference, why: Why) -> Self {
         Self {
@@ -179,6 +244,8 @@ impl Entry {
             reclaim_policy: None,
             takes: None,
             undo: None,
+            approved: None,
+            remedy: None,
             refusal: Refusal::default(),
         }
     }
@@ -230,6 +297,17 @@ impl Verdict {
 
     fn destroyed(&self) -> impl Iterator<Item = &Reference> {
         self.lists().flat_map(|lists| &lists.destroys).map(|entry| &entry.object)
+    }
+
+    /// The data, and the releases that say `confirm`, whose loss nobody has approved.
+    pub fn unapproved(&self) -> usize {
+        let data = self.lists().flat_map(|lists| &lists.destroys).filter(|it| it.approved != Some(true));
+        data.count() + self.releases.iter().filter(|it| it.remedy.is_some()).count()
+    }
+
+    pub fn remedies(&self) -> impl Iterator<Item = &Remedy> {
+        let of_data = self.lists().flat_map(|lists| &lists.destroys).filter_map(|it| it.remedy.as_ref());
+        of_data.chain(self.releases.iter().filter_map(|it| it.remedy.as_ref()))
     }
 
     pub fn count(&self, of: impl Fn(&Lists) -> usize) -> usize {

@@ -5,11 +5,13 @@ use std::collections::HashMap;
 use helmrelease::keys;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::manifest::Reference;
-use crate::object::exemption;
-use crate::release::{Key, applier, origin};
+use crate::manifest::{RESOURCE_POLICY, Reference};
+use crate::object::{Marked, Target, exemption};
+use crate::release::{Key, Release, applier, origin};
+use crate::settings::Settings;
 use crate::stakes::World;
-use crate::stakes::contents::Contents;
+use crate::stakes::contents::{Contents, is_data};
+use crate::stakes::summary::Summary;
 
 /// Something to look up.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,6 +45,30 @@ pub struct Survey {
     pub reclaim_policies: HashMap<String, String>,
 }
 
+impl Survey {
+    pub fn note(&mut self, object: &Reference, metadata: ObjectMeta, settings: &Settings) {
+        self.note_marks(object, &metadata, settings);
+        self.objects.insert(object.clone(), metadata.into());
+    }
+
+    pub fn note_marks(&mut self, object: &Reference, metadata: &ObjectMeta, settings: &Settings) {
+        if object.is_namespace() {
+            self.world.namespaces.insert(object.name.clone(), Marked::of(metadata.clone()));
+        } else if object.is("apps", "StatefulSet") || is_data(object, &settings.data_kinds) {
+            self.world.data.set(&Target::of(object), Some(Marked::of(metadata.clone())));
+        }
+    }
+
+    pub fn note_contents(&mut self, release: &Release, contents: Contents) {
+        // Nothing is written on this, so the manifest's word will do.
+        let storage = release.storage();
+        let named = contents.items.iter().map(|item| &item.object.namespace).chain([&storage.namespace]);
+        let others = named.filter(|name| !name.is_empty() && **name != release.namespace).cloned().collect();
+        self.world.set_summary(&release.uid, Some(Summary::of(release, &contents, &others)));
+        self.contents.insert(release.key(), contents);
+    }
+}
+
 #[derive(Default)]
 pub struct Listing {
     pub objects: Vec<(Reference, Live)>,
@@ -61,17 +87,22 @@ pub struct Live {
     pub exemption: Option<&'static str>,
     pub is_going: bool,
     pub is_in_use: bool,
+    /// It says `keep`, and not only because the guard wrote that.
+    pub says_keep: bool,
 }
 
 impl From<ObjectMeta> for Live {
     fn from(metadata: ObjectMeta) -> Self {
-        let labels = metadata.labels.unwrap_or_default();
+        let (labels, annotations) =
+            (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let may_be_gits = !annotations.contains_key(keys::KEPT) || applier(&labels).is_some();
         Self {
+            says_keep: may_be_gits && annotations.get(RESOURCE_POLICY).is_some_and(|it| it == "keep"),
             uid: metadata.uid.unwrap_or_default(),
             owners: metadata.owner_references.into_iter().flatten().map(|owner| owner.uid).collect(),
             origin: origin(&labels),
             applier: applier(&labels),
-            exemption: exemption(&labels, &metadata.annotations.unwrap_or_default()),
+            exemption: exemption(&labels, &annotations),
             is_going: metadata.deletion_timestamp.is_some(),
             is_in_use: metadata.finalizers.iter().flatten().any(|name| name == keys::IN_USE),
         }
