@@ -232,6 +232,34 @@ fn a_hundred_refused_releases_all_keep_their_credentials() -> Result<()> {
 }
 
 #[test]
+fn a_prune_that_outlasts_the_grace_keeps_a_refused_releases_account() -> Result<()> {
+    scenario(async |rig| {
+        let (stage, account) = (Stage::set(rig).await?, object("v1", "ServiceAccount", &rig.namespace, "db"));
+        let protected = json!({"metadata": {"annotations": {DELETION_POLICY: "confirm"}, "finalizers": [FLUX_FINALIZER]}});
+        let db = rig.manifest("db", all([protected, served_by(flux::STOPPED), impersonating("db")]));
+        let witness = stage.witness().await?;
+        stage.git.commit(&[account.clone(), db]).await?;
+        in_use(rig, &account, true).await?;
+
+        // No real prune can be stopped halfway, so this plays one: it has begun, and has deleted the account.
+        let ready = json!({"type": "Ready", "status": "Unknown", "reason": "Progressing", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+        let status = format!("{}/status", path_of(&stage.git.kustomization));
+        rig.api.patch(&status, json!({"status": {"conditions": [ready]}})).await?.ok()?;
+        rig.api.delete(&path_of(&account)).await?.ok()?;
+        stage.outlasts_the_grace(std::slice::from_ref(&account), &witness).await?;
+
+        // Health checks come after the prune, and may take minutes.
+        let healthy = merged(ready.clone(), &json!({"type": "Healthy"}));
+        let uid = rig.api.read(&path_of(&account)).await?["metadata"]["uid"].take();
+        rig.api.patch(&status, json!({"status": {"conditions": [ready, healthy]}})).await?.ok()?;
+        wait_until("the revocation", async || {
+            Ok(rig.api.get(&path_of(&account)).await?.is_none_or(|it| it["metadata"]["uid"] != uid))
+        })
+        .await
+    })
+}
+
+#[test]
 fn a_chart_that_templates_its_storage_namespace_does_not_wait_for_itself() -> Result<()> {
     scenario(async |rig| {
         let (stage, namespace) = (Stage::on_defaults(rig).await?, own_namespace(rig, "-own"));

@@ -189,8 +189,16 @@ pub fn hold<'a>(target: &Target, current: &Marked, grants: &Grants, view: &View<
     if let Some(waiting) = waiting.filter(|_| view.now >= grace) {
         users.retain(|user| view.world.index.lineage(user).any(|it| it.uid == waiting.uid));
     }
+    // A long prune can outlast the grace before it says that it was refused a release.
+    let pruner = current
+        .applier
+        .as_deref()
+        .filter(|key| view.world.kustomizations.get(key).is_some_and(|it| it.is_applying()));
+    let may_be_refused = |it: &Release| {
+        pruner.is_some() && it.applier().as_ref() == pruner && view.settings.deletion_refusal(it).is_some()
+    };
     let going: Vec<&Release> =
-        users.iter().copied().filter(|release| is_going(view.world, release)).collect();
+        users.iter().copied().filter(|it| is_going(view.world, it) || may_be_refused(it)).collect();
     match (users.is_empty(), going.is_empty()) {
         (true, _) => Hold::Over,
         _ if view.now < grace => Hold::Until(grace),
