@@ -38,7 +38,7 @@ impl Write {
     pub fn end_suspension(release: &HelmRelease, owner_annotations: &[String]) -> Self {
         let choice_stays = release.choice().guards_data() && !release.choice_is_stamped();
         keys::suspension_keys(owner_annotations)
-            .chain([keys::DELETION_POLICY_VIA])
+            .chain([keys::DELETION_POLICY_VIA, keys::APPROVED_VIA])
             .chain((!choice_stays).then_some(keys::DELETION_POLICY))
             .fold(Self::default(), Self::remove)
     }

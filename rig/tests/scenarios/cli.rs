@@ -106,7 +106,7 @@ fn suspend_status_and_resume() -> Result<()> {
         assert_eq!(yaml_serde::from_str::<Value>(&rig.cli("status -o yaml").await?.ok()?)?, report);
         assert_has(
             rig.cli(&format!("status -A -l {}", rig.selector())).await?.ok()?,
-            "suspended,OWNERLESS,OVERDUE",
+            "suspended,UNVERIFIED,OWNERLESS,OVERDUE",
         );
 
         assert_one_error(rig.cli("resume theirs").await?, "suspended by bob");

@@ -96,7 +96,7 @@ fn status_watches() -> Result<()> {
             })
             .await
         };
-        let mut expected = vec!["first suspended,OWNERLESS"];
+        let mut expected = vec!["first suspended,UNENFORCED,OWNERLESS"];
         shows(&expected).await?;
         second.suspend_as("ann").await?;
         expected.push("second suspended");

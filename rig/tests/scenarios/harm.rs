@@ -253,7 +253,7 @@ fn a_resume_does_not_end_an_orphan_unless_it_says_so() -> Result<()> {
             assert_eq!(db.leftovers().await?, ["ConfigMap", "ClusterRole", "record"]);
             assert_has(why(&guard, "db").await?, "marked orphan and was resumed");
 
-            assert_has(rig.cli("resume db").await?.ok()?, "is no longer an orphan");
+            assert_has(rig.cli("resume db --yes").await?.ok()?, "is no longer an orphan");
             git.retry().await?;
             db.uninstalled().await
         })?;

@@ -46,8 +46,10 @@ fn the_sidecar_clears_what_a_resume_left_but_for_an_orphan_mark() -> Result<()> 
         tokio::try_join!(disk.resume(), orphan.resume())?;
         assert_eq!(disk.annotation(DELETION_POLICY).await?, "uninstall");
         let _sidecar = guard.sidecar().await?;
-        for (release, left) in [(&disk, Value::Null), (&orphan, json!({DELETION_POLICY: "orphan"}))] {
-            release.until("to lose its owner", |release| release["metadata"]["annotations"] == left).await?;
+        for (release, left) in [(&disk, json!({})), (&orphan, json!({DELETION_POLICY: "orphan"}))] {
+            let less_marks =
+                |it: &Value| merged(it["metadata"]["annotations"].clone(), &json!({HOLDS: null}));
+            release.until("to lose its owner", |release| less_marks(release) == left).await?;
         }
         Ok(())
     })
@@ -72,7 +74,7 @@ fn an_orphan_over_a_stamped_confirm_is_refused_or_outlasts_a_resume() -> Result<
             assert_has(by_hand.patch(mark_alone).await?.refused()?, "failed calling webhook");
         }
         run(rig, commands(&denial)[1]).await?;
-        rig.cli("orphan command").await?.ok()?;
+        rig.cli("orphan command --force").await?.ok()?;
 
         guard.policy_server()?.start_again().await?;
         for release in [&by_command, &by_hand] {

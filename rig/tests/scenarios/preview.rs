@@ -181,13 +181,13 @@ fn it_names_dependents_and_refusals_and_only_reads() -> Result<()> {
         assert_eq!(output.code, 1, "{output:?}");
         for part in [
             &format!("Needed by: {}/web", rig.namespace),
-            "would refuse: it has the deletion policy confirm",
+            "The guard's objection: it has the deletion policy confirm",
             "1Gi",
         ] {
             assert_has(&output.stdout, part);
         }
         assert_has(rig.cli("preview -l tier=web -o markdown").await?.ok()?, "**This destroys no data.");
-        assert_one_error(rig.cli("preview db none").await?, "there is no HelmRelease");
+        assert_one_error(rig.cli("preview none").await?, "there is no HelmRelease");
         assert_one_error(
             rig.shell("helmrelease-guard preview --all -n no-such").await?,
             "there is no namespace",

@@ -33,8 +33,8 @@ async fn fill_quota(rig: &Rig, namespace: &str) -> Result<Value> {
 fn with_a_full_quota_the_record_is_logged_counted_and_written_later() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(json!({})).await?;
-        let quota = fill_quota(rig, &guard.namespace).await?;
         let sidecar = guard.sidecar().await?;
+        let quota = fill_quota(rig, &guard.namespace).await?;
         let orphan = fenced_orphan(rig, "orphan").await?;
         orphan.kept().await?;
         let logged: Value =

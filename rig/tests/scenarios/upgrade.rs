@@ -270,7 +270,13 @@ fn unmark_passes_a_shards_marks_to_a_new_selector_by_hand() -> Result<()> {
         let (narrower, before) = (format!("{wider},shard=a"), lists(rig, &namespace).await?);
         let unmark = format!("helmrelease-guard -n {} unmark --marks protection", guard.namespace);
         let report = run(rig, &format!("{unmark} -l {wider} --new-selector {narrower}")).await?;
-        assert_eq!(report, format!("Unmarked: HelmRelease {0}/db\nUnmarked: Namespace {0}\n", rig.namespace));
+        assert_eq!(
+            report,
+            format!(
+                "Unmarked: HelmRelease {0}/db\nUnmarked: PersistentVolumeClaim {0}/db\nUnmarked: Namespace {0}\n",
+                rig.namespace
+            )
+        );
         assert_eq!(lists(rig, &namespace).await?, before);
         run(rig, &format!("{unmark} -l {narrower}")).await?;
         assert_unmarked(rig, &db).await
