@@ -1,4 +1,4 @@
-//! The admission rules: one pure, idempotent function. docs/how-it-works.md has them as tables.
+//! The admission rules: one pure, idempotent function. docs/policy.md has them as tables.
 
 mod delete;
 mod deleting;

@@ -1,7 +1,18 @@
 //! One HelmRelease, one delete, and any few disturbances, under every interleaving.
 //!
 //! Admission is `rules::decide` and the sidecar is `plan::decide`, as shipped. Only the API server
-//! and Flux are modelled. docs/evidence.md lists the assumptions.
+//! and Flux are modelled. It assumes:
+//!
+//! - Flux behaves as helm-controller 1.6 does: one reconcile of a release at a time, a cache that lags and never goes back, waking on a new
+//!   generation or request, three writes. It does not reinstall a release that it has forgotten.
+//! - In an outage the API server refuses the writes that the guard would deny or lift, and passes the rest unchanged. The match conditions
+//!   are not in the model; a seeded scenario checks them against the module, with the policy server up and down.
+//! - Look-ups do not fail. The sidecar's writes are atomic with its reads, which their preconditions ensure. Its timeouts are longer than
+//!   Flux's backoff, except in a stall. A dead tenant comes with its provider's deletion.
+//! - "No uninstall is skipped" does not cover a release whose Flux finalizer was stripped while nothing guarded it; one that Flux cannot
+//!   uninstall (no credentials, no revision, a dead tenant, a stall past the timeout); or one that needed the fence and did not have it.
+//!   Flux's own stale write can wipe a fence. The property of records covers all of these.
+//! - Keeping an orphan needs the policy: the sidecar alone cannot refuse a resume.
 
 mod api;
 mod disturbances;

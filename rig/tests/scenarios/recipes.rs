@@ -18,6 +18,12 @@ enum Start {
     InGit,
     /// And the working tree no longer has it.
     RemovedOnABranch,
+    /// And a commit that removes it has been refused.
+    Refused,
+    /// And an upgrade has dropped its claim.
+    Dropped,
+    /// It was a tenant's, and has gone as an orphan.
+    Orphaned,
     ByHand,
     /// It is being deleted, and its hook never ends.
     Stuck,
@@ -32,27 +38,36 @@ enum End {
     Destroyed(&'static [&'static str]),
 }
 
-const RECIPES: [(&str, &str, Start, End); 19] = [
+const RECIPES: [(&str, &str, Start, End); 25] = [
+    ("refused", "See why", Refused, Kept(&["db"])),
+    ("refused", "If it was a mistake", Refused, Kept(&["db"])),
+    ("refused", "If you meant to delete it", Refused, Destroyed(&[])),
+    ("refused", "If you meant to reinstall it", InGit, Destroyed(&["db"])),
+    ("deleted", "The app came back empty", Dropped, Kept(&["db"])),
+    ("deleted", "Who did it, and what is left?", InGit, Kept(&["db"])),
+    ("stuck", "Find the cause", Stuck, Kept(&["db"])),
+    ("stuck", "Let it go, and keep what is installed", Stuck, Kept(&[])),
+    ("stuck", "The same with kubectl alone", Stuck, Kept(&[])),
+    ("pull-requests", "With a cluster", RemovedOnABranch, Kept(&["db"])),
     ("pausing", "By hand", InGit, Kept(&["db"])),
+    ("pausing", "In an incident", InGit, Kept(&["db"])),
     ("pausing", "With the flux CLI", InGit, Kept(&["db"])),
     ("pausing", "In Git", InGit, Kept(&["db"])),
     ("decommissioning", "Through Git", InGit, Destroyed(&[])),
     ("decommissioning", "Keep the data", InGit, Kept(&[])),
     ("decommissioning", "By hand", ByHand, Destroyed(&[])),
-    ("decommissioning", "In a pull request", RemovedOnABranch, Kept(&["db"])),
-    ("decommissioning", "Find what earlier deletions left", InGit, Kept(&["db"])),
-    ("protecting-data", "Protect any release, and undo a bad merge", InGit, Kept(&["db"])),
-    ("protecting-data", "Approve a reinstall", InGit, Destroyed(&["db"])),
-    ("data", "Approve a loss", InGit, Destroyed(&["db"])),
     ("refactoring", "Rename a HelmRelease", InGit, Kept(&["orders-db"])),
     ("refactoring", "Move it to another Kustomization", InGit, Kept(&["db"])),
+    ("refactoring", "Move a claim out of a chart", InGit, Kept(&["db"])),
     ("refactoring", "Hand it over to plain Helm", InGit, Kept(&[])),
     ("offboarding", "Remove its folder from Git", Nowhere, Destroyed(&[])),
+    ("offboarding", "A tenant whose data was kept", Orphaned, Destroyed(&[])),
+    ("offboarding", "Disposable environments", Nowhere, Destroyed(&[])),
     ("offboarding", "Where delete hooks must run", ByHand, Destroyed(&[])),
-    ("stuck", "Find the cause", Stuck, Kept(&["db"])),
-    ("stuck", "Let it go, and keep what is installed", Stuck, Kept(&[])),
-    ("stuck", "The same with kubectl alone", Stuck, Kept(&[])),
 ];
+
+/// `undo/commands.rs` and `diff/summary.rs` run these, which need another set-up.
+const ELSEWHERE: [&str; 2] = ["I deleted it: what now?", "With no cluster"];
 
 /// For each heading that has any: its shell blocks, and its YAML blocks as scripts that commit them.
 fn recipes(page: &str) -> Result<Vec<(String, Vec<String>)>> {
@@ -66,7 +81,9 @@ fn recipes(page: &str) -> Result<Vec<(String, Vec<String>)>> {
         let steps: Vec<String> = section.split("```").skip(1).step_by(2).filter_map(step).collect();
         Some((section.lines().next()?.trim_start_matches(['#', ' ']).to_owned(), steps))
     });
-    Ok(sections.filter(|(_, steps)| !steps.is_empty()).collect())
+    Ok(sections
+        .filter(|(heading, steps)| !steps.is_empty() && !ELSEWHERE.contains(&heading.as_str()))
+        .collect())
 }
 
 fn committing(path: &str, text: &str) -> String {
@@ -115,7 +132,8 @@ impl<'a> Desk<'a> {
         let text = text
             .replace("apps", own)
             .replace("flux-system", &format!("{own}-git"))
-            .replace("chart postgres", "chart app");
+            .replace("chart postgres", "chart app")
+            .replace("oncall", "system:masters");
         ["databases", "tenants", "team-a"]
             .iter()
             .fold(text, |text, name| text.replace(name, &format!("{own}-{name}")))
@@ -159,80 +177,129 @@ impl<'a> Desk<'a> {
     }
 
     /// Waits as a careful user would, until Flux and the sidecar have dealt with each release. Returns them.
-    async fn settled(&self, may_be_deleting: bool) -> Result<Vec<Value>> {
+    async fn settled(&self, claim: &Value, may_be_deleting: bool) -> Result<Vec<Value>> {
         let path = format!(
             "{}?labelSelector={}",
             collection("helm.toolkit.fluxcd.io/v2", KIND, ""),
             self.rig.selector()
         );
-        let is_settled = |it: &Value| match it["metadata"]["deletionTimestamp"].is_string() {
+        let is_settled = |it: &Value, is_freed: bool| match it["metadata"]["deletionTimestamp"].is_string() {
             true => may_be_deleting,
             false => {
                 it["status"]["observedGeneration"] == it["metadata"]["generation"]
                     && condition(it, "Ready")["status"] == "True"
                     && has_finalizer(it, FENCE) == (it["spec"]["suspend"] == true)
-                    && it["metadata"]["annotations"][HOLDS].is_string()
-                        == (it["spec"]["values"]["volume"] != false)
+                    && (is_freed
+                        || it["metadata"]["annotations"][HOLDS].is_string()
+                            == (it["spec"]["values"]["volume"] != false))
             }
         };
         wait_for("the releases to settle", async || {
-            Ok(Some(self.rig.api.list(&path).await?).filter(|all| all.iter().all(is_settled)))
+            let claim = self.rig.api.get(&path_of(claim)).await?.unwrap_or_default();
+            let is_freed = claim["metadata"]["annotations"][FREED].is_string();
+            Ok(Some(self.rig.api.list(&path).await?)
+                .filter(|all| all.iter().all(|it| is_settled(it, is_freed))))
         })
         .await
     }
 }
 
-async fn follow(rig: &Rig, steps: &[String], start: Start, end: End) -> Result<()> {
-    let guard = rig.guard(everything_on()?).await?;
-    let (_sidecar, mut desk) = (guard.sidecar().await?, Desk::new(rig).await?);
-    match start {
-        InGit | RemovedOnABranch => {
-            let db = merged(
-                object("helm.toolkit.fluxcd.io/v2", KIND, "apps", "db"),
-                &json!({"spec": {"interval": "1h"}}),
+/// Brings about where a recipe starts.
+async fn prepare(desk: &mut Desk<'_>, claim: &Value, start: Start) -> Result<()> {
+    let (rig, (file, namespace)) = (
+        desk.rig,
+        if start == Orphaned { ("tenants/team-a/db.yaml", "team-a") } else { ("apps/db.yaml", "apps") },
+    );
+    let db = merged(
+        object("helm.toolkit.fluxcd.io/v2", KIND, namespace, "db"),
+        &json!({"spec": {"interval": "1h"}}),
+    );
+    let with = |patch: Value| committing(file, &merged(db.clone(), &patch).to_string());
+    let (commit, remove) = (with(json!({})), format!("git rm {file}; git commit -m remove; git push"));
+    let scripts = match start {
+        InGit => vec![commit],
+        RemovedOnABranch => vec![commit, format!("rm {file}")],
+        Refused => vec![commit, remove],
+        Dropped => vec![commit, with(json!({"spec": {"values": {"volume": false}}}))],
+        Orphaned => {
+            let namespace = committing(
+                "tenants/team-a/namespace.yaml",
+                &object("v1", "Namespace", "", "team-a").to_string(),
             );
-            desk.type_in(&committing("apps/db.yaml", &db.to_string())).await?;
+            vec![
+                namespace,
+                commit,
+                with(suspension(json!({DELETION_POLICY: "orphan", SUSPENDED_BY: "git"}))),
+                remove,
+            ]
         }
-        ByHand => _ = rig.install("db").await?,
+        ByHand => return rig.install("db").await.map(drop),
         Stuck => {
             let db = rig.install_with("db", approved(&failing_hook(rig, "hook"))).await?;
             db.delete().await?;
-            db.uninstall_failed().await?;
+            return db.uninstall_failed().await.map(drop);
         }
-        Nowhere => {}
+        Nowhere => Vec::new(),
+    };
+    for script in scripts {
+        desk.settled(claim, false).await?;
+        marked(rig, claim).await?;
+        desk.type_in(&script).await?;
     }
-    if start == RemovedOnABranch {
-        desk.type_in("rm apps/db.yaml").await?;
-    }
+    Ok(())
+}
+
+/// Waits until the claim, if it is there, has the mark that its Namespace calls for.
+async fn marked(rig: &Rig, claim: &Value) -> Result<()> {
+    let namespace = object("v1", "Namespace", "", text(&claim["metadata"]["namespace"]));
+    let annotations = async |object: &Value| {
+        anyhow::Ok(rig.api.get(&path_of(object)).await?.map(|mut it| it["metadata"]["annotations"].take()))
+    };
+    wait_until("the claim's mark", async || {
+        let is_approved = annotations(&namespace).await?.is_some_and(|it| it[DELETION_POLICY] == "uninstall");
+        Ok(annotations(claim)
+            .await?
+            .is_none_or(|it| (it[PROTECTED].is_string() && !is_approved) || it[FREED].is_string()))
+    })
+    .await
+}
+
+async fn follow(rig: &Rig, steps: &[String], start: Start, end: End) -> Result<()> {
+    let guard = rig.guard(everything_on()?).await?;
+    let (_sidecar, mut desk) = (guard.sidecar().await?, Desk::new(rig).await?);
+    let is_a_tenants = matches!(start, Nowhere | Orphaned);
+    let claim = claim(&if is_a_tenants { desk.renamed("team-a") } else { rig.namespace.clone() }, "db");
+    prepare(&mut desk, &claim, start).await?;
     let (Kept(expected) | Destroyed(expected)) = end;
-    let claim = claim(&if start == Nowhere { desk.renamed("team-a") } else { rig.namespace.clone() }, "db");
     let mut volume = None;
     for step in steps {
-        let releases = desk.settled(start == Stuck).await?;
+        let releases = desk.settled(&claim, start == Stuck).await?;
         volume = volume.or(rig.api.uid_of(&claim).await?);
-        wait_until("the claim's mark", async || {
-            let annotations =
-                rig.api.get(&path_of(&claim)).await?.map(|mut it| it["metadata"]["annotations"].take());
-            Ok(annotations.is_none_or(|it| it[PROTECTED].is_string() || it[FREED].is_string()))
-        })
-        .await?;
+        marked(rig, &claim).await?;
         if releases.is_empty() && volume.is_some() {
             wait_until("its record", async || {
-                Ok(!rig.cli("outcomes -o json").await?.stdout.contains("\"records\": []"))
+                Ok(rig.cli("outcomes -A").await?.stdout.contains(text(&claim["metadata"]["namespace"])))
             })
             .await?;
         }
         desk.type_in(step).await?;
     }
-    let left = desk.settled(start == Stuck && !expected.is_empty()).await?;
-    assert_eq!(left.iter().map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>(), expected);
+    let left = wait_for(&format!("{expected:?} to be left"), async || {
+        let left = desk.settled(&claim, start == Stuck && !expected.is_empty()).await?;
+        Ok(Some(left)
+            .filter(|all| all.iter().map(|it| text(&it["metadata"]["name"])).eq(expected.iter().copied())))
+    })
+    .await?;
     assert!(left.iter().all(|it| it["spec"]["suspend"] != true) && volume.is_some());
     if matches!(end, Destroyed(_)) {
         wait_until("the claim to go", async || Ok(rig.api.uid_of(&claim).await? != volume)).await?;
     }
     assert_eq!(rig.api.uid_of(&claim).await?, volume.filter(|_| matches!(end, Kept(_))));
-    let used = desk.folders.values().filter(|(_, objects)| objects.is_some());
-    try_join_all(used.map(|(git, _)| git.ready())).await?;
+    // Looking at a refusal does not end it.
+    if steps.iter().all(|step| !step.contains(" why ")) || start != Refused {
+        let used = desk.folders.values().filter(|(_, objects)| objects.is_some());
+        try_join_all(used.map(|(git, _)| git.ready())).await?;
+    }
     Ok(())
 }
 
@@ -259,13 +326,18 @@ fn decommissioning() -> Result<()> {
 }
 
 #[test]
-fn protecting_data() -> Result<()> {
-    follow_page("protecting-data")
+fn refused() -> Result<()> {
+    follow_page("refused")
 }
 
 #[test]
-fn data() -> Result<()> {
-    follow_page("data")
+fn deleted() -> Result<()> {
+    follow_page("deleted")
+}
+
+#[test]
+fn pull_requests() -> Result<()> {
+    follow_page("pull-requests")
 }
 
 #[test]

@@ -11,7 +11,7 @@ use crate::clock::after;
 use crate::release::{Key, Release};
 use crate::settings::Settings;
 
-/// The first that applies. docs/sidecar.md has them as a table.
+/// The first that applies.
 enum State {
     Succeeded {
         by: Key,

@@ -34,7 +34,7 @@ pub async fn run(site: &Site) -> Result<()> {
 
     step("Restoring by the manual");
     site.run(
-        &block_after("docs/undo.md", "## I deleted it: what now?")?
+        &block_after("docs/deleted.md", "## I deleted it: what now?")?
             .replace("restore data", "restore data --yes"),
     )
     .await?;

@@ -47,6 +47,17 @@ fn two_volumes_of_one_name_an_expanded_one_and_a_claim_that_waits_for_one() -> R
 }
 
 #[test]
+fn the_manual_brings_a_claim_back() -> Result<()> {
+    with(on(json!({})), async |rig, _, _| {
+        let data = claim(&rig.namespace, "data");
+        let disk = made_and_deleted(rig, &data).await?;
+        let recipe = block_after("docs/deleted.md", "## I deleted it")?.replace("apps", &rig.namespace);
+        run(rig, &format!("set -e\n{recipe}")).await?;
+        assert_restored(rig, &data, &disk, "data").await
+    })
+}
+
+#[test]
 fn the_manual_moves_a_volume_and_purge_frees_the_rest() -> Result<()> {
     with(on(json!({})), async |rig, _, _| {
         let (ns, team) = (&rig.namespace, rig.add_namespace("-b").await?);
