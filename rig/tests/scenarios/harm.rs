@@ -238,7 +238,7 @@ fn a_resume_does_not_end_an_orphan_unless_it_says_so() -> Result<()> {
             if by_git {
                 git.commit(&[suspended(&db.manifest, true)]).await?;
             }
-            rig.cli("orphan db").await?.ok()?;
+            rig.cli("orphan db --force").await?.ok()?;
             if by_git {
                 git.commit(&[suspended(&db.manifest, false)]).await?;
             } else {

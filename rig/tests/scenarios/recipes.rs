@@ -133,6 +133,7 @@ impl<'a> Desk<'a> {
             .replace("apps", own)
             .replace("flux-system", &format!("{own}-git"))
             .replace("chart postgres", "chart app")
+            .replace("INC-42", own)
             .replace("oncall", "system:masters");
         ["databases", "tenants", "team-a"]
             .iter()

@@ -121,7 +121,7 @@ fn the_manual_and_the_workflow_find_a_removed_claim() -> Result<()> {
         tools::block_after("docs/pull-requests.md", "## With no cluster")?
     );
     let said = block_on(output(
-        command("bash").current_dir(&home).env("XDG_CACHE_HOME", &home).args(["-c", &script]),
+        command("bash").current_dir(&home).env("XDG_CACHE_HOME", home.join("cache")).args(["-c", &script]),
     ))?;
     let losses = said.stdout.matches("DESTROYED   PersistentVolumeClaim apps/data").count();
     assert!(said.code == 1 && losses == 2 && said.stdout.contains("exit 1"), "{said:?}");
