@@ -241,16 +241,18 @@ fn a_prune_that_outlasts_the_grace_keeps_a_refused_releases_account() -> Result<
         stage.git.commit(&[account.clone(), db]).await?;
         in_use(rig, &account, true).await?;
 
+        let uid = rig.api.read(&path_of(&account)).await?["metadata"]["uid"].take();
+
         // No real prune can be stopped halfway, so this plays one: it has begun, and has deleted the account.
         let ready = json!({"type": "Ready", "status": "Unknown", "reason": "Progressing", "message": "", "lastTransitionTime": "2020-01-01T00:00:00Z"});
         let status = format!("{}/status", path_of(&stage.git.kustomization));
         rig.api.patch(&status, json!({"status": {"conditions": [ready]}})).await?.ok()?;
         rig.api.delete(&path_of(&account)).await?.ok()?;
         stage.outlasts_the_grace(std::slice::from_ref(&account), &witness).await?;
+        assert_eq!(rig.api.read(&path_of(&account)).await?["metadata"]["uid"], uid, "it was let go");
 
         // Health checks come after the prune, and may take minutes.
         let healthy = merged(ready.clone(), &json!({"type": "Healthy"}));
-        let uid = rig.api.read(&path_of(&account)).await?["metadata"]["uid"].take();
         rig.api.patch(&status, json!({"status": {"conditions": [ready, healthy]}})).await?.ok()?;
         wait_until("the revocation", async || {
             Ok(rig.api.get(&path_of(&account)).await?.is_none_or(|it| it["metadata"]["uid"] != uid))

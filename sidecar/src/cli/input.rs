@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::manifest::{self, Allowance, Object};
+use crate::manifest::{Allowance, Object, SharedReader};
 use crate::tree::Tree;
 
-pub fn tree(path: &Path) -> anyhow::Result<Tree> {
+pub fn tree(path: &Path, reader: &SharedReader) -> anyhow::Result<Tree> {
     let (mut allowance, mut files) = (Allowance::for_a_repository(), Vec::new());
     let paths = files_in(path)?;
     let size: u64 = paths.iter().filter_map(|it| it.metadata().ok()).map(|it| it.len()).sum();
     allowance.require_room_for(size.try_into().unwrap_or(usize::MAX)).with_context(|| cannot_read(path))?;
     for file in paths {
-        files.push((name_of(&file), objects(&file, &mut allowance).with_context(|| cannot_read(&file))?));
+        files.push((
+            name_of(&file),
+            objects(&file, reader, &mut allowance).with_context(|| cannot_read(&file))?,
+        ));
     }
     let tree = Tree::new(files)?;
     ensure!(!tree.is_empty(), "{} has no objects. Did the renderer fail?", name_of(path));
@@ -50,14 +53,14 @@ fn is_a_manifest(entry: &DirEntry) -> bool {
     entry.file_type().is_file() && ["yaml", "yml", "json"].iter().any(|it| ending.eq_ignore_ascii_case(it))
 }
 
-fn objects(path: &Path, allowance: &mut Allowance) -> anyhow::Result<Vec<Object>> {
+fn objects(path: &Path, reader: &SharedReader, allowance: &mut Allowance) -> anyhow::Result<Vec<Object>> {
     let input: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::with_capacity(path.metadata().map_or(0, |it| it.len() as usize + 1));
     input.take(allowance.bytes_left() as u64 + 1).read_to_end(&mut bytes)?;
     allowance.require_room_for(bytes.len())?;
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!is_malformed && !text.contains('\0'), "it is not UTF-8, or UTF-16 with a byte order mark");
-    Ok(manifest::read_within(&text, allowance)?)
+    Ok(reader.read(&text, allowance)?)
 }
 
 fn name_of(path: &Path) -> String {

@@ -14,7 +14,7 @@ use super::{ERROR, FINDINGS, input, report, stakes};
 use crate::cluster::objects::Finder;
 use crate::cluster::survey::Surveyor;
 use crate::kustomization::Kustomization;
-use crate::manifest::Reference;
+use crate::manifest::{Reference, SharedReader};
 use crate::object::{Kind, Target};
 use crate::release::Key;
 use crate::stakes::verdict::report::{Gap, Verdict};
@@ -91,7 +91,7 @@ async fn chosen(session: &Session, args: &Preview) -> anyhow::Result<(Vec<Target
 }
 
 async fn of_merging(session: &Session, path: &Path, owner: Option<&Key>) -> anyhow::Result<Verdict> {
-    let mut tree = input::tree(path)?;
+    let mut tree = input::tree(path, &SharedReader::default())?;
     if let Some(key) = owner {
         require_kustomization(session, key).await?;
         tree.give_strays_to(key);

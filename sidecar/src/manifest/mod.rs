@@ -2,6 +2,7 @@
 
 mod read;
 pub(crate) mod shapes;
+mod shared;
 mod skim;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::read::{Allowance, ManifestError, read, read_within};
+pub use self::shared::SharedReader;
 
 pub(crate) const RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 

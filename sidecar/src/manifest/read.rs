@@ -29,7 +29,7 @@ pub struct Caps {
 static REVISION: Caps =
     Caps { bytes: 16 << 20, objects: 10_000, nodes: 1_000_000, replayed: 20_000, kept: 60_000 };
 static REPOSITORY: Caps =
-    Caps { bytes: 512 << 20, objects: 500_000, nodes: 100_000_000, replayed: 1_000_000, kept: 100_000_000 };
+    Caps { bytes: 512 << 20, objects: 500_000, nodes: 100_000_000, replayed: 100_000, kept: 100_000_000 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ManifestError {
@@ -73,6 +73,12 @@ impl Allowance {
 
     pub fn bytes_left(&self) -> usize {
         self.bytes
+    }
+
+    pub(super) fn spend(&mut self, bytes: usize, objects: usize) -> Result<(), ManifestError> {
+        self.bytes = self.bytes.checked_sub(bytes).ok_or(ManifestError::TooLarge(self.caps))?;
+        self.objects = self.objects.checked_sub(objects).ok_or(ManifestError::TooComplex(self.caps))?;
+        Ok(())
     }
 
     pub fn require_room_for(&self, bytes: usize) -> Result<(), ManifestError> {
@@ -131,8 +137,7 @@ pub fn read(text: &str) -> Result<Vec<Object>, ManifestError> {
 
 /// The same, at the cost of `allowance`.
 pub fn read_within(text: &str, allowance: &mut Allowance) -> Result<Vec<Object>, ManifestError> {
-    allowance.require_room_for(text.len())?;
-    allowance.bytes -= text.len();
+    allowance.spend(text.len(), 0)?;
     let objects = match allowance.caps == &REPOSITORY {
         true => documents::<true>(text, allowance)?,
         false => documents::<false>(text, allowance)?,
@@ -140,10 +145,7 @@ pub fn read_within(text: &str, allowance: &mut Allowance) -> Result<Vec<Object>,
     let is_incomplete = |Object { reference, .. }: &Object| {
         [&reference.api_version, &reference.kind, &reference.name].iter().any(|part| part.is_empty())
     };
-    allowance.objects = allowance
-        .objects
-        .checked_sub(objects.len().max(1))
-        .ok_or(ManifestError::TooComplex(allowance.caps))?;
+    allowance.spend(0, objects.len().max(1))?;
     match objects.iter().position(is_incomplete) {
         Some(index) => Err(ManifestError::Incomplete(index + 1)),
         None => Ok(objects),

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
+use super::Tree;
 use super::changes::Now;
-use super::{Tree, strings};
 use crate::manifest::Reference;
-use crate::manifest::shapes::CHART_LABEL;
 use crate::object::Target;
 use crate::release::Key;
 
@@ -46,9 +45,12 @@ impl Tree {
 
     /// The charts that its output's labels name, sub-charts too.
     pub(super) fn chart_names(&self, release: &Key) -> BTreeSet<String> {
-        let output = self.output(&Target::release(release.clone())).into_iter().flatten();
-        let labels = output.filter_map(|it| strings(&it.fields()["metadata"]["labels"]).remove(CHART_LABEL));
-        labels.map(|label| without_version(&label).to_owned()).collect()
+        self.chart_labels
+            .get(release)
+            .into_iter()
+            .flatten()
+            .map(|label| without_version(label).to_owned())
+            .collect()
     }
 }
 

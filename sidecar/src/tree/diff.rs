@@ -1,5 +1,7 @@
 //! The verdict on merging one tree over another, with no cluster.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
 
 use super::Tree;
@@ -9,8 +11,8 @@ use crate::manifest::Reference;
 use crate::object::Target;
 use crate::release::Key;
 use crate::settings::Settings;
-use crate::stakes::verdict;
 use crate::stakes::verdict::report::{Detail, Gap, Lists, Refusal, Verdict, Why};
+use crate::stakes::verdict::{self, Change, Upgrade};
 
 pub fn diff(mut before: Tree, mut after: Tree, settings: &Settings) -> anyhow::Result<Verdict> {
     // Plain `kustomize build` writes no labels, and all that it prints is one Kustomization's.
@@ -24,6 +26,7 @@ pub fn diff(mut before: Tree, mut after: Tree, settings: &Settings) -> anyhow::R
     let (before, after) = (&before, &after);
     let mut offline = Offline::new(before, after, settings)?;
     let mut merge = after.merge_into(&offline.survey.world, settings, &|it| before.fields_of(it), false)?;
+    merge.changes.retain(|change| !matches!(change, Change::Upgrade(it) if drops_nothing(before, it)));
     merge.prepare(&mut offline.survey.world);
     let mut verdict = loop {
         match verdict::of(&offline.survey, settings, &merge.changes, Timestamp::UNIX_EPOCH) {
@@ -45,6 +48,14 @@ pub fn diff(mut before: Tree, mut after: Tree, settings: &Settings) -> anyhow::R
         |it: &&Target| before.get(it).is_none() && after.get(it).is_none() && after.output(it).is_none();
     verdict.unrendered.extend(before.owners().filter(is_silent).map(Target::reference));
     Ok(verdict)
+}
+
+/// As with nearly every release in any one change, so its contents need not be worked out.
+fn drops_nothing(before: &Tree, upgrade: &Upgrade) -> bool {
+    let wanted: HashSet<[&str; 4]> = upgrade.wanted.iter().map(Reference::id).collect();
+    let output = before.output(&Target::release(upgrade.release.clone()));
+    upgrade.replaced.is_empty()
+        && output.is_some_and(|mut all| all.all(|it| wanted.contains(&it.reference.id())))
 }
 
 /// With no cluster, nothing can promise a refusal, name a volume, or count what a Namespace holds.

@@ -7,7 +7,7 @@ mod claims;
 mod diff;
 mod offline;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::{Context, bail};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 pub use self::changes::Merge;
 pub use self::diff::diff;
-use crate::manifest::shapes::HOOK;
+use crate::manifest::shapes::{CHART_LABEL, HOOK};
 use crate::manifest::{Object, Reference};
 use crate::object::{Kind, Target};
 use crate::release::{Key, applier, origin};
@@ -32,6 +32,8 @@ pub struct Tree {
     /// Flux labels no hook, so they are kept apart.
     hooks: HashMap<Target, usize>,
     by_name: HashMap<Target, usize>,
+    /// By release.
+    chart_labels: HashMap<Key, BTreeSet<String>>,
 }
 
 impl Tree {
@@ -40,7 +42,8 @@ impl Tree {
         let (mut tree, mut sources) = (Self::default(), HashMap::new());
         for (file, objects) in files {
             for object in objects {
-                let labels = strings(&object.fields()["metadata"]["labels"]);
+                let metadata = object.fields()["metadata"].take();
+                let mut labels = strings(&metadata["labels"]);
                 let owner =
                     origin(&labels).map(Target::release).or(applier(&labels).map(Target::kustomization));
                 let reference = &object.reference;
@@ -58,7 +61,10 @@ impl Tree {
                 if let Some(field) = is_flux.then(|| object.misfit()).flatten() {
                     bail!("{reference} in {file} has the wrong type in {field}");
                 }
-                tree.add(object, owner);
+                if let Some((release, label)) = origin(&labels).zip(labels.remove(CHART_LABEL)) {
+                    tree.chart_labels.entry(release).or_default().insert(label);
+                }
+                tree.add(object, owner, !metadata["annotations"][HOOK].is_null());
             }
         }
         Ok(tree)
@@ -74,9 +80,8 @@ impl Tree {
         }
     }
 
-    fn add(&mut self, mut object: Object, owner: Option<Target>) {
-        let (index, is_hook) =
-            (self.objects.len(), !object.fields()["metadata"]["annotations"][HOOK].is_null());
+    fn add(&mut self, mut object: Object, owner: Option<Target>, is_hook: bool) {
+        let index = self.objects.len();
         object.reference = placed(std::mem::take(&mut object.reference), "");
         let target = Target::of(&object.reference);
         match owner {

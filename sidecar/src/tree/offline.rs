@@ -6,6 +6,7 @@ use std::rc::Rc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
+use super::changes::matters;
 use super::{Tree, chart, claims, metadata, parse};
 use crate::kustomization::Kustomization;
 use crate::manifest::{Object, RESOURCE_POLICY, Reference};
@@ -111,7 +112,10 @@ impl<'a> Offline<'a> {
         if !release.is_remote() {
             let output = before.output(owner).into_iter().flatten().filter(|it| !it.reference.is_unnamed());
             for object in output {
-                let (reference, fields) = (placed(object.reference.clone(), target), object.fields());
+                let reference = placed(object.reference.clone(), target);
+                // Of most objects, a verdict asks only whether they are there.
+                let is_read = reference.group() == "apps" || matters(&reference, self.settings);
+                let fields = if is_read { object.fields() } else { Value::Null };
                 self.add_object(&reference, &fields, owner);
                 for hook in
                     claims::mounted(&reference, &fields).iter().filter_map(|it| before.hook(&Target::of(it)))

@@ -12,7 +12,7 @@ use serde::Serialize;
 use self::summary::Summary;
 use super::args::{Diff, FailOn};
 use super::{FINDINGS, input};
-use crate::manifest::Reference;
+use crate::manifest::{Reference, SharedReader};
 use crate::settings::Settings;
 use crate::stakes::verdict::report::{Gap, Verdict};
 use crate::tree::{self, Tree};
@@ -93,10 +93,13 @@ fn each_environment(args: &Diff, settings: &Settings) -> anyhow::Result<Vec<Envi
 }
 
 fn compare(before: &Path, after: &Path, settings: &Settings) -> anyhow::Result<Verdict> {
+    let shared = SharedReader::default();
     let (before, after): (Tree, Tree) = thread::scope(|scope| {
-        let reader = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || input::tree(before))?;
-        let after = input::tree(after);
+        let reader =
+            thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || input::tree(before, &shared))?;
+        let after = input::tree(after, &shared);
         anyhow::Ok((reader.join().map_err(|_| anyhow!("cannot read {}", before.display()))??, after?))
     })?;
+    drop(shared);
     tree::diff(before, after, settings)
 }
