@@ -31,6 +31,8 @@ fn release(words: &str) -> HelmRelease {
             ("owned", _) => release.annotate(SUSPENDED_BY, "team"),
             ("by", owner) => release.annotate(SUSPENDED_BY, owner),
             ("weave", _) => release.annotate("metadata.weave.works/suspended-by", "ui"),
+            ("approver", user) => release.annotate(APPROVED_VIA, user),
+            ("suspender", user) => release.annotate(SUSPENDED_VIA, user),
             ("fenced", _) => release.finalizers.push(FENCE.into()),
             ("holds", _) => release.annotate(HOLDS, "1 PersistentVolumeClaim"),
             ("blocked", _) => release.annotate(BLOCKED_BY, "apps/child"),
@@ -143,7 +145,7 @@ fn auto_claim() {
         (HOOK, "suspended confirm", "suspended confirm", Allowed),
         ("git", "", "suspended", warned("suspended by=git stamped=git confirm via=git")),
         ("git", "", "suspended owned", changed("suspended owned stamped=git")),
-        ("git", "", "suspended uninstall", warned("suspended by=git stamped=git uninstall")),
+        ("git", "", "suspended uninstall", warned("suspended by=git stamped=git uninstall approver=git")),
         ("git", "suspended owned", "suspended owned other", Allowed),
         (HOOK, "suspended uninstall", "suspended uninstall", Allowed),
         (HOOK, "", "other", Allowed),
@@ -158,7 +160,7 @@ fn carry_and_clear() {
     check_updates([
         (record, "suspended", changed(record)),
         (record, "suspended by= policy=_ stamped=forged", changed(record)),
-        ("suspended owned", "suspended by=ann", Allowed),
+        ("suspended owned", "suspended by=ann", changed("suspended by=ann suspender=ann")),
         ("suspended owned", "suspended owned stamped=forged", changed("suspended owned")),
         ("suspended owned until=2031-01-01", "suspended owned until=", Allowed),
         (
@@ -185,7 +187,11 @@ fn a_stamped_choice_ends_with_the_suspension_and_a_chosen_one_does_not() {
         (claimed, "suspended owned orphan via=git", changed("suspended owned orphan")),
         (claimed, "owned orphan via=git", warned("orphan")),
         (claimed, "suspended owned confirm", Allowed),
-        (claimed, "suspended owned uninstall via=git", Allowed),
+        (
+            claimed,
+            "suspended owned uninstall via=git",
+            changed("suspended owned uninstall via=git approver=ann"),
+        ),
         ("suspended owned uninstall via=git", "suspended owned via=git", changed(claimed)),
         ("suspended owned", claimed, Allowed),
     ]);
