@@ -1,8 +1,7 @@
 //! Every field of a HelmRelease that the policy reads. There is no other way to read one, so a test
 //! that varies each of [`ALL`] varies everything that a rule can depend on.
 
-use std::collections::BTreeMap;
-
+use helmrelease::StringMap;
 use serde::de::DeserializeOwned;
 
 use crate::json::Json;
@@ -62,8 +61,8 @@ impl<'a> Object<'a> {
     }
 
     /// A map of strings. A server-side apply may bring a null in it, which the API server stores as "".
-    pub fn read_map(self, field: Field) -> Result<BTreeMap<String, String>, String> {
-        let mut map = BTreeMap::new();
+    pub fn read_map(self, field: Field) -> Result<StringMap, String> {
+        let mut map = StringMap::new();
         let Some(scanned) = self.scan(field)? else { return Ok(map) };
         if !scanned.is_object() {
             return Err(self.wrong(field));

@@ -13,5 +13,5 @@ pub mod text;
 mod until;
 pub mod write;
 
-pub use release::{Condition, HelmRelease};
+pub use release::{Condition, HelmRelease, StringMap};
 pub use until::parse_until;

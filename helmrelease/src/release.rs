@@ -1,8 +1,10 @@
-use std::collections::BTreeMap;
-
+use litemap::LiteMap;
 use serde::Deserialize;
 
 use crate::keys;
+
+/// Labels or annotations, as a sorted list. The sidecar holds many, and a tree takes half a kilobyte for one entry.
+pub type StringMap = LiteMap<String, String>;
 
 /// The part of a HelmRelease that the admission rules read. It is the same in every API version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -11,7 +13,7 @@ pub struct HelmRelease {
     pub name: String,
     pub generation: i64,
     pub deleting: bool,
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: StringMap,
     pub finalizers: Vec<String>,
     pub suspend: bool,
     pub observed_generation: Option<i64>,

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use helmrelease::Condition;
 use helmrelease::identity::KubeConfigRef;
+use helmrelease::{Condition, StringMap};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -22,7 +22,7 @@ const FORCED: &str = " immutable field detected, failed to delete object: ";
 #[serde(from = "Wire")]
 pub struct Kustomization {
     pub key: Key,
-    pub labels: BTreeMap<String, String>,
+    pub labels: StringMap,
     pub marked: Marked,
     pub spec: Spec,
     /// `None` until it has applied something.
@@ -33,7 +33,7 @@ pub struct Kustomization {
     pub attempted_revision: Option<String>,
     pub generation: i64,
     /// Kept only while it is suspended.
-    annotations: BTreeMap<String, String>,
+    annotations: StringMap,
     /// Less its message.
     pub ready: Option<Condition>,
     last_prune_failed: bool,
@@ -118,9 +118,14 @@ impl From<Wire> for Kustomization {
         };
         Self {
             key: key_of(&metadata),
-            labels: metadata.labels.clone().unwrap_or_default(),
+            labels: metadata.labels.clone().unwrap_or_default().into_iter().collect(),
             generation: metadata.generation.unwrap_or_default(),
-            annotations: metadata.annotations.as_ref().filter(|_| spec.suspend).cloned().unwrap_or_default(),
+            annotations: metadata
+                .annotations
+                .iter()
+                .filter(|_| spec.suspend)
+                .flat_map(BTreeMap::clone)
+                .collect(),
             marked: Marked::of(metadata),
             spec,
             targets,

@@ -1,11 +1,10 @@
 //! A suspension of a HelmRelease or a Kustomization, and whose it is. No I/O.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use helmrelease::text::clipped;
 use helmrelease::write::Write;
-use helmrelease::{keys, parse_until};
+use helmrelease::{StringMap, keys, parse_until};
 use jiff::Timestamp;
 
 /// Of an owner or a reason, in a sentence.
@@ -43,7 +42,7 @@ impl Caller {
 
 impl Pause {
     /// From the annotations of an object that is suspended.
-    pub fn read(annotations: &BTreeMap<String, String>, owner_annotations: &[String]) -> Self {
+    pub fn read(annotations: &StringMap, owner_annotations: &[String]) -> Self {
         let text = |key: &str| Some(annotations.get(key)?.trim().to_owned()).filter(|it| !it.is_empty());
         Self {
             owner: text(keys::SUSPENDED_BY).or_else(|| owner_annotations.iter().find_map(|key| text(key))),

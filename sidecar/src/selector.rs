@@ -6,12 +6,15 @@ use std::str::FromStr;
 
 use kube::core::{Expression, SelectorExt};
 
+use crate::object::Pairs;
+
 #[derive(Clone, Debug, Default)]
 pub struct Selector(kube::core::Selector);
 
 impl Selector {
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.matches(labels)
+    pub fn matches<'a>(&self, labels: impl Pairs<'a>) -> bool {
+        let owned = labels.into_iter().map(|(key, value)| (key.clone(), value.clone()));
+        self.selects_all() || self.0.matches(&BTreeMap::from_iter(owned))
     }
 
     pub fn selects_all(&self) -> bool {

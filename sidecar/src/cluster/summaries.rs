@@ -1,17 +1,18 @@
 //! Keeps summaries in ConfigMaps in the sidecar's namespace, so that a restart reads no manifest again.
 //! On a release, a tenant could forge its own. Losing one only costs a read.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
-use super::{ApiResult, Cluster, Path};
+use super::{ApiResult, Cluster, Path, WHOLE};
 use crate::release::Key;
 use crate::stakes::summary::Summary;
 
 const LABEL: &str = "internal.helmrelease-guard.io/summaries-of";
+const PER_PAGE: u32 = 8;
 
 fn collection(lease: &Key) -> Path {
     Path::of("v1", Some(&lease.namespace), "configmaps")
@@ -23,16 +24,15 @@ pub fn bucket(uid: &str) -> u8 {
 }
 
 impl Cluster {
-    /// By the release's uid.
-    pub async fn summaries(&self, lease: &Key) -> ApiResult<HashMap<String, Summary>> {
-        let mut summaries = HashMap::new();
-        let keep = |config_map: ConfigMap| {
-            let entries = config_map.data.into_iter().flatten();
-            summaries
-                .extend(entries.filter_map(|(uid, json)| Some((uid, serde_json::from_str(&json).ok()?))));
+    /// Hands over each with its release's uid. A ConfigMap may have a megabyte of them.
+    pub async fn summaries(&self, lease: &Key, mut each: impl FnMut(&str, Summary)) -> ApiResult<()> {
+        let open = |config_map: ConfigMap| {
+            for (uid, json) in config_map.data.into_iter().flatten() {
+                serde_json::from_str(&json).into_iter().for_each(|summary| each(&uid, summary));
+            }
         };
-        self.list(&collection(lease), &format!("{LABEL}={}", lease.name), keep).await?;
-        Ok(summaries)
+        let selector = format!("{LABEL}={}", lease.name);
+        self.pages(&collection(lease), ("labelSelector", &selector), WHOLE, PER_PAGE, open).await
     }
 
     pub async fn store_summaries(

@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::Hash;
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -14,8 +15,8 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 pub struct Queue<Job> {
-    order: BTreeSet<(Instant, Job)>,
-    due: HashMap<Job, Instant>,
+    order: BTreeSet<(Instant, Rc<Job>)>,
+    due: HashMap<Rc<Job>, Instant>,
     /// Jobs that are running, and when each must run again.
     running: HashMap<Job, Option<Instant>>,
     nudged: HashSet<Job>,
@@ -58,9 +59,11 @@ impl<Job: Clone + Ord + Hash> Queue<Job> {
         if let Some(again) = self.running.get_mut(&job) {
             *again = Some(again.map_or(at, |again| again.min(at)));
         } else if self.due.get(&job).is_none_or(|due| at < *due) {
-            if let Some(later) = self.due.insert(job.clone(), at) {
-                self.order.remove(&(later, job.clone()));
+            if let Some((job, later)) = self.due.remove_entry(&job) {
+                self.order.remove(&(later, job));
             }
+            let job = Rc::new(job);
+            self.due.insert(job.clone(), at);
             self.order.insert((at, job));
         }
     }
@@ -73,6 +76,7 @@ impl<Job: Clone + Ord + Hash> Queue<Job> {
                 _ => match self.order.pop_first() {
                     Some((_, job)) => {
                         self.due.remove(&job);
+                        let job = Rc::unwrap_or_clone(job);
                         self.running.insert(job.clone(), None);
                         return job;
                     }
@@ -156,7 +160,7 @@ mod tests {
         queue.nudge("a", Instant::now());
         queue.failed("a");
         queue.nudge("a", Instant::now());
-        assert_eq!(queue.due["a"], queue.failures["a"].backs_off_until);
+        assert_eq!(queue.due[&"a"], queue.failures["a"].backs_off_until);
         queue.add("a", Instant::now());
         assert_eq!(queue.next().now_or_never(), Some("a"));
     }
@@ -168,7 +172,7 @@ mod tests {
             let before = Instant::now();
             queue.failed("a");
             let backoff = (FIRST_BACKOFF * (1 << failures.min(7))).min(LONGEST_BACKOFF);
-            assert!((before + backoff..=Instant::now() + backoff).contains(&queue.due["a"]));
+            assert!((before + backoff..=Instant::now() + backoff).contains(&queue.due[&"a"]));
             (queue.order, queue.due) = Default::default();
         }
     }

@@ -42,7 +42,8 @@ fn needs_namespaces(settings: &Settings) -> bool {
 pub fn updates(cluster: &Cluster, settings: &Settings) -> LocalBoxStream<'static, Update> {
     let releases = cluster
         .watch::<Release>(&Scope::of(&Kind::Release))
-        .map(|change| Update::Release(change.map(Rc::new)));
+        // A copy has no spare capacity.
+        .map(|change| Update::Release(change.map(|it| Rc::new(it.clone()))));
     if !needs_namespaces(settings) {
         return releases.boxed_local();
     }

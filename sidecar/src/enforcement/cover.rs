@@ -177,17 +177,20 @@ impl Cover {
     pub fn of_release(&self, release: &Release) -> Option<Lapse> {
         let by_webhook = self.of_edit(release)?;
         match release.is_protected() || release.blocked_by().is_some() {
-            true => self.lapse(Need::Policy("-releases"), &release.namespace, &release.labels).map(|lapse| {
-                let has_protection = self.installs_for(&release.namespace).any(|it| it.settings.protects());
-                if has_protection { lapse } else { by_webhook }
-            }),
+            true => {
+                self.lapse(Need::Policy("-releases"), &release.namespace, &labels_of(release)).map(|lapse| {
+                    let has_protection =
+                        self.installs_for(&release.namespace).any(|it| it.settings.protects());
+                    if has_protection { lapse } else { by_webhook }
+                })
+            }
             false => Some(by_webhook),
         }
     }
 
     /// For the refusal to reinstall a release.
     pub fn of_edit(&self, release: &Release) -> Option<Lapse> {
-        self.lapse(Need::Webhook, &release.namespace, &release.labels)
+        self.lapse(Need::Webhook, &release.namespace, &labels_of(release))
     }
 
     /// Any install will do: shards share one policy.
@@ -241,6 +244,10 @@ impl Cover {
             false => leaves_out("objects with its labels"),
         }
     }
+}
+
+fn labels_of(release: &Release) -> Labels {
+    release.labels.clone().into_iter().collect()
 }
 
 fn selects(selector: &LabelSelector, labels: &Labels) -> bool {

@@ -108,7 +108,7 @@ impl World {
             world.index.insert(Rc::new(self.release(it, shape)));
             world.set_summary(
                 &key(it).name,
-                Some(Summary { release: key(it), children, ..Summary::default() }),
+                Some(&Summary { release: key(it), children, ..Summary::default() }),
             );
         }
         let git = self.kustomization();

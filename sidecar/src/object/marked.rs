@@ -1,13 +1,11 @@
 //! What is kept of an object that gets marks.
 
-use std::collections::BTreeMap;
-
 use helmrelease::intent::Choice;
-use helmrelease::keys;
+use helmrelease::{StringMap, keys};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Node, Target};
+use super::{Node, Pairs, Target};
 use crate::manifest::RESOURCE_POLICY;
 use crate::release::{Key, Release, applier, origin};
 
@@ -16,7 +14,7 @@ pub struct Marked {
     pub uid: String,
     pub resource_version: String,
     /// Only the guard's own, and Helm's resource policy.
-    pub annotations: BTreeMap<String, String>,
+    pub annotations: StringMap,
     pub is_held: bool,
     pub finalizers: Vec<String>,
     pub deleted_at: Option<Timestamp>,
@@ -34,10 +32,7 @@ pub struct Marked {
 }
 
 /// The label or annotation for whose sake no prune deletes an object.
-pub fn exemption(
-    labels: &BTreeMap<String, String>,
-    annotations: &BTreeMap<String, String>,
-) -> Option<&'static str> {
+pub fn exemption<'a>(labels: impl Pairs<'a>, annotations: impl Pairs<'a>) -> Option<&'static str> {
     const MARKS: [&str; 3] = [
         "kustomize.toolkit.fluxcd.io/prune: disabled",
         "kustomize.toolkit.fluxcd.io/reconcile: disabled",
@@ -45,14 +40,14 @@ pub fn exemption(
     ];
     MARKS.into_iter().find(|mark| {
         let (key, value) = mark.split_once(": ").unwrap_or_default();
-        [labels, annotations].iter().any(|map| map.get(key).is_some_and(|it| it.eq_ignore_ascii_case(value)))
+        [labels.value(key), annotations.value(key)].iter().flatten().any(|it| it.eq_ignore_ascii_case(value))
     })
 }
 
 impl Marked {
     pub fn of(metadata: ObjectMeta) -> Self {
-        let (labels, mut annotations) =
-            (metadata.labels.unwrap_or_default(), metadata.annotations.unwrap_or_default());
+        let labels = metadata.labels.unwrap_or_default();
+        let mut annotations = StringMap::from_iter(metadata.annotations.unwrap_or_default());
         let (origin, applier) = (origin(&labels).map(Box::new), applier(&labels).map(Box::new));
         let is_applied = origin.is_some()
             || applier.is_some()
@@ -67,14 +62,13 @@ impl Marked {
             && !labels.contains_key("kubernetes.io/bootstrapping");
         let is_exempt = exemption(&labels, &annotations).is_some();
         annotations.retain(|key, _| key.contains("helmrelease-guard.io/") || key == RESOURCE_POLICY);
-        // An emptied map keeps its memory.
-        let annotations = annotations.into_iter().collect();
         Self {
             uid: metadata.uid.unwrap_or_default(),
             helm_release,
             is_hook,
             resource_version: metadata.resource_version.unwrap_or_default(),
-            annotations,
+            // A copy has no spare capacity.
+            annotations: annotations.clone(),
             is_held: labels.contains_key(keys::HELD_LABEL),
             finalizers: metadata.finalizers.unwrap_or_default(),
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),

@@ -45,6 +45,15 @@ pub struct Target {
     pub key: Key,
 }
 
+/// Labels or annotations, in whichever kind of map.
+pub trait Pairs<'a>: IntoIterator<Item = (&'a String, &'a String)> + Copy {
+    fn value(self, key: &str) -> Option<&'a str> {
+        self.into_iter().find(|(name, _)| *name == key).map(|(_, value)| value.as_str())
+    }
+}
+
+impl<'a, T: IntoIterator<Item = (&'a String, &'a String)> + Copy> Pairs<'a> for T {}
+
 impl Kind {
     /// But [`Self::Other`].
     pub fn all() -> impl Iterator<Item = Self> {

@@ -1,9 +1,7 @@
 //! The marks and approvals on an object of any kind.
 
-use std::collections::BTreeMap;
-
 use helmrelease::intent::Choice;
-use helmrelease::keys;
+use helmrelease::{StringMap, keys};
 
 use super::Target;
 use crate::manifest::RESOURCE_POLICY;
@@ -12,7 +10,7 @@ use crate::release::{Key, Release};
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub uid: &'a str,
-    pub annotations: &'a BTreeMap<String, String>,
+    pub annotations: &'a StringMap,
     pub is_deleting: bool,
 }
 

@@ -6,19 +6,19 @@ mod inventory;
 pub(crate) mod tests;
 mod wire;
 
-use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
 use helmrelease::identity::{Chart, Identity, KubeConfigRef, Names, Naming};
 pub use helmrelease::identity::{Key, short_digest};
 use helmrelease::intent::Choice;
-use helmrelease::{Condition, HelmRelease, keys};
+use helmrelease::{Condition, HelmRelease, StringMap, keys};
 use jiff::Timestamp;
 use serde::Deserialize;
 
 pub use self::inventory::{Inventory, InventoryEntry};
 use crate::duration::parse_duration;
+use crate::object::Pairs;
 use crate::pause::Pause;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub struct Release {
     pub base: HelmRelease,
     pub uid: String,
     pub resource_version: String,
-    pub labels: BTreeMap<String, String>,
+    pub labels: StringMap,
     pub deleted_at: Option<Timestamp>,
     pub spec: Spec,
     pub status: Status,
@@ -297,14 +297,14 @@ pub(crate) fn fingerprint(parts: &[&str]) -> u64 {
 pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// The HelmRelease that an object's labels name.
-pub(crate) fn origin(labels: &BTreeMap<String, String>) -> Option<Key> {
-    Some(Key::new(labels.get(keys::ORIGIN_NAMESPACE_LABEL)?, labels.get(keys::ORIGIN_NAME_LABEL)?))
+pub(crate) fn origin<'a>(labels: impl Pairs<'a>) -> Option<Key> {
+    Some(Key::new(labels.value(keys::ORIGIN_NAMESPACE_LABEL)?, labels.value(keys::ORIGIN_NAME_LABEL)?))
 }
 
 /// The Kustomization that an object's labels name.
-pub(crate) fn applier(labels: &BTreeMap<String, String>) -> Option<Key> {
+pub(crate) fn applier<'a>(labels: impl Pairs<'a>) -> Option<Key> {
     let (namespace, name) = ("kustomize.toolkit.fluxcd.io/namespace", "kustomize.toolkit.fluxcd.io/name");
-    let label = |key: &str| labels.get(key).filter(|value| !value.is_empty());
+    let label = |key: &str| labels.value(key).filter(|value| !value.is_empty());
     Some(Key::new(label(namespace)?, label(name)?))
 }
 

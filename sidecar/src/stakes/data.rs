@@ -9,8 +9,8 @@ use crate::release::Key;
 #[derive(Default)]
 pub struct Data {
     objects: BTreeMap<Kind, BTreeMap<Key, Box<Marked>>>,
-    /// By the owner that their marks name.
-    by_owner: HashMap<Target, BTreeSet<Target>>,
+    /// The owner that an object's mark names, and the object.
+    by_owner: BTreeSet<(Target, Target)>,
     pub sets: HashMap<Key, Set>,
     /// Those that Flux has applied with the policy Retain. Git can make them again, and their claims.
     pub static_volumes: HashSet<String>,
@@ -31,15 +31,11 @@ impl Data {
         let matters = |it: &Marked| target.kind != Kind::Volume || it.is_of_interest();
         let of_its_kind = self.objects.entry(target.kind.clone()).or_default();
         let before = of_its_kind.remove(&target.key);
-        if let Some(owner) = before.as_ref().and_then(|it| it.node().owner())
-            && self.by_owner.get_mut(&owner).is_some_and(|all| all.remove(target) && all.is_empty())
-        {
-            self.by_owner.remove(&owner);
+        if let Some(owner) = before.as_ref().and_then(|it| it.node().owner()) {
+            self.by_owner.remove(&(owner, target.clone()));
         }
         if let Some(marked) = marked.filter(matters) {
-            if let Some(owner) = marked.node().owner() {
-                self.by_owner.entry(owner).or_default().insert(target.clone());
-            }
+            self.by_owner.extend(marked.node().owner().map(|owner| (owner, target.clone())));
             of_its_kind.insert(target.key.clone(), Box::new(marked));
         }
         before.map(|it| *it)
@@ -62,7 +58,9 @@ impl Data {
     }
 
     pub fn marked_for(&self, owner: &Target) -> impl Iterator<Item = &Target> + use<'_> {
-        self.by_owner.get(owner).into_iter().flatten()
+        let (owner, least) = (owner.clone(), Target::release(Key::default()));
+        let onwards = self.by_owner.range((owner.clone(), least)..);
+        onwards.take_while(move |(it, _)| *it == owner).map(|(_, target)| target)
     }
 
     /// The kinds that are not built in, and have objects here.

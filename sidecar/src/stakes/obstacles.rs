@@ -72,24 +72,18 @@ pub fn blocking(view: &View<'_>, target: &Target) -> Vec<Obstacle> {
 }
 
 fn search(view: &View<'_>, target: &Target, with_own_dependents: bool) -> Vec<Obstacle> {
-    let mut search = Search { view, root: target, seen: HashSet::from([target.clone()]), found: Vec::new() };
+    let seen = HashSet::from([target.clone()]);
+    let mut search = Search { view, root: target, seen, found: Vec::new(), speakers: HashSet::new() };
     search.visit(target, None, None, with_own_dependents);
-    let Search { seen, mut found, .. } = search;
+    let mut found = std::mem::take(&mut search.found);
     // A Namespace's deletion must wait for its dependents. For the others, those that go too only delay a step.
     let is_a_step = |via: &Target| target.kind != Kind::Namespace || via.kind != Kind::Release;
-    let speakers: HashSet<Target> = found.iter().flat_map(Obstacle::speaks_for).collect();
     found.retain(|obstacle| match &obstacle.cause {
-        // A release's approval frees its data, so that is where this is settled.
-        Cause::Guarded(Some(owner)) if owner.kind == Kind::Release && obstacle.via.is_some() => {
-            owner != target
-                && !speakers.contains(owner)
-                && !view.world.release(owner).is_some_and(Release::gives_up_its_data)
-        }
         Cause::Dependent(key) if obstacle.via.as_ref().is_some_and(is_a_step) => {
-            !seen.contains(&Target::release(key.clone()))
+            !search.seen.contains(&Target::release(key.clone()))
                 && view.world.index.get(key).is_some_and(|it| !it.deleting)
         }
-        _ => true,
+        _ => !search.is_settled_at_its_release(obstacle),
     });
     found
 }
@@ -152,6 +146,7 @@ struct Search<'a> {
     root: &'a Target,
     seen: HashSet<Target>,
     found: Vec<Obstacle>,
+    speakers: HashSet<Target>,
 }
 
 impl Search<'_> {
@@ -166,11 +161,14 @@ impl Search<'_> {
             (None, _) if target.kind == Kind::Namespace => self.of_namespace(target),
             (None, _) => Vec::from_iter(self.of_data(target)),
         };
-        self.found.extend(causes.into_iter().map(|cause| Obstacle {
-            object: target.clone(),
-            cause,
-            via: via.cloned(),
-        }));
+        for cause in causes {
+            let obstacle = Obstacle { object: target.clone(), cause, via: via.cloned() };
+            self.speakers.extend(obstacle.speaks_for());
+            // Asked again at the end, since its release may come later. Asking now halves a large Namespace's list.
+            if !self.is_settled_at_its_release(&obstacle) {
+                self.found.push(obstacle);
+            }
+        }
         if !view.settings.protects() && target.kind != Kind::Namespace {
             return;
         }
@@ -181,6 +179,15 @@ impl Search<'_> {
             // A parent waits for its children's dependents itself.
             self.visit(next, Some(target), via.or(Some(next)), target.kind != Kind::Release);
         }
+    }
+
+    /// A release's approval frees its data.
+    fn is_settled_at_its_release(&self, obstacle: &Obstacle) -> bool {
+        let (Cause::Guarded(Some(owner)), Some(_)) = (&obstacle.cause, &obstacle.via) else { return false };
+        owner.kind == Kind::Release
+            && (owner == self.root
+                || self.speakers.contains(owner)
+                || self.view.world.release(owner).is_some_and(Release::gives_up_its_data))
     }
 
     fn of_release(&self, release: &Release, with_dependents: bool) -> Vec<Cause> {

@@ -1,8 +1,9 @@
 //! The little of a release's contents that decides what stands in the way of a deletion. The sidecar keeps one for
 //! each release, and stores them, so this is a stored format.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 
 use super::claims::identify;
@@ -38,8 +39,9 @@ pub struct Summary {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deployed: Option<Deployed>,
     /// By name: the namespaces that it stores or installs in. Its own is left out unless it has data there.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub places: BTreeMap<String, Place>,
+    /// Most have one, for which a tree would take a kilobyte.
+    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    pub places: LiteMap<String, Place>,
     /// The HelmReleases that its uninstall deletes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub children: Vec<Key>,
@@ -115,7 +117,6 @@ impl Summary {
         }
         if contents.destroys().count() <= MOST_CHILDREN {
             summary.data = contents.destroys().cloned().collect();
-            summary.data.shrink_to_fit();
         }
         summary.deployed = contents.deployed.as_ref().map(|it| Deployed {
             revision: it.revision,

@@ -66,7 +66,7 @@ impl World {
     }
 
     /// Returns the one that it replaces.
-    pub fn set_summary(&mut self, uid: &str, summary: Option<Summary>) -> Option<Rc<Summary>> {
+    pub fn set_summary(&mut self, uid: &str, summary: Option<&Summary>) -> Option<Rc<Summary>> {
         let before = self.summaries.remove(uid);
         // A namesake may have taken its place.
         if let Some(before) =
@@ -100,7 +100,8 @@ impl World {
                     listers.push(summary.release.clone());
                 }
             }
-            self.summaries.insert(uid.to_owned(), Rc::new(summary));
+            // A copy has no spare capacity.
+            self.summaries.insert(uid.to_owned(), Rc::new(summary.clone()));
         }
         before
     }

@@ -93,6 +93,7 @@ async fn at_rest(guard: &Guard<'_>, sidecar: &Sidecar) -> Result<()> {
     println!(
         "at rest for 46 s: {tests} requests to test admission, and {others} others but watches and the Lease"
     );
+    println!("from its start to rest, the sidecar peaked at {:.1} MiB", sidecar.daemon.memory("VmHWM")?);
     sidecar.daemon.kill().await?;
     guard.rig.api.delete(&path_of(&guard.lease().await?)).await.map(drop)
 }

@@ -90,8 +90,7 @@ impl Marker<'_> {
             stream::iter(releases).map(|(key, _)| cluster.release(key)).buffer_unordered(READS_AT_ONCE);
         while let Some(found) = reads.try_next().await? {
             for release in found.into_iter().map(Rc::new) {
-                let summary = self.engine.cache.borrow().world.summary(&release).cloned();
-                fresh.set_summary(&release.uid, summary);
+                fresh.set_summary(&release.uid, self.engine.cache.borrow().world.summary(&release));
                 fresh.index.insert(release);
             }
         }

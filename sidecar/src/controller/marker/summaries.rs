@@ -87,7 +87,7 @@ impl Marker<'_> {
         if !is_wanted(&cache.borrow().world) {
             return Ok(Vec::new());
         }
-        let before = self.set_summary(&release.uid, Some(summary));
+        let before = self.set_summary(&release.uid, Some(&summary));
         if let Some(cause) =
             contents.unknown.filter(|it| self.settings.protects() && !matches!(it, Unknown::Missing(_)))
         {
@@ -100,7 +100,7 @@ impl Marker<'_> {
         Ok(before.as_deref().map(places).unwrap_or_default())
     }
 
-    fn set_summary(&self, uid: &str, summary: Option<Summary>) -> Option<Rc<Summary>> {
+    fn set_summary(&self, uid: &str, summary: Option<&Summary>) -> Option<Rc<Summary>> {
         let (world, mut known) = (&mut self.engine.cache.borrow_mut().world, self.known.borrow_mut());
         for (name, release) in
             summary.iter().flat_map(|it| it.namespaces.iter().map(|name| (name, &it.release)))
@@ -152,7 +152,7 @@ impl Marker<'_> {
                     };
                     self.set_summary(
                         &uid,
-                        Some(Summary { release: release.key(), storage, ..Summary::clone(&summary) }),
+                        Some(&Summary { release: release.key(), storage, ..Summary::clone(&summary) }),
                     );
                 }
                 release => {
@@ -173,13 +173,11 @@ impl Marker<'_> {
     /// Without them, it reads the manifests again.
     pub(super) async fn load_summaries(&self) {
         for _ in 0..3 {
-            match self.engine.cluster.summaries(&self.engine.lease).await {
-                Ok(summaries) => {
-                    let world = &mut self.engine.cache.borrow_mut().world;
-                    return summaries
-                        .into_iter()
-                        .for_each(|(uid, summary)| _ = world.set_summary(&uid, Some(summary)));
-                }
+            let keep = |uid: &str, summary: Summary| {
+                self.engine.cache.borrow_mut().world.set_summary(uid, Some(&summary));
+            };
+            match self.engine.cluster.summaries(&self.engine.lease, keep).await {
+                Ok(()) => return,
                 Err(error) => tracing::warn!(%error, "cannot read the summaries of releases' contents"),
             }
             sleep(RETRY).await;

@@ -1,6 +1,5 @@
 //! Random clusters, as people would describe them and as the sidecar would see them.
 
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use helmrelease::keys;
@@ -257,13 +256,13 @@ impl Cluster {
             holds: it.destroys.then(|| "a claim".to_owned()),
             data,
             deployed: Some(Deployed { revision: 1, is_final: true, objects }),
-            places: BTreeMap::from([(NAMESPACES[it.target].to_owned(), place)]),
+            places: [(NAMESPACES[it.target].to_owned(), place)].into_iter().collect(),
             children: templated(Kind::Release).collect(),
             kustomizations: templated(Kind::Kustomization).collect(),
             namespaces: templated(Kind::Namespace).map(|it| it.name).collect(),
             ..Summary::default()
         };
-        world.set_summary(&key.name, Some(summary));
+        world.set_summary(&key.name, Some(&summary));
     }
 
     pub fn world(&self) -> World {

@@ -2,10 +2,10 @@
 
 mod clusters;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use helmrelease::keys;
+use helmrelease::{StringMap, keys};
 use jiff::Timestamp;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
@@ -85,7 +85,7 @@ fn mark(world: &mut World, settings: &Settings, target: &Target) -> bool {
     } else if settings.protects() {
         marks = data::on_object(&view, target, marks, false);
     }
-    let write = |annotations: &mut BTreeMap<String, String>| {
+    let write = |annotations: &mut StringMap| {
         let before = annotations.clone();
         for (key, value) in marks.annotations {
             annotations.remove(&key);

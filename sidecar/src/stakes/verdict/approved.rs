@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::rc::Rc;
 
 use helmrelease::intent::Choice;
-use helmrelease::keys;
+use helmrelease::{StringMap, keys};
 
 use super::report::{Action, Detail, Entry, Lists, Refusal, Verdict, Why};
 use crate::object::{Kind, Target};
@@ -40,7 +40,7 @@ fn annotate(world: &mut World, holder: &Target, key: &str, value: Option<String>
     if world.node(holder).and_then(|it| it.annotations.get(key)) == value.as_ref() {
         return;
     }
-    let set = |annotations: &mut BTreeMap<String, String>| match value {
+    let set = |annotations: &mut StringMap| match value {
         Some(value) => drop(annotations.insert(key.to_owned(), value)),
         None => drop(annotations.remove(key)),
     };

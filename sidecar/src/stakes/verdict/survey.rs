@@ -64,7 +64,7 @@ impl Survey {
         let storage = release.storage();
         let named = contents.items.iter().map(|item| &item.object.namespace).chain([&storage.namespace]);
         let others = named.filter(|name| !name.is_empty() && **name != release.namespace).cloned().collect();
-        self.world.set_summary(&release.uid, Some(Summary::of(release, &contents, &others)));
+        self.world.set_summary(&release.uid, Some(&Summary::of(release, &contents, &others)));
         self.contents.insert(release.key(), contents);
     }
 }
