@@ -86,7 +86,10 @@ impl NamingFields {
 pub fn write(object: &Json<'_>, sent: &HelmRelease, changed: &HelmRelease, out: &mut String) {
     let (mut metadata, mut spec) = (Vec::new(), Vec::new());
     if sent.annotations != changed.annotations {
-        metadata.push(("annotations", serde_json::to_string(&changed.annotations).unwrap_or_default()));
+        let members = changed.annotations.iter().map(|(key, value)| (key.as_str(), json_string(value)));
+        let mut annotations = String::new();
+        write_object(None, &Vec::from_iter(members), &mut annotations);
+        metadata.push(("annotations", annotations));
     }
     if sent.finalizers != changed.finalizers {
         metadata.push(("finalizers", serde_json::to_string(&changed.finalizers).unwrap_or_default()));

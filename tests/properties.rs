@@ -201,6 +201,12 @@ fn other_kinds_and_subresources_pass() {
 }
 
 #[test]
+fn clearing_the_last_annotation_leaves_an_empty_map() {
+    let object = json!({"metadata": {"annotations": {APPROVED_VIA: "ann"}}, "spec": {}});
+    assert_eq!(reply_to(&create(KIND, object))["mutated_object"]["metadata"]["annotations"], json!({}));
+}
+
+#[test]
 fn values_go_back_byte_for_byte() {
     let values = r#"{"z": 1e400, "big": 123456789012345678901234567890, "a": "\u00e9"}"#;
     let object = json!({"metadata": {"annotations": {SUSPENDED_BY: "ann"}}, "spec": {"suspend": true, "values": "HERE"}});

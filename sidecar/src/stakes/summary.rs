@@ -40,7 +40,7 @@ pub struct Summary {
     pub deployed: Option<Deployed>,
     /// By name: the namespaces that it stores or installs in. Its own is left out unless it has data there.
     /// Most have one, for which a tree would take a kilobyte.
-    #[serde(skip_serializing_if = "LiteMap::is_empty")]
+    #[serde(skip_serializing_if = "LiteMap::is_empty", with = "as_map")]
     pub places: LiteMap<String, Place>,
     /// The HelmReleases that its uninstall deletes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -210,4 +210,20 @@ fn format_1_opens_whole() {
     let mut opened = serde_json::json!(Summary::deserialize(&stored).unwrap());
     opened.as_object_mut().unwrap().retain(|key, _| key != "release" && key != "storage");
     assert_eq!(opened, stored);
+}
+
+mod as_map {
+    use std::collections::BTreeMap;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::{LiteMap, Place};
+
+    pub fn serialize<S: Serializer>(places: &LiteMap<String, Place>, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(places.iter())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<LiteMap<String, Place>, D::Error> {
+        BTreeMap::<String, Place>::deserialize(from).map(LiteMap::from_iter)
+    }
 }
