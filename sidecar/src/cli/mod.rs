@@ -63,9 +63,14 @@ pub async fn main() -> ExitCode {
 async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
     // The commands that the chart starts are told everything. The others ask the cluster, and flags override that.
     let told = || Session::open(&global);
-    let asking = async |question: Question<'_>, flags: &dyn Fn(&mut Settings)| {
+    let with_installs = async || {
         let mut session = told().await?;
         session.cover = installs::cover(&session).await?;
+        anyhow::Ok(session)
+    };
+    // Choosing among shards lists the namespace's releases.
+    let asking = async |question: Question<'_>, flags: &dyn Fn(&mut Settings)| {
+        let mut session = with_installs().await?;
         session.settings = installs::settings(&session, question).await;
         global.apply(&mut session.settings);
         flags(&mut session.settings);
@@ -98,9 +103,9 @@ async fn dispatch(Cli { command, global }: Cli) -> anyhow::Result<u8> {
         }
         Command::Diff(args) => diff::run(&args),
         Command::Delete(args) => delete::run(&asking(here, &|it| args.data.apply(it)).await?, &args).await,
-        Command::Volumes(args) => volumes::list(&asking(quietly, none).await?, &args).await,
+        Command::Volumes(args) => volumes::list(&with_installs().await?, &args).await,
         Command::Restore(args) => volumes::restore(&asking(quietly, none).await?, &args).await,
-        Command::Purge(args) => volumes::purge(&asking(quietly, none).await?, &args).await,
+        Command::Purge(args) => volumes::purge(&with_installs().await?, &args).await,
         Command::Outcomes(args) => outcomes::run(&told().await?, &args).await,
         Command::Audit(args) => {
             audit::run(

@@ -1,5 +1,7 @@
 //! `volumes`, `restore` and `purge`, the alerts, and the end of undo.
 
+use rig::process::scratch_file;
+use rig::proxy::Proxy;
 use rig::tools::block_after;
 
 use super::*;
@@ -130,6 +132,23 @@ fn the_alerts_and_then_the_removal_which_destroys_nothing() -> Result<()> {
             .context("no advice")?;
         run(rig, &format!("{free} --yes")).await?;
         try_join_all(disks[..3].iter().map(Disk::destroyed)).await.map(drop)
+    })
+}
+
+#[test]
+fn among_shards_volumes_and_purge_list_no_releases() -> Result<()> {
+    with(on(json!({})), async |rig, _, _| {
+        let disk = made_and_deleted(rig, &claim(&rig.namespace, "data")).await?;
+        let _other_shard = rig.guard(all([on(json!({})), no_policy(json!({"selector": "shard=b"}))])).await?;
+        let proxy = Proxy::start(rig.api.clone()).await?;
+        let kubeconfig = scratch_file("kubeconfig", proxy.kubeconfig().to_string())?;
+        for command in ["volumes", "purge data --dry-run"] {
+            let said = rig.cli(&format!("{command} --kubeconfig {}", kubeconfig.display())).await?.ok()?;
+            assert_has(said, &disk.volume);
+        }
+        assert!(!proxy.calls(|call| call.path.ends_with("/persistentvolumes")).is_empty());
+        assert!(proxy.calls(Call::lists_releases).is_empty());
+        Ok(())
     })
 }
 
