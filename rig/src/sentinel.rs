@@ -1,5 +1,7 @@
 //! Shows that the sidecar has done what it is going to do, for a scenario that expects it to do nothing.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use helmrelease::keys;
 use serde_json::json;
@@ -12,9 +14,12 @@ use crate::scenario::Rig;
 use crate::sidecar::Sidecar;
 use crate::wait::wait_until;
 
+/// What a change affects is queued up to 200 ms ahead, and on a fast machine a sentinel overtakes that.
+const QUEUED_AHEAD: Duration = Duration::from_millis(300);
+
 impl Sidecar {
     /// Its queues keep their order. So once it has handled a release that is newer than all else, and has no
-    /// call under way, it has handled all else, but for what waits on a timer.
+    /// call under way, it has handled all else, but for what waits on a long timer.
     pub async fn caught_up(&self, rig: &Rig) -> Result<()> {
         self.caught_up_with(rig, |_| true).await
     }
@@ -24,7 +29,8 @@ impl Sidecar {
         let namespace = rig.add_namespace(SENTINELS).await?;
         let claim = object("v1", "PersistentVolumeClaim", "", "sentinel");
         let writes = || self.proxy.calls(|call| counts(call) && call.is_write()).len();
-        // Each of its own writes is news to it, so only a round without one counts.
+        // Each of its own writes is news to it, so only rounds without one count.
+        let mut quiet_since = Instant::now();
         wait_until("the sidecar to catch up", async || {
             let before = writes();
             let patch = json!({"metadata": {"namespace": namespace, "labels": {keys::FENCE_LABEL: "true"}}});
@@ -38,7 +44,10 @@ impl Sidecar {
             sentinel.until("to be unfenced", |it| !has_finalizer(it, keys::FENCE)).await?;
             let under_way =
                 |call: &Call| counts(call) && call.code == 0 && !call.is_watch() && !call.is_lease();
-            Ok(self.proxy.calls(under_way).is_empty() && writes() == before)
+            if !self.proxy.calls(under_way).is_empty() || writes() != before {
+                quiet_since = Instant::now();
+            }
+            Ok(quiet_since.elapsed() > QUEUED_AHEAD)
         })
         .await
     }

@@ -41,7 +41,9 @@ fn it_is_refused_at_any_depth_unless_it_prunes_nothing_or_is_approved() -> Resul
         }
         parent.commit(&[approved(child)]).await?;
         try_deleting(rig, child).await?.ok()?;
+        tokio::try_join!(blocked(&stage.git, rig, false), blocked(&parent, rig, false))?;
         parent.commit(from_ref(child)).await?;
+        tokio::try_join!(blocked(&stage.git, rig, true), blocked(&parent, rig, true))?;
         try_deleting(rig, child).await?.refused()?;
         assert_intact(&disk).await?;
 
