@@ -179,10 +179,10 @@ async fn play(
     place.merge(&after, false).await?;
     let (gone, staying) = there.split_at(lost.len());
     for (object, uid, disk) in gone {
-        // The sidecar frees a CRD that an upgrade drops, and leaves deleting it to the user.
+        // The sidecar frees a CRD that an upgrade drops, and never deletes it. Helm does, if it is freed first.
         if sidecar.is_some() && object["kind"] == "CustomResourceDefinition" {
-            return wait_until("it to be free", async || {
-                Ok(crate::data::try_deleting(rig, object).await?.code == 200)
+            return wait_until("it to be free or gone", async || {
+                Ok(matches!(crate::data::try_deleting(rig, object).await?.code, 200 | 404))
             })
             .await;
         }
