@@ -116,7 +116,7 @@ async fn start_up(rig: &Rig) -> Result<()> {
         })
         .await?;
         let is_one = |call: &Call| call.path.contains("/secrets/");
-        launch.proxy.sees(2 * size, is_one).await?;
+        launch.proxy.sees(size, is_one).await?;
         sleep(Duration::from_secs(10)).await;
         let listings = launch.proxy.calls(|call| {
             call.path.ends_with(&format!("/{}/secrets", rig.namespace)) && call.query.ends_with("continue=")
