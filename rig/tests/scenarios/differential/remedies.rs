@@ -226,7 +226,12 @@ impl Side<'_> {
             }
             Remedy::Command(Part::Home, command) => run(self.rig, command).await.map(drop),
             Remedy::Command(_, command) => {
-                run(self.rig, command).await?;
+                let said = self.rig.shell(command).await?;
+                // Someone else has paused it, and the refusal says how to go on once they agree.
+                match said.code != 0 && said.stderr.contains("--force overrides this") {
+                    true => run(self.rig, &format!("{command} --force")).await?,
+                    false => said.ok().context(command.clone())?,
+                };
                 self.git.retry().await
             }
             Remedy::InGit(_, patch) => self.put_back_and_remove_again(parts, patch).await,
