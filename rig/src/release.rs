@@ -136,7 +136,12 @@ impl Release {
     }
 
     pub async fn until(&self, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
-        wait_for(&format!("{} {what}", self.name), async || Ok(Some(self.read().await?).filter(&holds))).await
+        wait_for(&format!("{} {what}", self.name), async || {
+            let found = self.read().await?;
+            anyhow::ensure!(holds(&found), "it says {}", condition(&found, "Ready"));
+            Ok(Some(found))
+        })
+        .await
     }
 
     pub async fn ready(&self) -> Result<Value> {

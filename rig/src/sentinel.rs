@@ -30,9 +30,8 @@ impl Sidecar {
         let claim = object("v1", "PersistentVolumeClaim", "", "sentinel");
         let writes = || self.proxy.calls(|call| counts(call) && call.is_write()).len();
         // Each of its own writes is news to it, so only rounds without one count.
-        let mut quiet_since = Instant::now();
+        let (mut seen, mut quiet_since) = (writes(), Instant::now());
         wait_until("the sidecar to catch up", async || {
-            let before = writes();
             let patch = json!({"metadata": {"namespace": namespace, "labels": {keys::FENCE_LABEL: "true"}}});
             let sentinel =
                 rig.seed_of(&format!("s{}", serial()), patch, std::slice::from_ref(&claim)).await?;
@@ -44,8 +43,8 @@ impl Sidecar {
             sentinel.until("to be unfenced", |it| !has_finalizer(it, keys::FENCE)).await?;
             let under_way =
                 |call: &Call| counts(call) && call.code == 0 && !call.is_watch() && !call.is_lease();
-            if !self.proxy.calls(under_way).is_empty() || writes() != before {
-                quiet_since = Instant::now();
+            if !self.proxy.calls(under_way).is_empty() || writes() != seen {
+                (seen, quiet_since) = (writes(), Instant::now());
             }
             Ok(quiet_since.elapsed() > QUEUED_AHEAD)
         })
