@@ -4,9 +4,10 @@ rule acts on, and never less: rig/tests/scenarios/conditions.rs compares them wi
 */}}
 
 {{/*
-False for a write that the CRD's schema will refuse, with a message that names the field. One false condition skips the
-webhook even if the other fails, whose error would quote all of it. Takes whether a null passes: it must for the guard,
-since any later webhook's patch makes the API server drop the null, and accept the rest.
+False for a write that the CRD's schema will refuse, with a message that names the field. CEL's && is then false even if
+its other side fails, whose error would quote all of it. It comes last, so that an ordinary write does not pay for it.
+Takes whether a null passes: it must for the guard, since any later webhook's patch makes the API server drop the null,
+and accept the rest.
 */}}
 {{- define "match.wellTyped" -}}
 {{- $null := . | ternary " || f.value() == null" "" -}}

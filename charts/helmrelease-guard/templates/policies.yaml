@@ -58,9 +58,7 @@ spec:
   matchConditions:
     - name: a-rule-could-act
       expression: |-
-        {{- include "match.probeOr" (list $name (include .match $settings)) | nindent 8 }}
-    - name: the-schema-could-accept-it
-      expression: |-
-        {{- include "match.wellTyped" (eq .failurePolicy "Fail") | nindent 8 }}
+        {{- $couldAct := include "match.probeOr" (list $name (include .match $settings)) }}
+        {{- printf "(%s)\n&& (%s)" $couldAct (include "match.wellTyped" (eq .failurePolicy "Fail")) | nindent 8 }}
 {{- end }}
 {{- end }}

@@ -1,6 +1,7 @@
 {{- if include "guard.undoes" . }}
 {{- $name := printf "%s-kept" (include "guard.name" .) }}
-# Deleting the object of a volume whose policy is Retain would leak its disk.
+# Deleting the object of a volume whose policy is Retain would leak its disk. There is no objectSelector, which
+# the API server would parse anew for every write of any kind.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -9,13 +10,11 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    objectSelector:
-      matchExpressions: [{key: helmrelease-guard.io/undo, operator: Exists}]
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [persistentvolumes]}
   validations:
     - expression: >-
-        oldObject.metadata.labels['helmrelease-guard.io/undo'] != oldObject.metadata.uid
+        oldObject.metadata.?labels[?'helmrelease-guard.io/undo'].orValue('') != oldObject.metadata.uid
         || oldObject.spec.persistentVolumeReclaimPolicy != 'Retain'
         || {{ include "cel.deleting" "oldObject" }} || {{ include "cel.policy" "oldObject" }} == 'uninstall'
       message: >-
