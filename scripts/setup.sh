@@ -30,6 +30,7 @@ has_target() {
 
 wasm() {
   local target
+  conda_env wasm binaryen=121
   for target in wasm32-wasip1 wasm32-unknown-unknown; do
     has_target "$target" || rustup target add "$target" >&2 || {
       # scripts/cargo-wasm.sh then builds the standard library itself.
