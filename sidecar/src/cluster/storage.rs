@@ -100,11 +100,9 @@ impl Cluster {
     }
 
     /// `None` when the revision has gone since it was listed.
-    pub async fn header(&self, revision: &Revision) -> ApiResult<Option<Header>> {
-        match self.payload(revision).await? {
-            Some(payload) => header(revision, payload).await.map(Some),
-            None => Ok(None),
-        }
+    pub async fn header_and_payload(&self, revision: &Revision) -> ApiResult<Option<(Header, Vec<u8>)>> {
+        let Some(payload) = self.payload(revision).await? else { return Ok(None) };
+        Ok(Some((header(revision, payload.clone()).await?, payload)))
     }
 
     /// Rewrites the very version that was listed, in payload and label.
@@ -125,9 +123,6 @@ impl Cluster {
     }
 
     pub async fn payload(&self, revision: &Revision) -> ApiResult<Option<Vec<u8>>> {
-        Ok(self
-            .revision_secret(&Key::new(&revision.storage.namespace, &revision.secret))
-            .await?
-            .map(|(_, payload)| payload))
+        Ok(self.revision_secret(&revision.secret_key()).await?.map(|(_, payload)| payload))
     }
 }

@@ -9,15 +9,17 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+use super::contents::Reading;
 use super::data::is_static;
 use super::objects::{Finder, Served};
 use super::{ApiResult, Cluster, Path};
+use crate::helm::Revision;
 use crate::manifest::Reference;
 use crate::object::{Marked, key_of};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
 use crate::stakes::claims::{self, Claim, Owner};
-use crate::stakes::contents::{Contents, Item, Spared, Unknown};
+use crate::stakes::contents::{Contents, Item, Rank, Rules, Spared, Unknown};
 use crate::stakes::loss;
 use crate::stakes::verdict::report::Verdict;
 use crate::stakes::verdict::survey::{Listing, Survey, Want};
@@ -87,10 +89,27 @@ impl<'a> Surveyor<'a> {
         releases.iter().map(|release| loss::of_uninstall(world, world.summary(release))).collect()
     }
 
+    /// Spares [`Self::losses`] a second reading of a newest revision. Only a deployed one is the whole story.
+    pub async fn note_newest(&self, revision: &Revision, payload: Vec<u8>) {
+        if revision.status != "deployed" {
+            return;
+        }
+        let release = Release::standing_for(&revision.storage);
+        let (secret, rank) =
+            (revision.secret_key(), Rank { is_newest: true, deployed: Some(revision.number) });
+        let reading = Reading::default().add(secret, payload, rank, Rules::of(&release, self.settings)).await;
+        let contents = self.finder.scoped(reading.contents).await;
+        let mut survey = self.survey.borrow_mut();
+        survey.note_contents(&release, contents);
+        survey.answered.insert(Want::Contents(release.key()), None);
+    }
+
     pub async fn answer(&self, mut wants: BTreeSet<Want>, progress: &impl Fn()) {
+        let is_open = |want: &Want| !self.survey.borrow().answered.contains_key(want);
+        wants.retain(is_open);
         self.list_revisions(&wants).await;
         self.list_many(&wants).await;
-        wants.retain(|want| !self.survey.borrow().answered.contains_key(want));
+        wants.retain(is_open);
         let answer = async |want: Want| {
             let error = self.look_up(&want).await.err().map(|error| error.message);
             self.survey.borrow_mut().answered.insert(want, error);
@@ -265,7 +284,9 @@ impl<'a> Surveyor<'a> {
             has_a_set |= claim.owners.iter().any(|owner| owner.is_a_stateful_set);
             self.survey.borrow_mut().world.claims.set(&key, Some(claim));
         };
-        cluster.list(&Path::of("v1", Some(namespace), "persistentvolumeclaims"), "", keep).await?;
+        cluster
+            .list_in_large_pages(&Path::of("v1", Some(namespace), "persistentvolumeclaims"), "", keep)
+            .await?;
         let keep = |set: ObjectMeta| {
             _ = self.survey.borrow_mut().world.claims.set_owners_of(&key_of(&set), Owner::all_of(&set))
         };

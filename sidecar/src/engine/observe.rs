@@ -149,10 +149,7 @@ impl Observer<'_> {
         payload: &mut Option<Vec<u8>>,
     ) -> ApiResult<Contents> {
         let Some(revision) = newest.filter(Revision::is_live) else { return Ok(Contents::default()) };
-        let (secret, payload) = (
-            Key::new(&revision.storage.namespace, &revision.secret),
-            self.payload(&revision, payload).await?,
-        );
+        let (secret, payload) = (revision.secret_key(), self.payload(&revision, payload).await?);
         let reading =
             Reading::default().add(secret, payload, Rank::NEWEST, Rules::of(release, self.settings)).await;
         Ok(Finder::new(self.cluster).scoped(reading.contents).await)

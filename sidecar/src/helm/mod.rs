@@ -91,6 +91,10 @@ impl Revision {
         })
     }
 
+    pub fn secret_key(&self) -> Key {
+        Key::new(&self.storage.namespace, &self.secret)
+    }
+
     pub fn is_live(&self) -> bool {
         self.status != "uninstalled"
     }

@@ -19,6 +19,7 @@ use super::session::{Session, nothing_matches};
 use super::{ERROR, FINDINGS, installs, output};
 use crate::clock::between;
 use crate::cluster::ApiResult;
+use crate::cluster::survey::Surveyor;
 use crate::commands::{guard_command, helm_command, uninstall_command};
 use crate::helm::{Header, Revision};
 use crate::record::Record;
@@ -69,24 +70,29 @@ async fn audit(
         progress.set_position(0);
         progress.set_message(name);
     };
-    // Revisions first: a release that is installed meanwhile then has its HelmRelease in the second list.
-    stage("Listing Helm revisions");
+    stage("Listing Helm revisions and HelmReleases");
     let labels = args.listing.selector.to_string();
-    let revisions = session.cluster.newest_revisions(scope, &labels, || progress.inc(1)).await?;
-    ensure!(labels.is_empty() || !revisions.is_empty(), nothing_matches("Helm release", scope, &labels));
-    stage("Listing HelmReleases");
-    let (claims, sees_all) = match claims(session, None, progress).await {
-        Err(error) if error.is_forbidden() && scope.is_some() => {
-            (claims(session, scope, progress).await?, false)
-        }
-        claims => (claims?, true),
+    let revisions = async {
+        let found = session.cluster.newest_revisions(scope, &labels, || progress.inc(1)).await?;
+        ensure!(labels.is_empty() || !found.is_empty(), nothing_matches("Helm release", scope, &labels));
+        Ok(found)
     };
+    let claims = async {
+        match claims(session, None, progress).await {
+            Err(error) if error.is_forbidden() && scope.is_some() => {
+                ApiResult::Ok((claims(session, scope, progress).await?, false))
+            }
+            claims => Ok((claims?, true)),
+        }
+    };
+    let (revisions, claims) = tokio::join!(revisions, claims);
+    let (revisions, (claims, sees_all)) = (revisions?, claims?);
 
     stage("Reading Helm revisions");
-    let mut report = Report::default();
+    let (mut report, surveyor) = (Report::default(), Surveyor::new(&session.cluster, &session.settings));
     let live = revisions.into_values().filter(Revision::is_live);
     let mut classes = futures::stream::iter(live)
-        .map(|revision| classify(session, revision, &claims, sees_all))
+        .map(|revision| classify(session, &surveyor, revision, &claims, sees_all))
         .buffered(AT_ONCE);
     while let Some(class) = classes.next().await {
         progress.inc(1);
@@ -98,7 +104,7 @@ async fn audit(
             Class::Gone => {}
         }
     }
-    report.weigh(session).await;
+    report.weigh(session, &surveyor).await;
     let needs_records = !report.findings.is_empty() || args.objects;
     let (records, unread) = match installs::records(session, &args.records).await {
         Ok((found, damaged)) => {
@@ -143,6 +149,7 @@ async fn claims(
 /// Without `sees_all`, a HelmRelease in another namespace may resolve to it, so no uninstall is offered.
 async fn classify(
     session: &Session,
+    surveyor: &Surveyor<'_>,
     revision: Revision,
     claims: &HashMap<Key, Claim>,
     sees_all: bool,
@@ -151,7 +158,7 @@ async fn classify(
     if claim.is_some() && !revision.is_uninstalling() {
         return Class::Managed;
     }
-    let header = match session.cluster.header(&revision).await {
+    let (header, payload) = match session.cluster.header_and_payload(&revision).await {
         Ok(Some(read)) => read,
         Ok(None) => return Class::Gone,
         Err(error) => return Class::Unread(format!("Helm release {}: {error}", revision.storage)),
@@ -179,7 +186,10 @@ async fn classify(
         }
         // With a kubeconfig it may point back at this very cluster.
         Ok(Some(release)) if release.storage() == revision.storage => Class::Managed,
-        Ok(_) => Class::Finding(Item::new(Kind::Leaked, revision, Some(origin), cleanup)),
+        Ok(_) => {
+            surveyor.note_newest(&revision, payload).await;
+            Class::Finding(Item::new(Kind::Leaked, revision, Some(origin), cleanup))
+        }
         Err(error) => Class::Unread(format!(
             "HelmRelease {origin}, which made Helm release {}: {error}",
             revision.storage

@@ -167,8 +167,8 @@ async fn installed_by(
         labelled.iter().flat_map(|it| it.helm_release.iter().chain([&it.origin.name])).collect();
     let revisions = session.cluster.newest_revisions(None, "", || ()).await?;
     for revision in revisions.into_values().filter(|it| it.is_live() && names.contains(&it.storage.name)) {
-        match session.cluster.header(&revision).await {
-            Ok(read) => installed.origins.extend(read.and_then(|header| header.origin)),
+        match session.cluster.header_and_payload(&revision).await {
+            Ok(read) => installed.origins.extend(read.and_then(|(header, _)| header.origin)),
             // It may be anyone's, so no object of its name is offered for deletion.
             Err(error) => {
                 unread.push(format!("whose Helm release {} is: {error}", revision.storage));

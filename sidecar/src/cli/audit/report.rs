@@ -118,10 +118,10 @@ impl Report {
     }
 
     /// A leak cannot be told from an orphan that has no record, so data is never offered up.
-    pub async fn weigh(&mut self, session: &Session) {
+    pub async fn weigh(&mut self, session: &Session, surveyor: &Surveyor<'_>) {
         let items: Vec<&mut Item> = self.findings.iter_mut().filter(|item| item.is_unclaimed).collect();
         let storages: Vec<Key> = items.iter().map(|item| item.storage.clone()).collect();
-        let losses = Surveyor::new(&session.cluster, &session.settings).losses(&storages).await;
+        let losses = surveyor.losses(&storages).await;
         for (item, destroys) in items.into_iter().zip(losses).filter(|(_, destroys)| !destroys.is_empty()) {
             (item.cleanup, item.destroys) =
                 (session.command(&helm_command("history", &item.storage)), destroys);
