@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::runtime::events::EventType;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
+use crate::cluster::releases::Fenced;
 use crate::cluster::{ApiError, ApiResult, by};
 use crate::engine::{Engine, Observer};
 use crate::plan::{self, Ending, Step};
@@ -119,17 +119,16 @@ impl<'a> Drain<'a> {
             by(deadline, self.engine.cluster.fenced_releases(&self.settings.shard.to_string())).await?;
         let mut ledger = self.ledger.borrow_mut();
         let mut standing = HashSet::new();
-        for ObjectMeta { uid, namespace, name, deletion_timestamp, .. } in fenced {
-            let uid = uid.unwrap_or_default();
+        for Fenced { key, uid, deleting } in fenced {
             let not_tried = || Standing::Fenced("it has not been tried".to_owned());
             let entry = ledger.entry(uid.clone()).or_insert_with(|| Entry {
-                key: Key { namespace: namespace.unwrap_or_default(), name: name.unwrap_or_default() },
+                key,
                 uid: uid.clone(),
                 deleting: false,
                 attempts: 0,
                 state: not_tried(),
             });
-            entry.deleting = deletion_timestamp.is_some();
+            entry.deleting = deleting;
             if !entry.is_fenced() {
                 entry.state = not_tried();
             }

@@ -8,10 +8,17 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{ApiError, ApiResult, Cluster, Path, found};
+use crate::object::key_of;
 use crate::plan::Edit;
 use crate::release::{Key, Release};
 
 pub const API_VERSION: &str = "helm.toolkit.fluxcd.io/v2";
+
+pub struct Fenced {
+    pub key: Key,
+    pub uid: String,
+    pub deleting: bool,
+}
 
 pub fn path(key: &Key) -> Path {
     collection(Some(&key.namespace)).join(&key.name)
@@ -62,11 +69,12 @@ impl Cluster {
     }
 
     /// Without the CRD there are no releases, and so no fences.
-    pub async fn fenced_releases(&self, labels: &str) -> ApiResult<Vec<ObjectMeta>> {
+    pub async fn fenced_releases(&self, labels: &str) -> ApiResult<Vec<Fenced>> {
         let mut fenced = Vec::new();
         let keep = |metadata: ObjectMeta| {
             if metadata.finalizers.iter().flatten().any(|name| name == keys::FENCE) {
-                fenced.push(ObjectMeta { annotations: None, managed_fields: None, ..metadata });
+                let (key, deleting) = (key_of(&metadata), metadata.deletion_timestamp.is_some());
+                fenced.push(Fenced { key, uid: metadata.uid.unwrap_or_default(), deleting });
             }
         };
         found(self.list_metadata(&collection(None), labels, keep).await)?;
