@@ -143,20 +143,15 @@ impl<'a> Tester<'a> {
             let selector = Selector::try_from(selector.clone().unwrap_or_default());
             selector.map(|it| it.to_string()).map_err(|error| ApiError::unanswered(error.to_string()))
         };
-        let (mut namespaces, mut subjects) = (HashSet::new(), Vec::new());
+        let mut namespaces = HashSet::new();
         let keep = |namespace: ObjectMeta| namespaces.extend(namespace.name);
         self.cluster
             .list_metadata(&collection(&Kind::Namespace, ""), &text(&webhook.namespace_selector)?, keep)
             .await?;
-        let keep = |release: ObjectMeta| {
-            let key = key_of(&release);
-            subjects
-                .extend((subjects.len() < SUBJECTS && namespaces.contains(&key.namespace)).then_some(key));
-        };
-        self.cluster
-            .list_metadata(&collection(&Kind::Release, ""), &text(&webhook.object_selector)?, keep)
-            .await?;
-        Ok(subjects)
+        let pick =
+            |release: ObjectMeta| Some(key_of(&release)).filter(|key| namespaces.contains(&key.namespace));
+        let labels = text(&webhook.object_selector)?;
+        self.cluster.first_metadata(&collection(&Kind::Release, ""), &labels, SUBJECTS, pick).await
     }
 }
 

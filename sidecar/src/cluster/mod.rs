@@ -248,6 +248,24 @@ impl Cluster {
         .await
     }
 
+    /// The first `count` that `pick` takes. It lists no further than it must.
+    pub async fn first_metadata<T>(
+        &self,
+        path: &Path,
+        labels: &str,
+        count: usize,
+        pick: impl Fn(ObjectMeta) -> Option<T>,
+    ) -> ApiResult<Vec<T>> {
+        let (mut found, mut next) = (Vec::new(), Some(String::new()));
+        while let Some(from) = next.filter(|_| found.len() < count) {
+            let items: Vec<MetadataOnly>;
+            (items, next) =
+                self.page(path, ("labelSelector", labels), METADATA_LIST, PAGE_SIZE, &from).await?;
+            found.extend(items.into_iter().filter_map(|it| pick(it.metadata)).take(count - found.len()));
+        }
+        Ok(found)
+    }
+
     /// Whether any object has these fields.
     pub async fn has_any(&self, path: &Path, fields: &str) -> ApiResult<bool> {
         let uri = format!("{path}?fieldSelector={}", escaped(fields));
@@ -287,22 +305,32 @@ impl Cluster {
     async fn pages<T: DeserializeOwned>(
         &self,
         path: &Path,
-        (parameter, selector): (&str, &str),
+        selector: (&str, &str),
         accept: &str,
         size: u32,
         mut each: impl FnMut(T),
     ) -> ApiResult<()> {
-        let mut next = String::new();
-        loop {
-            let uri =
-                format!("{path}?limit={size}&{parameter}={}&continue={}", escaped(selector), escaped(&next));
-            let page: Page<T> = self.call(Method::GET, uri, accept, None).await?;
-            page.items.into_iter().flatten().for_each(&mut each);
-            next = page.metadata.continue_.unwrap_or_default();
-            if next.is_empty() {
-                return Ok(());
-            }
+        let mut next = Some(String::new());
+        while let Some(from) = next {
+            let items: Vec<T>;
+            (items, next) = self.page(path, selector, accept, size, &from).await?;
+            items.into_iter().for_each(&mut each);
         }
+        Ok(())
+    }
+
+    /// Its items, and where the next page starts.
+    async fn page<T: DeserializeOwned>(
+        &self,
+        path: &Path,
+        (parameter, selector): (&str, &str),
+        accept: &str,
+        size: u32,
+        from: &str,
+    ) -> ApiResult<(Vec<T>, Option<String>)> {
+        let uri = format!("{path}?limit={size}&{parameter}={}&continue={}", escaped(selector), escaped(from));
+        let page: Page<T> = self.call(Method::GET, uri, accept, None).await?;
+        Ok((page.items.unwrap_or_default(), page.metadata.continue_.filter(|it| !it.is_empty())))
     }
 
     async fn call<T: DeserializeOwned>(

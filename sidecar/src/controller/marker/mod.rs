@@ -124,12 +124,15 @@ impl<'a> Marker<'a> {
         let (mut listing, mut queues) = (HashSet::<Source>::from_iter(sources), Queues::new());
         let (mut reading, mut running) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut blind_since, mut failing_since, mut of_kinds) = (None, None, Events::new());
+        // Fences wait for the first listing of HelmReleases, so these listings do not compete with it.
+        let mut may_list = false;
         loop {
             // Most jobs make no request, so a backlog of them would keep the Lease from being renewed.
             tokio::task::yield_now().await;
             // A mark must never come off because its cause has not been listed yet.
             let is_listed =
                 listing.is_empty() && self.kinds.borrow().are_listed() && self.engine.cache.borrow().is_whole;
+            may_list |= self.engine.cache.borrow().is_whole;
             let sees_all = is_listed && news.is_empty();
             blind_since = (!is_listed).then(|| blind_since.unwrap_or_else(Instant::now));
             self.behind_since.set(
@@ -140,7 +143,7 @@ impl<'a> Marker<'a> {
             }
             tokio::select! {
                 Some(news) = news.recv() => self.hear(news, &mut queues),
-                Some((source, change)) = changes.next() => match change {
+                Some((source, change)) = changes.next(), if may_list => match change {
                     Change::Listing => _ = listing.insert(source),
                     Change::Listed => _ = listing.remove(&source),
                     Change::Failed(error) => tracing::warn!(kind = ?source, %error, "a watch failed, and will start again"),
