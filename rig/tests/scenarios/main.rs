@@ -38,6 +38,7 @@ mod prunes;
 mod recipes;
 mod recovery;
 mod reinstall;
+mod requests;
 mod restarts;
 mod rig_itself;
 mod sweep;

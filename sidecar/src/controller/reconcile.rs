@@ -16,7 +16,7 @@ use tokio::time::{Instant, interval, sleep};
 use super::inspections::Inspections;
 use super::marker::{Marker, News};
 use super::metrics::Metrics;
-use super::queue::Queue;
+use super::queue::{Queue, SETTLE};
 use super::watch::{self, Departure, Tracker};
 use crate::clock::between;
 use crate::cluster::{ApiError, ApiResult};
@@ -165,6 +165,11 @@ impl<'a> Reconciler<'a> {
 
     fn enqueue(&self, changes: watch::Changes, queue: &mut Queue<Job>) {
         let now = Instant::now();
+        // Flux answers such a deletion with a write at once. A resume that is sent first would only lose that race.
+        let awaits_flux = changes.versions[1].as_ref().filter(|it| {
+            it.deleting && it.suspend && it.has_flux_finalizer() && !it.flux_handled_generation()
+        });
+        let awaits_flux = awaits_flux.map(|it| it.key());
         if changes.versions.iter().any(Option::is_some) {
             self.tell(News::Release(changes.versions));
         }
@@ -176,7 +181,8 @@ impl<'a> Reconciler<'a> {
             self.tell(News::Namespace(name));
         }
         for key in changes.look_at {
-            queue.add(Job::Look(key), now);
+            let at = if awaits_flux.as_ref() == Some(&key) { now + SETTLE } else { now };
+            queue.add(Job::Look(key), at);
         }
         if let Some(gone) = changes.departed.filter(|gone| self.settings.is_ours(&gone.release)) {
             queue.add(Job::Judge(gone.release.uid.clone()), now);

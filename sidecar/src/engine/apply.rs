@@ -21,6 +21,7 @@ impl Engine {
             tracing::info!(release = id, step, reason, "dry run: would act");
             return Ok(());
         }
+        let mut announcement = None;
         match &plan.step {
             Step::Rearm(revision, header) => {
                 self.confirm_no_rival(release).await?;
@@ -36,27 +37,18 @@ impl Engine {
                 if ending.outcome != Outcome::Uninstalled {
                     self.confirm_unchanged(release).await?;
                 }
-                self.report(release, ending).await;
+                announcement = self.account_for(release, ending).await;
             }
             _ => {}
         }
         if plan.step == Step::Resume {
             self.resumed.borrow_mut().insert(release.uid.clone());
         }
-        if let Some(edit) = Edit::of(&plan.step, release, &self.settings.owner_annotations) {
-            let written = match plan.step {
-                Step::Fence => self.fence(release, &edit).await,
-                // Flux's last status write would win the race for the version, and nothing can undo an uninstall.
-                Step::Conclude(ref ending)
-                    if ending.outcome == Outcome::Uninstalled && release.finalizers == [keys::FENCE] =>
-                {
-                    self.cluster.remove_last_finalizer(release).await
-                }
-                _ => self.cluster.edit(release, &edit).await,
-            };
-            // Losing a race to Flux's last write is ordinary, and no error to count.
-            found(written)?.ok_or_else(|| stale("the release has gone since it was read"))?;
-        }
+        let written = self.write(release, &plan.step).await;
+        // A deletion waits for its record, and not for its Event.
+        self.announce(release, announcement).await;
+        // Losing a race to Flux's last write is ordinary, and no error to count.
+        found(written)?.ok_or_else(|| stale("the release has gone since it was read"))?;
         tracing::info!(release = id, step, reason, "acted");
         let event = match plan.step {
             Step::Resume => "ResumedToUninstall",
@@ -67,6 +59,20 @@ impl Engine {
         };
         self.events.about(release, EventType::Normal, event, &reason).await;
         Ok(())
+    }
+
+    async fn write(&self, release: &Release, step: &Step) -> ApiResult<()> {
+        let Some(edit) = Edit::of(step, release, &self.settings.owner_annotations) else { return Ok(()) };
+        match step {
+            Step::Fence => self.fence(release, &edit).await,
+            // Flux's last status write would win the race for the version, and nothing can undo an uninstall.
+            Step::Conclude(ending)
+                if ending.outcome == Outcome::Uninstalled && release.finalizers == [keys::FENCE] =>
+            {
+                self.cluster.remove_last_finalizer(release).await
+            }
+            _ => self.cluster.edit(release, &edit).await,
+        }
     }
 
     /// Makes sure that no fence that was sent can still land, by moving each release past the

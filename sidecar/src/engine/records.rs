@@ -16,27 +16,48 @@ use crate::release::{Key, Release};
 /// How many unwritten records are kept for another try. The log has them all.
 const MOST_UNWRITTEN: usize = 1000;
 
+/// The Event that says how a deletion ended.
+pub(super) struct Announcement {
+    type_: EventType,
+    reason: &'static str,
+    note: String,
+}
+
 impl Engine {
-    /// Logs and counts an outcome, once, and tries to record any but an uninstall that lost and left nothing.
     pub async fn report(&self, release: &Release, ending: &Ending) {
+        self.announce(release, self.account_for(release, ending).await).await;
+    }
+
+    pub(super) async fn announce(&self, release: &Release, announcement: Option<Announcement>) {
+        if let Some(Announcement { type_, reason, note }) = announcement {
+            self.events.about(release, type_, reason, &note).await;
+        }
+    }
+
+    /// Logs and counts an outcome, once, and tries to record any but an uninstall that lost and left nothing.
+    pub(super) async fn account_for(&self, release: &Release, ending: &Ending) -> Option<Announcement> {
         let earlier = self.reported.borrow().get(&release.uid).copied();
         if earlier.is_some_and(|earlier| earlier == ending.outcome || earlier != Outcome::Uninstalled) {
-            return;
+            return None;
         }
         let record = &self.record_of(release, ending).await;
         let (id, outcome, needs_record) = (release.id(), record.outcome.name(), record.is_worth_keeping());
         let written = if needs_record && !self.dry_run { self.write_once(record).await } else { Ok(true) };
         self.reported.borrow_mut().insert(release.uid.clone(), record.outcome);
         if matches!(written, Ok(false)) {
-            return;
+            return None;
         }
         self.outcomes.get_or_create(&[("outcome", outcome)]).inc();
         tracing::info!(release = id, uid = release.uid, outcome, reason = record.reason, "deletion ended");
         if self.dry_run {
-            return;
+            return None;
         }
         if !needs_record {
-            return self.events.about(release, EventType::Normal, "Uninstalled", &record.reason).await;
+            return Some(Announcement {
+                type_: EventType::Normal,
+                reason: "Uninstalled",
+                note: record.reason.clone(),
+            });
         }
         self.recorded.notify_one();
         let place = match written {
@@ -48,14 +69,14 @@ impl Engine {
                 "Its outcome record could not be written, and is in the log".to_owned()
             }
         };
-        let (type_, event) = match record.outcome {
+        let (type_, reason) = match record.outcome {
             Outcome::Orphaned => (EventType::Normal, "Orphaned"),
             Outcome::Abandoned => (EventType::Warning, "Abandoned"),
             Outcome::Leaked => (EventType::Warning, "Leaked"),
             Outcome::Unverified => (EventType::Warning, "Unverified"),
             Outcome::Uninstalled => (EventType::Normal, "Uninstalled"),
         };
-        self.events.about(release, type_, event, &format!("{place}: {}", record.summary())).await;
+        Some(Announcement { type_, reason, note: format!("{place}: {}", record.summary()) })
     }
 
     /// It raises no alert: suspending and deleting a Kustomization is also Flux's own way to hand its objects on.
