@@ -46,6 +46,22 @@ fn fences_can_be_removed_by_hand() -> Result<()> {
     })
 }
 
+#[test]
+fn a_pause_can_be_claimed_by_hand() -> Result<()> {
+    scenario(async |rig| {
+        let (_guard, git) = (rig.guard(json!({})).await?, rig.git().await?);
+        let db = git.install(&rig.manifest("db", json!({}))).await?;
+        let flux = rig::tools::named_by("FLUX")?.unwrap_or(rig::tools::fixtures().join("bin/flux"));
+        let script =
+            block_after("docs/other-tools.md", "## Annotating by hand")?.replace("apps", &rig.namespace);
+        run(rig, &format!("set -e; flux() {{ '{}' \"$@\"; }}\n{script}", flux.display())).await?;
+        git.retry().await?;
+        assert!(db.is_suspended().await?);
+        assert_eq!(db.annotation(SUSPENDED_BY).await?, "storage-team");
+        Ok(())
+    })
+}
+
 /// What is in backticks in one column of a section's tables, for each row.
 fn column(heading: &str, index: usize) -> Result<Vec<Vec<String>>> {
     let page = std::fs::read_to_string(rig::tools::root().join("docs/reference.md"))?;

@@ -48,7 +48,7 @@ async fn is_well(site: &Site) -> Result<()> {
 }
 
 pub async fn bad_upgrades(site: &Site) -> Result<()> {
-    let platform = Platform::current(site)?;
+    let platform = Platform::current(site).await?;
     let image = format!("{}/helmrelease-guard:mistyped", site.registry);
     for (what, values) in [
         ("module", json!({"policy": {"module": mistyped_module(site)}})),
@@ -85,7 +85,7 @@ pub async fn bad_upgrades(site: &Site) -> Result<()> {
 }
 
 pub async fn outages(site: &Site) -> Result<()> {
-    let guard = Platform::current(site)?.guard;
+    let guard = Platform::current(site).await?.guard;
     let lose_the_module = format!(
         "kubectl patch clusteradmissionpolicy helmrelease-guard-rules --type=merge -p '{}'
          until kubectl -n kubewarden get configmap policy-server-helmrelease-guard -o yaml | grep -q mistyped; do :; done
@@ -145,7 +145,7 @@ pub async fn outages(site: &Site) -> Result<()> {
 
 pub async fn an_install_that_cannot_pull_its_module(site: &Site) -> Result<()> {
     step("An install with a mistyped module");
-    let platform = Platform::current(site)?;
+    let platform = Platform::current(site).await?;
     let guard = with_values(&platform.guard, &json!({"policy": {"module": mistyped_module(site)}}));
     platform.commit(site, Some(&guard)).await?;
     site.check_says(PATIENCE, 1, "as when the module cannot be pulled").await?;

@@ -1,19 +1,20 @@
-//! Installing from deploy/, removing by the manual, and upgrading from the last release by the changelog.
+//! Installing and removing by the manual, and upgrading from the last release by the changelog.
 
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
 use helmrelease::keys;
 use rig::api::{condition, items, merged, path_of, text, yaml_documents};
+use rig::process::scratch;
 use rig::release::has_finalizer;
-use rig::tools::{self, block_after};
+use rig::tools::block_after;
 use rig::wait::{PATIENCE, wait_up_to};
 use serde_json::{Value, json};
 
 use crate::site::{LONG, Site, annotated, release, step};
 use crate::{database, watchdog};
 
-const RELEASED: &str = ".tools/released/deploy";
+const RELEASED: &str = ".tools/released";
 
 /// What a folder like deploy/ holds.
 pub struct Platform {
@@ -23,8 +24,8 @@ pub struct Platform {
 }
 
 impl Platform {
-    pub fn current(site: &Site) -> Result<Self> {
-        let mut platform = Self::read(site, "deploy")?;
+    pub async fn current(site: &Site) -> Result<Self> {
+        let mut platform = Self::read(site, ".").await?;
         let plain_http =
             json!({"spec": {"values": {"policy": {"server": {"insecureSources": [site.registry]}}}}});
         platform.guard = merged(platform.guard, &plain_http);
@@ -32,11 +33,11 @@ impl Platform {
     }
 
     /// As written, with what the manual adds for a registry without TLS.
-    fn read(site: &Site, folder: &str) -> Result<Self> {
-        let read = |name: &str| {
-            let file = std::fs::read_to_string(tools::root().join(folder).join(name))?;
-            yaml_documents(&file.replace("REGISTRY", &site.registry))
-        };
+    async fn read(site: &Site, checkout: &str) -> Result<Self> {
+        let (folder, copy) = (scratch("platform"), block_after("docs/install.md", "## Through Flux")?);
+        std::fs::create_dir(&folder)?;
+        site.run(&format!("cd {checkout}; FLUX_FOLDER='{}'\n{copy}", folder.display())).await?;
+        let read = |name: &str| yaml_documents(&std::fs::read_to_string(folder.join(name))?);
         let adapt = |object: Value| match (text(&object["kind"]), text(&object["metadata"]["name"])) {
             ("HelmRepository", "kubewarden") if site.mirror.is_some() => {
                 let url = format!("oci://{}/kubewarden", site.registry);
@@ -64,7 +65,7 @@ impl Platform {
 
 pub async fn install(site: &Site) -> Result<()> {
     step("Installing from deploy/");
-    let platform = Platform::current(site)?;
+    let platform = Platform::current(site).await?;
     // Only the policy refuses to reinstall it, and with `confirm` it does so before any mark.
     let confirm = |word: Value| json!({"metadata": {"annotations": {keys::DELETION_POLICY: word}}});
     site.api.patch(&path_of(&database::manifest()), confirm(json!("confirm"))).await?.ok()?;
@@ -116,7 +117,7 @@ pub async fn everything(site: &Site) -> Result<BTreeSet<String>> {
 /// The manual's first two commits.
 pub async fn remove_the_guard(site: &Site) -> Result<()> {
     step("Removing the guard");
-    let platform = Platform::current(site)?;
+    let platform = Platform::current(site).await?;
     remove(site, &platform, &platform.guard).await
 }
 
@@ -124,6 +125,24 @@ pub async fn remove(site: &Site, platform: &Platform, guard: &Value) -> Result<(
     platform.commit(site, Some(&annotated(guard, keys::DELETION_POLICY, "uninstall"))).await?;
     platform.commit(site, None).await?;
     site.gone(guard).await
+}
+
+/// Kubewarden is there already.
+pub async fn with_helm_and_by_hand(site: &Site) -> Result<()> {
+    step("Installing with Helm");
+    let plain_http =
+        r#"helm() { command helm "$@" --plain-http --set "policy.server.insecureSources={$REGISTRY}"; }"#;
+    let said =
+        site.run(&format!("{plain_http}\n{}", block_after("docs/install.md", "## With Helm")?)).await?;
+    ensure!(said.contains("Enforcement: enforced"), "{said}");
+    database::is_guarded(site).await?;
+
+    step("Removing it without the chart");
+    for heading in ["## Without the chart", "To remove the admission rules"] {
+        site.run(&block_after("docs/removal.md", heading)?).await?;
+    }
+    ensure!(watchdog::try_a_reinstall(site).await? == 200, "something still refuses");
+    site.run("helm -n helmrelease-guard uninstall helmrelease-guard --wait").await.map(drop)
 }
 
 pub async fn remove_the_rest(site: &Site, before: &BTreeSet<String>) -> Result<()> {
@@ -143,7 +162,7 @@ pub async fn remove_the_rest(site: &Site, before: &BTreeSet<String>) -> Result<(
 
 pub async fn upgrade(site: &Site) -> Result<()> {
     step("Installing the last release from its own deploy/");
-    let released = Platform::read(site, RELEASED)?;
+    let released = Platform::read(site, RELEASED).await?;
     released.commit(site, Some(&released.guard)).await?;
     site.ready(&released.guard).await?;
     let is_refused = async || Ok((watchdog::try_a_reinstall(site).await? == 403).then_some(()));
@@ -151,7 +170,7 @@ pub async fn upgrade(site: &Site) -> Result<()> {
 
     step("Upgrading by the changelog");
     let depends_on = json!({"spec": {"dependsOn": released.guard["spec"]["dependsOn"]}});
-    let guard = merged(Platform::current(site)?.guard, &depends_on);
+    let guard = merged(Platform::current(site).await?.guard, &depends_on);
     let steps = async {
         site.run(&block_after("CHANGELOG.md", "Before the upgrade")?).await?;
         released.commit(site, Some(&guard)).await?;

@@ -54,6 +54,9 @@ async fn run(site: &Site, is_chosen: impl Fn(&str) -> bool) -> Result<()> {
         if is_chosen("faults") {
             faults::an_install_that_cannot_pull_its_module(site).await?;
         }
+        if is_chosen("removal") {
+            lifecycle::with_helm_and_by_hand(site).await?;
+        }
         lifecycle::remove_the_rest(site, &before).await?;
     }
     if is_chosen("upgrade") {

@@ -95,13 +95,9 @@ impl Site {
         let registry = Daemon::spawn("registry", registry)?;
         registry.serving(async || tokio::net::TcpStream::connect(&self.registry).await.is_ok()).await?;
         let kwctl = required("KWCTL", "kwctl")?;
-        for dist in ["dist", ".tools/released/dist"] {
-            self.run(&format!(
-                "KWCTL='{}' DIST={dist} PLAIN_HTTP=1 STORAGE_DRIVER=vfs scripts/publish.sh",
-                kwctl.display()
-            ))
-            .await?;
-        }
+        let settings = format!("export KWCTL='{}' PLAIN_HTTP=1 STORAGE_DRIVER=vfs", kwctl.display());
+        self.run(&format!("{settings}\n{}", tools::block_after("docs/install.md", "## Publish it")?)).await?;
+        self.run(&format!("{settings}\nDIST=.tools/released/dist scripts/publish.sh")).await?;
         if let Some(folder) = &self.mirror {
             let push = "helm push --plain-http \"$chart\" \"oci://$REGISTRY/kubewarden\"";
             self.run(&format!("for chart in '{}'/*.tgz; do {push}; done", folder.display())).await?;

@@ -16,7 +16,7 @@ const KEEP: &str = "90s";
 
 pub async fn run(site: &Site) -> Result<()> {
     step("With undo on, the database is uninstalled by mistake, and comes back empty");
-    let platform = Platform::current(site)?;
+    let platform = Platform::current(site).await?;
     let guard = merged(
         platform.guard.clone(),
         &json!({"spec": {"values": {"undo": {"enabled": true, "minAge": "1s", "keep": KEEP}}}}),
