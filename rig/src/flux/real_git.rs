@@ -37,8 +37,10 @@ impl RealGit {
         )?;
         let charts = server.root.join("charts");
         output(command("cp").arg("-RL").arg(tools::fixtures()).arg(&charts)).await?.ok()?;
-        if let Some(public) = tools::named_by("RIG_CHARTS")? {
-            output(command("cp").arg("-RL").arg(public).arg(charts.join("public"))).await?.ok()?;
+        for (variable, name) in [("RIG_CHARTS", "public"), ("RIG_UPGRADES", "upgrades")] {
+            if let Some(folder) = tools::named_by(variable)? {
+                output(command("cp").arg("-RL").arg(folder).arg(charts.join(name))).await?.ok()?;
+            }
         }
         server.commit("charts").await?;
         plane.api.apply(&server.repository("flux-system", "charts")).await?;

@@ -1,5 +1,5 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [scale]
+//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [upgrades] [scale]
 
 mod admission;
 mod claims;
@@ -9,6 +9,7 @@ mod policy;
 mod prunes;
 mod reports;
 mod scale;
+mod upgrades;
 
 use std::time::{Duration, Instant};
 
@@ -21,7 +22,7 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 9] = [
+    let sections: [(&str, Section); 10] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("claims", claims::run),
@@ -30,6 +31,7 @@ fn main() -> Result<()> {
         ("reports", reports::run),
         ("pauses", pauses::run),
         ("diff", diff::run),
+        ("upgrades", upgrades::run),
         ("scale", scale::run),
     ];
     anyhow::ensure!(
