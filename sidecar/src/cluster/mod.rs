@@ -248,7 +248,7 @@ impl Cluster {
         .await
     }
 
-    /// The first `count` that `pick` takes. It lists no further than it must.
+    /// The first `count` that `pick` takes. It lists in small pages, and no further than it must.
     pub async fn first_metadata<T>(
         &self,
         path: &Path,

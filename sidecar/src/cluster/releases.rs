@@ -70,15 +70,14 @@ impl Cluster {
 
     /// Without the CRD there are no releases, and so no fences.
     pub async fn fenced_releases(&self, labels: &str) -> ApiResult<Vec<Fenced>> {
-        let mut fenced = Vec::new();
-        let keep = |metadata: ObjectMeta| {
-            if metadata.finalizers.iter().flatten().any(|name| name == keys::FENCE) {
-                let (key, deleting) = (key_of(&metadata), metadata.deletion_timestamp.is_some());
-                fenced.push(Fenced { key, uid: metadata.uid.unwrap_or_default(), deleting });
-            }
+        let pick = |metadata: ObjectMeta| {
+            metadata.finalizers.iter().flatten().any(|name| name == keys::FENCE).then(|| Fenced {
+                key: key_of(&metadata),
+                deleting: metadata.deletion_timestamp.is_some(),
+                uid: metadata.uid.unwrap_or_default(),
+            })
         };
-        found(self.list_metadata(&collection(None), labels, keep).await)?;
-        Ok(fenced)
+        Ok(found(self.first_metadata(&collection(None), labels, usize::MAX, pick).await)?.unwrap_or_default())
     }
 
     pub async fn edit(&self, release: &Release, edit: &Edit) -> ApiResult<()> {

@@ -203,15 +203,7 @@ impl Datum {
     }
 }
 
-#[test]
-fn format_1_opens_whole() {
-    let stored: serde_json::Value =
-        serde_json::from_str(include_str!("../../../test_data/summary-v1.json")).unwrap();
-    let mut opened = serde_json::json!(Summary::deserialize(&stored).unwrap());
-    opened.as_object_mut().unwrap().retain(|key, _| key != "release" && key != "storage");
-    assert_eq!(opened, stored);
-}
-
+/// litemap's own serde feature writes an empty map as a list.
 mod as_map {
     use std::collections::BTreeMap;
 
@@ -226,4 +218,13 @@ mod as_map {
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<LiteMap<String, Place>, D::Error> {
         BTreeMap::<String, Place>::deserialize(from).map(LiteMap::from_iter)
     }
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let stored: serde_json::Value =
+        serde_json::from_str(include_str!("../../../test_data/summary-v1.json")).unwrap();
+    let mut opened = serde_json::json!(Summary::deserialize(&stored).unwrap());
+    opened.as_object_mut().unwrap().retain(|key, _| key != "release" && key != "storage");
+    assert_eq!(opened, stored);
 }

@@ -90,8 +90,11 @@ async fn audit(
 
     stage("Reading Helm revisions");
     let (mut report, surveyor) = (Report::default(), Surveyor::new(&session.cluster, &session.settings));
-    let live = revisions.into_values().filter(Revision::is_live);
-    let mut classes = futures::stream::iter(live)
+    let is_managed = |it: &Revision| claims.contains_key(&it.storage) && !it.is_uninstalling();
+    let (managed, to_read): (Vec<Revision>, Vec<Revision>) =
+        revisions.into_values().filter(Revision::is_live).partition(is_managed);
+    report.managed = managed.len();
+    let mut classes = futures::stream::iter(to_read)
         .map(|revision| classify(session, &surveyor, revision, &claims, sees_all))
         .buffered(AT_ONCE);
     while let Some(class) = classes.next().await {
@@ -154,16 +157,12 @@ async fn classify(
     claims: &HashMap<Key, Claim>,
     sees_all: bool,
 ) -> Class {
-    let claim = claims.get(&revision.storage);
-    if claim.is_some() && !revision.is_uninstalling() {
-        return Class::Managed;
-    }
     let (header, payload) = match session.cluster.header_and_payload(&revision).await {
         Ok(Some(read)) => read,
         Ok(None) => return Class::Gone,
         Err(error) => return Class::Unread(format!("Helm release {}: {error}", revision.storage)),
     };
-    if let Some(claim) = claim {
+    if let Some(claim) = claims.get(&revision.storage) {
         return claim.classify(session, revision, &header);
     }
     let cleanup = session.command(&match sees_all {
