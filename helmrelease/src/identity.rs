@@ -70,11 +70,30 @@ pub struct Chart<'a> {
     pub installed: &'a str,
 }
 
+/// The chart that a path or a URL is named after, leaving out a version, as in `pg/1.2.0` and `pg-1.2.0`.
+/// An archive's name says nothing.
+pub fn chart_named_by(path: &str) -> Option<&str> {
+    let mut parts = path.trim_end_matches('/').rsplit('/');
+    let name = parts.find(|part| !starts_with_a_version(part)).filter(|it| !it.ends_with(".tgz"))?;
+    let dash = name.match_indices('-').map(|(at, _)| at).find(|at| starts_with_a_version(&name[at + 1..]));
+    Some(&name[..dash.unwrap_or(name.len())]).filter(|it| !matches!(*it, "" | "."))
+}
+
+fn starts_with_a_version(text: &str) -> bool {
+    let major = text.strip_prefix('v').unwrap_or(text);
+    let rest = major.trim_start_matches(|it: char| it.is_ascii_digit());
+    rest.len() < major.len()
+        && rest.strip_prefix('.').is_some_and(|it| it.starts_with(|it: char| it.is_ascii_digit()))
+}
+
 impl<'a> Chart<'a> {
-    /// The last part of the reference. An archive's name holds its version too, and so says nothing.
+    /// Empty when the reference does not say.
     fn name(&self) -> &'a str {
-        let name = self.reference.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
-        if name.ends_with(".tgz") { "" } else { name }
+        match self.source_kind {
+            "HelmRepository" => self.reference.trim_end_matches('/').rsplit('/').next(),
+            _ => chart_named_by(self.reference),
+        }
+        .unwrap_or_default()
     }
 
     /// The name that Flux would reinstall it under. A folder need not be named as its chart, so only a change of one counts.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use helmrelease::identity::chart_named_by;
 use serde_json::Value;
 
 use super::Tree;
@@ -27,7 +28,7 @@ pub fn folder(release: &Key, fields: &Value, look_up: Now<'_>) -> Option<String>
     let source = source_of(release, fields).and_then(|it| look_up(&it)).unwrap_or_default();
     let paths = [&fields["spec"]["chart"]["spec"]["chart"], &source["spec"]["chart"], &source["spec"]["url"]];
     let path = paths.into_iter().find_map(Value::as_str)?;
-    path.trim_end_matches('/').rsplit('/').next().filter(|name| !name.ends_with(".tgz")).map(String::from)
+    chart_named_by(path).map(String::from)
 }
 
 /// What makes Flux upgrade it when it changes.
