@@ -96,7 +96,10 @@ impl Site {
         registry.serving(async || tokio::net::TcpStream::connect(&self.registry).await.is_ok()).await?;
         let kwctl = required("KWCTL", "kwctl")?;
         let settings = format!("export KWCTL='{}' PLAIN_HTTP=1 STORAGE_DRIVER=vfs", kwctl.display());
-        self.run(&format!("{settings}\n{}", tools::block_after("docs/install.md", "## Publish it")?)).await?;
+        // dist/ is built already, and the rig's shell has no Rust.
+        let make = r#"make() { command make --assume-old=dist "$@"; }"#;
+        let recipe = tools::block_after("docs/install.md", "## Publish it")?;
+        self.run(&format!("{settings}\n{make}\n{recipe}")).await?;
         self.run(&format!("{settings}\nDIST=.tools/released/dist scripts/publish.sh")).await?;
         if let Some(folder) = &self.mirror {
             let push = "helm push --plain-http \"$chart\" \"oci://$REGISTRY/kubewarden\"";
