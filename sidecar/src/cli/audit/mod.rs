@@ -24,6 +24,7 @@ use crate::commands::{guard_command, helm_command, uninstall_command};
 use crate::helm::{Header, Revision};
 use crate::record::Record;
 use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
+use crate::stakes::verdict::survey::Want;
 
 const AT_ONCE: usize = 8;
 /// Beyond its timeout, so that an uninstall that is still running is not called stuck.
@@ -72,9 +73,12 @@ async fn audit(
     };
     stage("Listing Helm revisions and HelmReleases");
     let labels = args.listing.selector.to_string();
+    let surveyor = Surveyor::new(&session.cluster, &session.settings);
     let revisions = async {
         let found = session.cluster.newest_revisions(scope, &labels, || progress.inc(1)).await?;
         ensure!(labels.is_empty() || !found.is_empty(), nothing_matches("Helm release", scope, &labels));
+        // Leaks are weighed by their claims, and the HelmReleases take far longer to list than both.
+        surveyor.answer(scope.map(|it| Want::Claims(it.to_owned())).into_iter().collect(), &|| ()).await;
         Ok(found)
     };
     let claims = async {
@@ -89,7 +93,7 @@ async fn audit(
     let (revisions, (claims, sees_all)) = (revisions?, claims?);
 
     stage("Reading Helm revisions");
-    let (mut report, surveyor) = (Report::default(), Surveyor::new(&session.cluster, &session.settings));
+    let mut report = Report::default();
     let is_managed = |it: &Revision| claims.contains_key(&it.storage) && !it.is_uninstalling();
     let (managed, to_read): (Vec<Revision>, Vec<Revision>) =
         revisions.into_values().filter(Revision::is_live).partition(is_managed);
