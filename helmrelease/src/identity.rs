@@ -71,9 +71,12 @@ pub struct Chart<'a> {
 }
 
 /// The chart that a path or a URL is named after, leaving out a version, as in `pg/1.2.0` and `pg-1.2.0`.
-/// An archive's name says nothing.
-pub fn chart_named_by(path: &str) -> Option<&str> {
+/// An archive's name says nothing. In a HelmRepository, the last part is the name, whatever it looks like.
+pub fn chart_named_by<'a>(path: &'a str, source_kind: &str) -> Option<&'a str> {
     let mut parts = path.trim_end_matches('/').rsplit('/');
+    if source_kind == "HelmRepository" {
+        return parts.next();
+    }
     let name = parts.find(|part| !starts_with_a_version(part)).filter(|it| !it.ends_with(".tgz"))?;
     let dash = name.match_indices('-').map(|(at, _)| at).find(|at| starts_with_a_version(&name[at + 1..]));
     Some(&name[..dash.unwrap_or(name.len())]).filter(|it| !matches!(*it, "" | "."))
@@ -89,11 +92,7 @@ fn starts_with_a_version(text: &str) -> bool {
 impl<'a> Chart<'a> {
     /// Empty when the reference does not say.
     fn name(&self) -> &'a str {
-        match self.source_kind {
-            "HelmRepository" => self.reference.trim_end_matches('/').rsplit('/').next(),
-            _ => chart_named_by(self.reference),
-        }
-        .unwrap_or_default()
+        chart_named_by(self.reference, self.source_kind).unwrap_or_default()
     }
 
     /// The name that Flux would reinstall it under. A folder need not be named as its chart, so only a change of one counts.

@@ -23,12 +23,13 @@ pub fn source_of(release: &Key, fields: &Value) -> Option<Reference> {
     ))
 }
 
-/// The last part of the chart's path or URL, which is nearly always its name.
+/// What the chart's path or URL is named after, which is nearly always the chart.
 pub fn folder(release: &Key, fields: &Value, look_up: Now<'_>) -> Option<String> {
     let source = source_of(release, fields).and_then(|it| look_up(&it)).unwrap_or_default();
-    let paths = [&fields["spec"]["chart"]["spec"]["chart"], &source["spec"]["chart"], &source["spec"]["url"]];
-    let path = paths.into_iter().find_map(Value::as_str)?;
-    chart_named_by(path).map(String::from)
+    let (own, shared) = (&fields["spec"]["chart"]["spec"], &source["spec"]);
+    let paths = [(own, "chart"), (shared, "chart"), (shared, "url")];
+    let (spec, path) = paths.into_iter().find_map(|(spec, key)| Some((spec, spec[key].as_str()?)))?;
+    chart_named_by(path, spec["sourceRef"]["kind"].as_str().unwrap_or_default()).map(String::from)
 }
 
 /// What makes Flux upgrade it when it changes.

@@ -207,3 +207,18 @@ fn a_namespace_approves_where_no_owner_is_in_the_input() -> Result<()> {
     assert_has(said, "annotate Namespace apps:\n  helmrelease-guard.io/may-destroy: HelmRelease/apps/db");
     diff(&before, &[annotated(&namespace, json!({MAY_DESTROY: "HelmRelease/apps/db"}))], "")?.ok().map(drop)
 }
+
+#[test]
+fn a_version_is_part_of_a_charts_name_only_in_a_helm_repository() -> Result<()> {
+    for (kind, lost) in [("HelmRepository", &LOST[..]), ("GitRepository", &[])] {
+        let with_chart = |chart: &str| {
+            let spec = json!({"chart": chart, "sourceRef": {"kind": kind, "name": "charts"}});
+            let mut all = repository(&["data"]);
+            all[2]["spec"]["chart"] = json!({"spec": spec});
+            all
+        };
+        let report = diff(&with_chart("pg-9.6"), &with_chart("pg"), "-o json")?.json()?;
+        assert_eq!(destroyed(&report), lost, "{kind}");
+    }
+    Ok(())
+}
