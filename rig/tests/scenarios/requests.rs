@@ -15,13 +15,15 @@ fn a_deletion_waits_for_its_record_and_not_for_its_event() -> Result<()> {
         db.orphan().await?;
         db.delete().await?;
         guard.event("Orphaned").await?;
+        // Setting the fence may lose a race and be tried again, so those writes are not counted.
+        let lets_go = |body: &Value| body["metadata"]["finalizers"].is_array() && !has_finalizer(body, FENCE);
         let step = |call: &Call| match () {
             () if call.body["data"]["record.json"].is_string() => Some("record"),
-            () if call.patches("db") && call.body["metadata"]["finalizers"].is_array() => Some("finalizers"),
+            () if call.patches("db") && lets_go(&call.body) => Some("let go"),
             () => (call.body["reason"] == "Orphaned").then_some("event"),
         };
         let steps: Vec<&str> = sidecar.proxy.calls(Call::is_write).iter().filter_map(step).collect();
-        assert!(steps.starts_with(&["finalizers", "record", "finalizers", "event"]), "{steps:?}");
+        assert!(steps.starts_with(&["record", "let go", "event"]), "{steps:?}");
         db.gone().await
     })
 }
