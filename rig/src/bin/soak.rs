@@ -70,22 +70,19 @@ fn main() -> Result<()> {
         for story in stories.iter().filter(|story| holds_data(&story.release)) {
             story.release.marked(keys::HOLDS, true).await?;
         }
-        let told = Cell::new(0);
-        let tell = async |story: &Story| story.tell().await.map(|()| told.set(told.get() + 1));
-        let writes = stream::iter(&stories).map(Ok).try_for_each_concurrent(AT_ONCE, tell);
-        let faults = async {
-            for fault in 0..FAULTS {
-                let due = count * (fault + 1) / (FAULTS + 1) - rng.usize(..=count / (2 * FAULTS));
+        for (turn, round) in stories.chunks(count.div_ceil(FAULTS).max(1)).enumerate() {
+            // Faults that came faster than a Lease expires would leave the sidecar out of the run.
+            sidecar.leads().await?;
+            let (told, due) = (Cell::new(0), rng.usize(..round.len()));
+            let tell = async |story: &Story| story.tell().await.map(|()| told.set(told.get() + 1));
+            let writes = stream::iter(round).map(Ok).try_for_each_concurrent(AT_ONCE, tell);
+            let fault = async {
                 wait_until("more writes", async || Ok(told.get() >= due)).await?;
-                println!(
-                    "After {} releases: {}",
-                    told.get(),
-                    break_something(&guard, &sidecar, fault).await?
-                );
-            }
-            Ok(())
-        };
-        tokio::try_join!(writes, faults)?;
+                break_something(&guard, &sidecar, turn).await
+            };
+            let ((), what) = tokio::try_join!(writes, fault)?;
+            println!("After {due} of {} releases: {what}", round.len());
+        }
         verify(rig, &guard, &stories).await
     })
 }
