@@ -144,6 +144,7 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(no_policy(json!({}))).await?;
         let missed = rig.seed("missed", json!({})).await?;
+        let clean = rig.install_with("clean", stateless()).await?;
         let sidecar = guard.sidecar().await?;
         let is_watch = |call: &Call| call.is_watch() && call.path.ends_with("/helmreleases");
         sidecar.proxy.sees(1, is_watch).await?;
@@ -152,6 +153,8 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
         sidecar.proxy.sees(1, |call| call.code == 503).await?;
         missed.change(json!({"metadata": {"finalizers": null}})).await?;
         missed.delete().await?;
+        clean.delete().await?;
+        clean.uninstalled().await?;
         let mut first = true;
         sidecar.proxy.set_rule(move |call| {
             if is_watch(call) && std::mem::take(&mut first) { Fault::Expire } else { Fault::None }
@@ -160,6 +163,9 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
         assert_eq!(record["outcome"], "leaked");
         // It could as well have been made an orphan.
         assert_has(&record["cleanup"], "helm history");
+        let record = guard.record(&clean).await?;
+        assert_eq!(record["outcome"], "unverified");
+        assert_has(&record["reason"], "It went while the sidecar could not watch");
         assert_has(sidecar.daemon.logged(), "too old resource version");
         still_works(rig, &sidecar, "disk").await
     })

@@ -71,11 +71,13 @@ impl Ending {
 
     /// It may have been made an orphan unseen, so its record must not offer an uninstall.
     pub fn unwitnessed(self) -> Self {
+        const UNSEEN: &str = "It went while the sidecar could not watch";
         match self.outcome {
             Outcome::Leaked | Outcome::Unverified if self.remedy == Remedy::Uninstall => {
                 Self { remedy: Remedy::Inspect, ..self }
-                    .after("It went while the sidecar could not watch, so it may have been kept on purpose")
+                    .after(&format!("{UNSEEN}, so it may have been kept on purpose"))
             }
+            Outcome::Leaked | Outcome::Unverified => self.after(UNSEEN),
             _ => self,
         }
     }
