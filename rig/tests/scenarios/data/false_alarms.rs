@@ -112,13 +112,18 @@ async fn a_stateful_set_is_replaced(site: &Site<'_>) -> Result<()> {
 async fn a_hooks_scratch_claim(site: &Site<'_>) -> Result<()> {
     let scratch = hooked(&site.claim("scratch"), "pre-install,pre-upgrade");
     let version = |number: u8| {
-        [site.release("db", from_ref(&scratch), json!({"spec": {"values": {"version": number}}}))]
+        let spec = json!({"spec": {"timeout": "40s", "values": {"version": number}}});
+        [site.release("db", from_ref(&scratch), spec)]
     };
     site.deploy(&version(1)).await?;
     let disk = site.fill(&scratch).await?;
     site.caught_up().await?;
-    site.meanwhile(site.deploy(&version(2))).await?;
-    disk.destroyed().await
+    site.meanwhile(async {
+        site.git.commit(&version(2)).await?;
+        disk.destroyed().await?;
+        site.replaces_its_hook(&version(2)[0], &scratch).await
+    })
+    .await
 }
 
 async fn a_scale_down_and_up(site: &Site<'_>) -> Result<()> {

@@ -163,6 +163,20 @@ impl Site<'_> {
         Ok(())
     }
 
+    /// Waits for the upgrade that has just deleted a hook's claim. Helm 4 may apply the new claim over the old one
+    /// while that is still going, with no guard too. Then it ends with no claim, at once or at its timeout.
+    pub async fn replaces_its_hook(&self, manifest: &Value, claim: &Value) -> Result<()> {
+        let release = self.rig.find(manifest).await?;
+        release.until("to end its upgrade", |it| condition(it, "Ready")["status"] != "Unknown").await?;
+        if self.rig.api.uid_of(claim).await?.is_none() {
+            self.git
+                .commit(&[merged(manifest.clone(), &json!({"spec": {"values": {"again": true}}}))])
+                .await?;
+        }
+        release.ready().await?;
+        appears(self.rig, claim).await.map(drop)
+    }
+
     /// Writes a file on a claim's volume.
     pub async fn fill(&self, claim: &Value) -> Result<Disk> {
         self.rig.write_to(namespace_of(claim), name_of(claim), ROWS).await

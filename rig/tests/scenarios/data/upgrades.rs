@@ -179,7 +179,8 @@ async fn a_claim_that_is_a_hook(site: &Site<'_>) -> Result<()> {
     let data = site.claim("data");
     let objects = [mounting(&data), hooked(&data, "pre-install,pre-upgrade")];
     let version = |number: u8, patch: Value| {
-        site.release("db", &objects, merged(json!({"spec": {"values": {"version": number}}}), &patch))
+        let spec = json!({"spec": {"timeout": "40s", "values": {"version": number}}});
+        site.release("db", &objects, merged(spec, &patch))
     };
     site.deploy(&[version(1, json!({}))]).await?;
     let (disk, db) = (site.data(&data).await?, site.rig.find(&version(1, json!({}))).await?);
@@ -192,8 +193,10 @@ async fn a_claim_that_is_a_hook(site: &Site<'_>) -> Result<()> {
 
     site.git.commit(&[version(3, json!({}))]).await?;
     db.failed().await?;
-    site.deploy(&[may_destroy(&version(3, json!({})), &[&data])]).await?;
+    let approved = may_destroy(&version(3, json!({})), &[&data]);
+    site.git.commit(std::slice::from_ref(&approved)).await?;
     disk.destroyed().await?;
+    site.replaces_its_hook(&approved, &data).await?;
     // That approval was for the old claim.
     site.marked(&data, PROTECTED, true).await.map(drop)
 }
