@@ -69,7 +69,7 @@ impl Ending {
         Self::new(Outcome::Orphaned, Remedy::Inspect, &reason)
     }
 
-    /// It may have been made an orphan unseen, so its record must not offer an uninstall.
+    /// A doubtful record says that nobody saw the end. It offers no uninstall, as the release may have been made an orphan.
     pub fn unwitnessed(self) -> Self {
         const UNSEEN: &str = "It went while the sidecar could not watch";
         match self.outcome {

@@ -194,7 +194,7 @@ async fn a_claim_that_is_a_hook(site: &Site<'_>) -> Result<()> {
     site.git.commit(&[version(3, json!({}))]).await?;
     db.failed().await?;
     let approved = may_destroy(&version(3, json!({})), &[&data]);
-    site.git.commit(std::slice::from_ref(&approved)).await?;
+    site.git.commit(from_ref(&approved)).await?;
     disk.destroyed().await?;
     site.replaces_its_hook(&approved, &data).await?;
     // That approval was for the old claim.
