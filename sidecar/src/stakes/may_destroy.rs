@@ -23,26 +23,40 @@ pub enum Unbound {
     TooMany,
 }
 
-/// Commas, lines or spaces part them. People write a block of YAML as a list, with dashes and quotes.
-/// Too many count as none.
+/// The entries, and each line that has anything else, whole. Such a line approves nothing: "do not destroy" before
+/// an entry must not count as that entry. Too many entries count as none.
 pub fn entries(text: Option<&str>) -> BTreeSet<&str> {
-    if has_too_many(text) { BTreeSet::new() } else { words(text).collect() }
+    if has_too_many(text) { BTreeSet::new() } else { items(text).collect() }
 }
 
 pub fn has_too_many(text: Option<&str>) -> bool {
-    words(text).nth(MOST_ENTRIES).is_some()
+    items(text).nth(MOST_ENTRIES).is_some()
 }
 
-fn words(text: Option<&str>) -> impl Iterator<Item = &str> {
-    let words = text.unwrap_or_default().split(|it: char| it == ',' || it.is_whitespace());
-    words.map(|word| word.trim_matches(['"', '\'', '[', ']'])).filter(|word| !matches!(*word, "" | "-"))
+fn items(text: Option<&str>) -> impl Iterator<Item = &str> {
+    let lines =
+        text.unwrap_or_default().lines().map(|line| line.split('#').next().unwrap_or_default().trim());
+    lines.flat_map(|line| match words(line).all(|word| parse(word).is_some()) {
+        true => words(line).collect(),
+        false => vec![line],
+    })
+}
+
+/// Commas or spaces part the words. People write a block of YAML as a list, with dashes and quotes.
+fn words(line: &str) -> impl Iterator<Item = &str> {
+    let words = line.split(is_a_separator).map(|word| word.trim_matches(['"', '\'', '[', ']']));
+    words.filter(|word| !matches!(*word, "" | "-"))
+}
+
+fn is_a_separator(letter: char) -> bool {
+    letter == ',' || letter.is_whitespace()
 }
 
 /// `Kind/namespace/name` or `Kind/name`, where the kind may have its group after a dot.
 fn parse(entry: &str) -> Option<(&str, Option<&str>, Key)> {
     let parts: Vec<&str> = entry.split('/').collect();
     let (kind, key) = match parts[..] {
-        _ if parts.contains(&"") => return None,
+        _ if parts.contains(&"") || entry.contains(is_a_separator) => return None,
         [kind, name] => (kind, Key::new("", name)),
         [kind, namespace, name] => (kind, Key::new(namespace, name)),
         _ => return None,
@@ -93,6 +107,17 @@ mod tests {
         ] {
             assert_eq!(entries(Some(text)), ["Namespace/a", "PersistentVolumeClaim/a/b"].into(), "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_comment_and_a_line_with_other_words_approve_nothing() {
+        let read =
+            |text| Vec::from_iter(entries(Some(text)).into_iter().filter(|entry| parse(entry).is_some()));
+        assert_eq!(read("# Namespace/a\n#Namespace/b\nNamespace/c # not Namespace/d"), ["Namespace/c"]);
+        assert_eq!(
+            read("never Namespace/a\n// Namespace/b\nNamespace/c, later\nNamespace/d"),
+            ["Namespace/d"]
+        );
     }
 
     #[test]

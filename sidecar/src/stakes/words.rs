@@ -123,7 +123,7 @@ impl Display for Cause {
 impl Display for Unbound {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Unreadable => out.write_str("cannot be read. Write Kind/namespace/name, or Kind/name"),
+            Self::Unreadable => out.write_str("cannot be read, so nothing on its line is approved. Write Kind/namespace/name or Kind/name, and start a comment with #"),
             Self::NotAtStake => out.write_str(
                 "names nothing beneath this that is protected now, and will cover nothing later. To approve such an object, take the entry out and add it again",
             ),

@@ -268,7 +268,7 @@ async fn a_stale_entry(site: &Site<'_>) -> Result<()> {
     disk.destroyed().await?;
     let db = annotated(
         &site.release("db", from_ref(&data), json!({})),
-        json!({MAY_DESTROY: format!("{}, data", entry(&data))}),
+        json!({MAY_DESTROY: format!("{}\ndata", entry(&data))}),
     );
     site.meanwhile(async {
         site.deploy(&[db.clone(), spent.clone()]).await?;
