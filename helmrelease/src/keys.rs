@@ -85,6 +85,9 @@ pub const UNDO_NOTE: &str = "internal.helmrelease-guard.io/undo";
 /// On a volume that was kept: the uid of the claim that it was restored to.
 pub const RESTORED_TO: &str = "internal.helmrelease-guard.io/restored-to";
 
+/// kustomize-controller takes over, and strips, the fields of any manager named `kubectl*`.
+pub const FIELD_MANAGER: &str = "helmrelease-guard";
+
 pub const FLUX_FINALIZER: &str = "finalizers.fluxcd.io";
 pub const REQUESTED_AT: &str = "reconcile.fluxcd.io/requestedAt";
 pub const RESET_AT: &str = "reconcile.fluxcd.io/resetAt";

@@ -27,6 +27,7 @@ use std::error::Error;
 use std::fmt;
 use std::time::Duration;
 
+use helmrelease::keys::FIELD_MANAGER;
 use helmrelease::text::clipped;
 use http::{Method, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
@@ -39,8 +40,6 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::timing::CALL_TIMEOUT;
 
-/// kustomize-controller takes over, and strips, the fields of any manager named `kubectl*`.
-pub const FIELD_MANAGER: &str = "helmrelease-guard";
 /// Small, because a page of HelmReleases holds all their values.
 pub const PAGE_SIZE: u32 = 100;
 const METADATA_PAGE_SIZE: u32 = 500;

@@ -74,7 +74,9 @@ fn keep(world: &World, target: &Target, node: Node<'_>, is_refused: bool, marks:
         (Some(false), _) | (None, Some(Kept::Lifted)) if is_refused && !node.has_keep() => {
             note(marks.set(RESOURCE_POLICY, Some("keep".to_owned())), Some(Kept::ByHelm))
         }
-        (_, Some(Kept::ByHelm)) if !is_refused && node.has_keep() => {
+        (_, Some(Kept::ByHelm))
+            if !is_refused && has_our_keep(node) && may_lift_keep(world, target, node) =>
+        {
             note(marks.set(RESOURCE_POLICY, None), Some(Kept::Lifted))
         }
         (_, Some(Kept::Detached))
@@ -84,6 +86,14 @@ fn keep(world: &World, target: &Target, node: Node<'_>, is_refused: bool, marks:
         }
         _ => marks,
     }
+}
+
+/// A user may have put a `keep` on top of the sidecar's, which changes nothing that can be seen. So a standing approval
+/// leaves it on: an uninstall does not read it.
+fn may_lift_keep(world: &World, target: &Target, node: Node<'_>) -> bool {
+    node.choice() == Choice::Uninstall
+        || approvals::is_named(world, target)
+        || (target.kind.is_a_holder() && !approvals::covers(world, target))
 }
 
 /// Whether the manifest has a `keep` of its own for it. `None` when no chart templates it.
@@ -135,5 +145,5 @@ pub fn without(node: Node<'_>, is_asked: bool, marks: Marks) -> Marks {
 }
 
 pub fn has_our_keep(node: Node<'_>) -> bool {
-    node.kept() == Some(Kept::ByHelm) && node.has_keep()
+    node.kept() == Some(Kept::ByHelm) && node.has_keep() && !node.shares_keep
 }

@@ -3,7 +3,7 @@
 use helmrelease::intent::Choice;
 use helmrelease::{StringMap, keys};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
 
 use super::{Node, Pairs, Target};
 use crate::manifest::RESOURCE_POLICY;
@@ -27,6 +27,8 @@ pub struct Marked {
     pub applier: Option<Box<Key>>,
     /// A label or an annotation keeps every prune from deleting it.
     pub is_exempt: bool,
+    /// A field manager other than the guard's owns Helm's resource policy too.
+    pub shares_keep: bool,
     /// Flux or a controller would make it again after a deletion, and it is neither a hook nor one of Kubernetes' own.
     pub is_managed: bool,
 }
@@ -44,8 +46,16 @@ pub fn exemption<'a>(labels: impl Pairs<'a>, annotations: impl Pairs<'a>) -> Opt
     })
 }
 
+pub fn shares_keep(managed_fields: &[ManagedFieldsEntry]) -> bool {
+    let others = managed_fields.iter().filter(|entry| entry.manager.as_deref() != Some(keys::FIELD_MANAGER));
+    let mut annotations =
+        others.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0["f:metadata"]["f:annotations"]));
+    annotations.any(|owned| owned.get(format!("f:{RESOURCE_POLICY}")).is_some())
+}
+
 impl Marked {
     pub fn of(metadata: ObjectMeta) -> Self {
+        let shares_keep = shares_keep(metadata.managed_fields.as_deref().unwrap_or_default());
         let labels = metadata.labels.unwrap_or_default();
         let mut annotations = StringMap::from_iter(metadata.annotations.unwrap_or_default());
         let (origin, applier) = (origin(&labels).map(Box::new), applier(&labels).map(Box::new));
@@ -75,6 +85,7 @@ impl Marked {
             origin,
             applier,
             is_exempt,
+            shares_keep,
             is_managed,
         }
     }
@@ -84,6 +95,7 @@ impl Marked {
             uid: release.uid.clone(),
             resource_version: release.resource_version.clone(),
             annotations: release.annotations.clone(),
+            shares_keep: release.shares_keep,
             ..Self::default()
         }
     }
@@ -94,7 +106,12 @@ impl Marked {
     }
 
     pub fn node(&self) -> Node<'_> {
-        Node { uid: &self.uid, annotations: &self.annotations, is_deleting: self.deleted_at.is_some() }
+        Node {
+            uid: &self.uid,
+            annotations: &self.annotations,
+            is_deleting: self.deleted_at.is_some(),
+            shares_keep: self.shares_keep,
+        }
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use helmrelease::keys;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-pub use self::marked::{Marked, exemption};
+pub use self::marked::{Marked, exemption, shares_keep};
 pub use self::node::{Kept, Node};
 use crate::manifest::Reference;
 use crate::release::{Key, Release};

@@ -12,6 +12,8 @@ pub struct Node<'a> {
     pub uid: &'a str,
     pub annotations: &'a StringMap,
     pub is_deleting: bool,
+    /// A field manager other than the guard's owns Helm's resource policy too.
+    pub shares_keep: bool,
 }
 
 /// How the sidecar has made an upgrade spare an object.
@@ -37,7 +39,12 @@ impl Kept {
 
 impl<'a> Node<'a> {
     pub fn of_release(release: &'a Release) -> Self {
-        Self { uid: &release.uid, annotations: &release.annotations, is_deleting: release.deleting }
+        Self {
+            uid: &release.uid,
+            annotations: &release.annotations,
+            is_deleting: release.deleting,
+            shares_keep: release.shares_keep,
+        }
     }
 
     /// A blank one counts as absent.

@@ -28,6 +28,8 @@ pub struct Release {
     pub resource_version: String,
     pub labels: StringMap,
     pub deleted_at: Option<Timestamp>,
+    /// A field manager other than the guard's owns Helm's resource policy too.
+    pub shares_keep: bool,
     pub spec: Spec,
     pub status: Status,
     /// The section that could not be read, and so holds defaults.

@@ -10,6 +10,8 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
 use super::{ChartName, Inventory, Release, Snapshot, Spec, Status, Uninstall, fingerprint};
+use crate::manifest::RESOURCE_POLICY;
+use crate::object::shares_keep;
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -199,6 +201,8 @@ struct Metadata {
     labels: BTreeMap<String, String>,
     annotations: BTreeMap<String, String>,
     finalizers: Vec<String>,
+    /// Read only for a release that has Helm's resource policy: it is as large as the values.
+    managed_fields: Option<Box<RawValue>>,
 }
 
 /// An odd spec or status marks the release and fails nothing: it would fail the whole list.
@@ -212,6 +216,11 @@ impl<'de> Deserialize<'de> for Release {
         if metadata.deletion_timestamp.is_none() {
             status.inventory = Inventory::default();
         }
+        let shares_keep = (metadata.managed_fields.as_deref())
+            .filter(|_| metadata.annotations.contains_key(RESOURCE_POLICY))
+            .is_some_and(|fields| {
+                shares_keep(&serde_json::from_str::<Vec<_>>(fields.get()).unwrap_or_default())
+            });
         // It holds a copy of the values.
         metadata.annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         Ok(Self {
@@ -230,6 +239,7 @@ impl<'de> Deserialize<'de> for Release {
             resource_version: metadata.resource_version,
             labels: metadata.labels.into_iter().collect(),
             deleted_at: metadata.deletion_timestamp,
+            shares_keep,
             spec,
             status,
             unreadable,

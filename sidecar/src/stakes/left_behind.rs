@@ -27,7 +27,7 @@ pub fn is_still_dropped(world: &World, target: &Target) -> bool {
 
 /// `None` while its owner has yet to say.
 fn standing(world: &World, target: &Target) -> Option<bool> {
-    let kept = world.node(target).filter(|it| !it.is_deleting).and_then(|it| it.kept());
+    let kept = world.node(target).filter(|it| !it.is_deleting && !it.shares_keep).and_then(|it| it.kept());
     let Some((kept, owner)) = kept.and_then(|kept| Some((kept, owner(world, target)?))) else {
         return Some(false);
     };

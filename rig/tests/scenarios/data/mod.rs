@@ -7,6 +7,7 @@ mod false_alarms;
 mod prunes;
 mod remediation;
 mod rights;
+mod slips;
 mod upgrades;
 
 use std::cell::RefCell;
