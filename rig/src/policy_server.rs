@@ -1,5 +1,7 @@
 //! Serves ClusterAdmissionPolicies and registers their webhooks, as Kubewarden's controller would.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
@@ -20,6 +22,27 @@ pub struct PolicyServer {
 
 impl PolicyServer {
     pub async fn start(policies: Vec<Value>) -> Result<Self> {
+        Self::start_as(tools::named_by("POLICY_SERVER")?, policies).await
+    }
+
+    /// Plays another controller's webhook, which annotates these resources in every update.
+    pub async fn stamping(api: &Api, resources: &[&str]) -> Result<Self> {
+        let server = Self::start_as(None, Vec::new()).await?;
+        let webhook = json!({
+            "name": "stamp.example.com",
+            "clientConfig": {"url": format!("https://127.0.0.1:{}/stamp", server.port), "caBundle": server.certificate.base64},
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "resources": resources, "operations": ["UPDATE"]}],
+        });
+        let named = object(ADMISSION, "MutatingWebhookConfiguration", "", "stamp");
+        api.apply(&merged(named, &json!({"webhooks": [webhook]}))).await?;
+        server.register(api).await?;
+        Ok(server)
+    }
+
+    /// With no `program`, the stand-in.
+    async fn start_as(program: Option<PathBuf>, policies: Vec<Value>) -> Result<Self> {
         let entry = |policy: &Value| {
             let spec = &policy["spec"];
             let entry = json!({
@@ -29,7 +52,7 @@ impl PolicyServer {
         };
         let entries: Map<String, Value> = policies.iter().map(entry).collect();
         let (port, certificate) = (free_port()?, Certificate::new()?);
-        let mut server = match tools::named_by("POLICY_SERVER")? {
+        let mut server = match program {
             Some(program) => {
                 let mut server = command(program);
                 server.args(["--workers=2", "--ignore-kubernetes-connection-failure", "--log-level=warn"]);

@@ -9,6 +9,7 @@ use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Path as Route, State};
 use axum::http::{HeaderName, StatusCode, header};
 use axum::{Router, routing::post, serve::Listener};
+use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpStream};
@@ -44,6 +45,7 @@ struct Entry {
     settings: Value,
 }
 
+type Answer = ([(HeaderName, &'static str); 1], String);
 type Policies = Arc<HashMap<String, (Entry, Policy)>>;
 
 #[tokio::main]
@@ -63,8 +65,10 @@ pub async fn serve(options: &Options) -> Result<()> {
     let tls = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let tls = tls.with_no_client_auth().with_single_cert(vec![certificate], key)?;
     let listener = Https(TcpListener::bind((options.addr, options.port)).await?, Arc::new(tls).into());
-    let routes =
-        Router::new().route("/validate/{policy}", post(validate)).layer(DefaultBodyLimit::max(LARGEST_BODY));
+    let routes = Router::new()
+        .route("/validate/{policy}", post(validate))
+        .route("/stamp", post(stamp))
+        .layer(DefaultBodyLimit::max(LARGEST_BODY));
     Ok(axum::serve(listener, routes.with_state(Arc::new(policies))).await?)
 }
 
@@ -72,7 +76,7 @@ async fn validate(
     State(policies): State<Policies>,
     Route(name): Route<String>,
     body: Bytes,
-) -> Result<([(HeaderName, &'static str); 1], String), StatusCode> {
+) -> Result<Answer, StatusCode> {
     let (entry, policy) = policies.get(&name).ok_or(StatusCode::NOT_FOUND)?;
     let mut review: Value = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
     let request = review.get_mut("request").ok_or(StatusCode::UNPROCESSABLE_ENTITY)?.take();
@@ -83,9 +87,23 @@ async fn validate(
         response =
             json!({"uid": response["uid"], "allowed": false, "status": {"message": "not allowed to mutate"}});
     }
+    Ok(answer(&response))
+}
+
+/// Plays another controller's webhook, which changes the object in every write.
+async fn stamp(body: Bytes) -> Result<Answer, StatusCode> {
+    let review: Value = serde_json::from_slice(&body).map_err(|_| StatusCode::BAD_REQUEST)?;
+    let (uid, object) = (&review["request"]["uid"], &review["request"]["object"]);
+    let mut stamped = object.clone();
+    stamped["metadata"]["annotations"]["example.com/last-write"] = uid.clone();
+    let patch = STANDARD.encode(json_patch::diff(object, &stamped).to_string());
+    Ok(answer(&json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch})))
+}
+
+fn answer(response: &Value) -> Answer {
     let review =
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
-    Ok(([(header::CONTENT_TYPE, "application/json")], review.to_string()))
+    ([(header::CONTENT_TYPE, "application/json")], review.to_string())
 }
 
 struct Https(TcpListener, TlsAcceptor);

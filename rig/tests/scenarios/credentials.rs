@@ -1,7 +1,5 @@
 //! The credential hold: what an uninstall runs with outlives it, and not much longer.
 
-use rig::api::Api;
-
 use crate::prunes::*;
 use crate::support::*;
 
@@ -237,38 +235,5 @@ fn an_uninstall_that_never_ends_frees_its_credentials_on_record() -> Result<()> 
         in_use(rig, &fallback, false).await?;
         rig.seed("nameless", json!({})).await?;
         in_use(rig, &fallback, true).await
-    })
-}
-
-#[test]
-fn the_sidecars_account_may_change_only_in_use_on_a_credential() -> Result<()> {
-    scenario(async |rig| {
-        let guard = rig.guard(everything_on()?).await?;
-        let sidecar = Api::connect(&guard.workload("Deployment", &[]).await?.1).await?;
-        let ((account, binding), git) = (service_account(rig, "deployer").await?, rig.git().await?);
-        let [secret, config_map] =
-            ["Secret", "ConfigMap"].map(|kind| object("v1", kind, &rig.namespace, "some"));
-        tokio::try_join!(rig.api.apply(&secret), rig.api.apply(&config_map))?;
-        let try_on = async |object: &Value, patch: Value| {
-            sidecar.patch(&format!("{}?dryRun=All", path_of(object)), patch).await
-        };
-        for object in [&account, &binding, &secret, &config_map] {
-            try_on(object, json!({"metadata": {"finalizers": [IN_USE]}})).await?.ok()?;
-        }
-        try_on(&git.kustomization, json!({"metadata": {"annotations": {REQUESTED_AT: "now"}}}))
-            .await?
-            .ok()?;
-        for (object, patch) in [
-            (&secret, json!({"data": {"token": "YQ=="}})),
-            (&config_map, json!({"data": {"key": "a"}})),
-            (&config_map, json!({"metadata": {"labels": {HELD_LABEL: "true"}}})),
-            (&account, json!({"imagePullSecrets": [{"name": "some"}]})),
-            (&account, json!({"metadata": {"annotations": {"eks.amazonaws.com/role-arn": "admin"}}})),
-            (&binding, json!({"metadata": {"finalizers": [IN_USE, SLOW]}})),
-            (&git.kustomization, json!({"spec": {"path": "./elsewhere"}})),
-        ] {
-            assert_has(try_on(object, patch).await?.refused()?, "only its own marks");
-        }
-        Ok(())
     })
 }

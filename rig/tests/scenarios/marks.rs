@@ -170,28 +170,6 @@ fn a_remote_release_is_judged_by_its_inventory() -> Result<()> {
     })
 }
 
-#[test]
-fn the_sidecars_account_may_change_only_its_marks_on_a_namespace() -> Result<()> {
-    scenario(async |rig| {
-        let guard = rig.guard(json!({})).await?;
-        let sidecar = Api::connect(&guard.workload("Deployment", &[]).await?.1).await?;
-        let path = format!("{}?dryRun=All", path_of(&own_namespace(rig, "")));
-        sidecar.patch(&path, json!({"metadata": {"annotations": {BLOCKED_BY: "a/b"}}})).await?.ok()?;
-        for metadata in [
-            json!({"annotations": {DELETION_POLICY: "uninstall"}}),
-            json!({"labels": {"pod-security.kubernetes.io/enforce": "privileged"}}),
-            json!({"finalizers": [SLOW]}),
-            json!({"ownerReferences": [{"apiVersion": "v1", "kind": "Namespace", "name": "none", "uid": "none"}]}),
-        ] {
-            assert_has(
-                sidecar.patch(&path, json!({"metadata": metadata})).await?.refused()?,
-                "only its own marks",
-            );
-        }
-        Ok(())
-    })
-}
-
 /// Plays the kubelet for a hook that unmarks, and returns its report.
 pub async fn play_the_hook(guard: &Guard<'_>, suffix: &str) -> Result<String> {
     let (rig, namespace) = (guard.rig, &guard.namespace);

@@ -9,7 +9,7 @@ use super::*;
 const POLICY: &str = "helm.sh/resource-policy";
 
 #[test]
-fn the_sidecar_is_held_to_its_marks_and_its_scope() -> Result<()> {
+fn the_sidecar_can_destroy_nothing_unasked_and_keeps_to_its_scope() -> Result<()> {
     together(cases![its_own_writes, a_namespace_out_of_scope, a_move_by_clusterctl])
 }
 
@@ -19,28 +19,16 @@ fn monitor_mode_warns_and_keeps_nothing() -> Result<()> {
 }
 
 async fn its_own_writes(site: &Site<'_>) -> Result<()> {
-    let (data, by_hand, pg) =
-        (site.claim("data"), annotated(&site.claim("by-hand"), json!({POLICY: "keep"})), site.database("pg"));
-    site.deploy(&[site.release("db", &[data.clone(), pg.clone()], json!({}))]).await?;
-    site.rig.api.apply(&by_hand).await?;
+    let (data, by_hand) = (site.claim("data"), site.claim("by-hand"));
+    site.deploy(&[site.release("db", from_ref(&data), json!({}))]).await?;
     site.data(&data).await?;
     let sidecar = Api::connect(&site.guard.workload("Deployment", &[]).await?.1).await?;
-    let owner = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "none", "uid": "none"}]);
-    let revision = object("v1", "Secret", &site.ns, "sh.helm.release.v1.db.v1");
-    for (object, patch) in [
-        (
-            &data,
-            json!({"spec": {"resources": {"requests": {"storage": "1024Mi"}}}, "metadata": {"labels": {"a": "b"}}}),
-        ),
-        (&data, json!({"metadata": {"annotations": {DELETION_POLICY: "uninstall"}}})),
-        (&data, json!({"metadata": {"ownerReferences": owner}})),
-        (&data, json!({"metadata": {"finalizers": null}})),
-        (&by_hand, json!({"metadata": {"annotations": {POLICY: null}}})),
-        (&pg, json!({"metadata": {"annotations": {"a": "b"}}})),
-        (&revision, json!({"data": {"release": ""}})),
-    ] {
-        assert_has(sidecar.patch(&path_of(object), patch).await?.message(), "only its own marks");
-    }
+    let retained =
+        merged(site.claim("retained"), &json!({"spec": {"storageClassName": rig::volumes::RETAIN}}));
+    site.rig.api.apply(&retained).await?;
+    let volume = object("v1", "PersistentVolume", "", &site.fill(&retained).await?.volume);
+    let to_delete = json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}});
+    assert_has(sidecar.patch(&path_of(&volume), to_delete).await?.message(), "that it has itself kept");
     for object in [&by_hand, &site.release("web", &[], json!({}))] {
         let stored = site.rig.api.apply(object).await?;
         let as_read = json!({"preconditions": {"uid": stored["metadata"]["uid"]}});

@@ -182,10 +182,32 @@ fn the_sidecars_account_can_destroy_only_what_it_has_kept() -> Result<()> {
             (&retained, label.clone()),
             (&retained, all([label, policy("Delete")])),
             (&deleted, policy("Recycle")),
-            (&deleted, json!({"spec": {"claimRef": {"name": "mine"}}})),
         ] {
-            assert_has(own.patch(&volume_path(disk), patch).await?.refused()?, "only its own marks");
+            assert_has(
+                own.patch(&volume_path(disk), patch).await?.refused()?,
+                "only to a volume that it has itself kept",
+            );
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn another_controllers_webhook_stops_neither_a_mark_nor_undo() -> Result<()> {
+    with(on(json!({})), async |rig, _, _| {
+        let resources = ["persistentvolumeclaims", "persistentvolumes", "namespaces"];
+        let _webhook = rig::policy_server::PolicyServer::stamping(&rig.api, &resources).await?;
+        let (data, git) = (claim(&rig.namespace, "data"), rig.git().await?);
+        git.commit(std::slice::from_ref(&data)).await?;
+        let disk = rig.write_to(&rig.namespace, "data", "rows").await?;
+        blocked_by(rig, &own_namespace(rig, ""), &format!("PersistentVolumeClaim {}/data", rig.namespace))
+            .await?;
+        assert_has(&armed(rig, &data).await?["metadata"]["annotations"], "example.com/last-write");
+        git.refused(&[]).await?;
+
+        destroy(rig, &data).await?;
+        kept(rig, &disk).await?;
+        assert_eq!(disk.read().await?, "rows");
         Ok(())
     })
 }
