@@ -137,11 +137,13 @@ impl Settings {
     /// Whether a CRD of this name may define one of the data kinds. The chart's RBAC guesses the plural in the same way.
     pub fn may_define_data(&self, crd: &str) -> bool {
         let (plural, group) = crd.split_once('.').unwrap_or_default();
-        let kinds = self.data_kinds.iter().filter_map(|it| it.split_once('.')).filter(|it| it.1 == group);
-        kinds.map(|(kind, _)| kind.to_lowercase()).any(|kind| {
-            matches!(plural.strip_prefix(&kind), Some("" | "s" | "es"))
-                || plural.strip_suffix("ies").is_some_and(|stem| kind.strip_suffix('y') == Some(stem))
-        })
+        let mut kinds = self.data_kinds.iter().filter_map(|listed| listed.split_once('.'));
+        kinds.any(|listed| listed.1 == group && spells(plural, listed.0))
+    }
+
+    /// The data kinds that the user has added. An operator of a well-known kind is often not installed.
+    pub fn own_data_kinds(&self) -> impl Iterator<Item = &String> {
+        self.data_kinds.iter().filter(|listed| WELL_KNOWN_DATA_KINDS.lines().all(|known| known != *listed))
     }
 
     pub fn is_ours(&self, release: &Release) -> bool {
@@ -181,6 +183,16 @@ impl Settings {
 pub fn lists(kinds: &[String], group: &str, kind: &str) -> bool {
     kinds.iter().any(|name| {
         let listed = name.split_once('.').unwrap_or((name, ""));
-        listed.0.eq_ignore_ascii_case(kind) && listed.1 == group
+        listed.1 == group && spells(listed.0, kind)
     })
+}
+
+/// Whether a word is this kind or a regular plural of it, in any letter case.
+pub fn spells(word: &str, kind: &str) -> bool {
+    let ending_after = |stem: &str| {
+        let (start, ending) = word.split_at_checked(stem.len())?;
+        start.eq_ignore_ascii_case(stem).then(|| ending.to_ascii_lowercase())
+    };
+    matches!(ending_after(kind).as_deref(), Some("" | "s" | "es"))
+        || kind.strip_suffix('y').and_then(ending_after).as_deref() == Some("ies")
 }

@@ -106,7 +106,11 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "guard.dataKinds" -}}
 {{- $kinds := .Values.protection.kinds -}}
 {{- $wellKnown := .Files.Get "data-kinds.txt" | trim | splitList "\n" -}}
-{{- concat (kindIs "invalid" $kinds | ternary $wellKnown $kinds) (.Values.protection.moreKinds | default list) | default list | join "," -}}
+{{- $all := concat (kindIs "invalid" $kinds | ternary $wellKnown $kinds) (.Values.protection.moreKinds | default list) | default list -}}
+{{- range $all -}}
+{{- include "guard.customKind" . -}}
+{{- end -}}
+{{- join "," $all -}}
 {{- end -}}
 
 {{/* As JSON, by API group: the resources of the data kinds. A chart cannot ask for a plural, so it names each likely one. */}}

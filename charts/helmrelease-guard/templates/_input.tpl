@@ -46,3 +46,12 @@ text, and gives the text back. rig/tests/scenarios/chart.rs compares them with t
 {{- define "guard.durationFlag" -}}
 {{- printf "--%s=%s" (first .) (include "guard.duration" (rest .)) | quote -}}
 {{- end -}}
+
+{{/* Fails on a data kind that no CRD can define, since the sidecar marks no other. A CRD's group has a dot. */}}
+{{- define "guard.customKind" -}}
+{{- $group := (splitn "." 2 .)._1 | default "" -}}
+{{- $builtIn := `^(admissionregistration|apiextensions|apiregistration|certificates|coordination|discovery|events|flowcontrol\.apiserver|networking|node|rbac\.authorization|resource|scheduling|storage)\.k8s\.io$` -}}
+{{- if or (not (contains "." $group)) (regexMatch $builtIn $group) -}}
+{{- fail (printf "protection.kinds or protection.moreKinds has %q: write Kind.group of a kind that a CRD defines, such as Cluster.postgresql.cnpg.io. Claims, volumes, Namespaces and CRDs are always data, and other built-in kinds cannot be" .) -}}
+{{- end -}}
+{{- end -}}

@@ -26,12 +26,39 @@ fn wrong_values_are_named() -> Result<()> {
         (json!({"sidecar": {"image": ""}}), "sidecar.image is required"),
         (json!({"policy": {"settings": {"requireowner": true}}}), "requireowner"),
         (json!({"policy": {"settings": {"autoClaim": [{"deletionPolicy": "orphan"}]}}}), "autoClaim"),
+        (json!({"protection": {"moreKinds": ["Secret"]}}), "has \"Secret\": write Kind.group"),
+        (json!({"protection": {"moreKinds": ["Deployment.apps"]}}), "a kind that a CRD defines"),
+        (json!({"protection": {"kinds": ["StorageClass.storage.k8s.io"]}}), "a kind that a CRD defines"),
         (json!({"sidecar": {"drainTimeoutSeconds": 0}}), "drainTimeoutSeconds"),
         (json!({"sidecar": {"fenceTimeout": "0s"}}), "fenceTimeout"),
         (json!({"sidecar": {"terminationGracePeriodSeconds": 69}}), "must be at least 70"),
         (json!({"sidecar": {"terminationGracePeriodSeconds": 0}}), "must be at least 70"),
     ] {
         assert_has(try_render(values)?.stderr, expected);
+    }
+    Ok(())
+}
+
+/// Helm removes a value that is left blank, so a template cannot tell it from `false`.
+#[test]
+fn a_switch_that_is_left_blank_is_named_and_turns_nothing_off() -> Result<()> {
+    fn switches(values: &Value, path: &str) -> Vec<String> {
+        match values {
+            Value::Bool(_) => vec![path.to_owned()],
+            Value::Object(all) => {
+                all.iter().flat_map(|(key, it)| switches(it, &format!("{path}/{key}"))).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+    let all = switches(&yaml_serde::from_slice(&std::fs::read(tools::chart()?.join("values.yaml"))?)?, "");
+    assert!(all.contains(&"/protection/enabled".to_owned()));
+    for switch in all.iter().map(String::as_str).chain(["/protection", "/policy/mode"]) {
+        let mut values = required_values()?;
+        let keys = switch.split('/').skip(1);
+        *keys.fold(&mut values, |value, key| &mut value[key]) = Value::Null;
+        let said = block_on(template("guard", &values))?.stderr;
+        assert_has(said, &format!("missing property '{}'", switch.rsplit('/').next().unwrap_or_default()));
     }
     Ok(())
 }

@@ -141,12 +141,44 @@ fn it_names_what_is_left_behind_and_the_approvals_that_approve_nothing() -> Resu
         assert_has(&said, "credentialHold.enabled prevents that");
         assert_has(run(rig, commands(&said)[0]).await?, "is left behind");
 
-        let entries = format!("PersistentVolumeClaim/{}/db, Namespace/never, db", rig.namespace);
+        let entries = format!("PersistentVolumeClaim/{}/db, Namespace/never\ndb", rig.namespace);
         git.commit(&[annotated(&dropped, json!({MAY_DESTROY: entries}))]).await?;
         disappears(rig, &claim(&rig.namespace, "db")).await?;
         let report = rig.shell("helmrelease-guard check -o json").await?.json()?;
         let states: Value = items(&report["approvals"]).iter().map(|it| it["state"].clone()).collect();
         assert_eq!(states, json!(["unbound", "spent", "unreadable"]));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_kind_in_the_plural_is_guarded_and_a_misspelt_one_is_named_first() -> Result<()> {
+    scenario(async |rig| {
+        let (crd, thing) = (thing_crd(rig), crate::prunes::thing(rig, &rig.namespace, "orders"));
+        let group = text(&crd["spec"]["group"]);
+        rig.api.apply(&crd).await?;
+        crate::prunes::apply_custom(rig, &thing).await?;
+        let kinds = [format!("things.{group}"), format!("Thnig.{group}")];
+        let _running = running(rig, json!({"protection": {"moreKinds": kinds}})).await?;
+        let git = rig.git().await?;
+        git.commit(std::slice::from_ref(&thing)).await?;
+        blocked_by(rig, &own_namespace(rig, ""), &format!("Thing {}/orders", rig.namespace)).await?;
+        git.refused(&[]).await?;
+
+        let gap = format!("The data kind Thnig.{group} is not guarded");
+        let check = rig.cli("check").await?.stdout;
+        assert!(check.starts_with(&gap) && !check.contains("things."), "{check}");
+        assert_has(rig.cli("status").await?.stderr, &gap);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_first_line_says_that_protection_is_off() -> Result<()> {
+    scenario(async |rig| {
+        let _running = running(rig, json!({"protection": {"enabled": false}})).await?;
+        let check = rig.cli("check").await?.stdout;
+        assert!(check.starts_with("Protection is off"), "{check}");
         Ok(())
     })
 }

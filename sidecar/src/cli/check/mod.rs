@@ -4,6 +4,7 @@ mod advice;
 mod approvals;
 mod coverage;
 mod installs;
+pub mod kinds;
 mod survey;
 
 use helmrelease::text::printable;
@@ -20,6 +21,8 @@ use crate::enforcement::State;
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Report {
+    /// What protection leaves out altogether.
+    unguarded: Vec<String>,
     enforcement: State,
     installs: Vec<Health>,
     problems: Vec<Problem>,
@@ -58,6 +61,7 @@ pub async fn run(session: &Session, is_everywhere: bool, format: Format) -> anyh
     let found = survey::read(session, is_everywhere).await?;
     let (enforcement, installs, problems) = installs::examine(session, found.scope);
     let report = Report {
+        unguarded: kinds::gaps(session).await,
         enforcement,
         installs,
         problems,
@@ -72,7 +76,7 @@ pub async fn run(session: &Session, is_everywhere: bool, format: Format) -> anyh
 }
 
 impl Report {
-    /// What matters most comes last, where a long table cannot push it off the screen.
+    /// Problems come last, where a long table cannot push them off the screen.
     fn text(&self) -> String {
         let mut lines =
             vec![format!("Flux: {}", self.flux.version.as_deref().unwrap_or("its version cannot be read"))];
@@ -88,7 +92,8 @@ impl Report {
             let lines = [format!("{}.", output::sentence(cause)), fix.clone()];
             joined(lines.into_iter().chain(command.iter().map(|command| format!("  {command}"))))
         };
-        let mut parts = vec![coverage::table(&self.coverage), approvals::table(&self.approvals)];
+        let unguarded = joined(self.unguarded.iter().map(|gap| format!("{gap}.")));
+        let mut parts = vec![unguarded, coverage::table(&self.coverage), approvals::table(&self.approvals)];
         parts.extend(
             self.advice
                 .iter()

@@ -14,9 +14,9 @@ use serde::Serialize;
 
 use self::kustomizations::Applied;
 use super::args::{Format, PauseFilter, Status};
-use super::output;
 use super::session::{Session, nothing_matches, place};
 use super::standing::{HEADER, Standing};
+use super::{check, output};
 use crate::release::Release;
 use crate::settings::Settings;
 
@@ -69,6 +69,9 @@ pub async fn run(session: &Session, Status { listing: args, filter, watch }: &St
             "do not count on a refusal: {cause}. Run: {}",
             session.command("helmrelease-guard check")
         ));
+    }
+    if session.settings.protects() {
+        check::kinds::gaps(session).await.iter().for_each(|gap| output::warn(gap));
     }
     if *watch {
         return watch::run(session, args, filter, scope, report).await.map(|()| 0);
