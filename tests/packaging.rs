@@ -62,7 +62,9 @@ fn imports(path: &Path, modules: &[String]) -> Vec<String> {
 
 #[test]
 fn modules_import_one_way() {
-    for folder in ["src", "helmrelease/src", "sidecar/src", "rig/src"] {
+    for folder in
+        ["src", "helmrelease/src", "model/src", "client/src", "controller/src", "sidecar/src", "rig/src"]
+    {
         let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
         let paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
         let names: Vec<String> =

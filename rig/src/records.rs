@@ -34,7 +34,7 @@ pub fn decode(secret: &Value) -> Result<Value> {
 
 /// A Secret's `data`.
 pub fn data(json: &[u8]) -> Result<Value> {
-    Ok(json!({"release": STANDARD.encode(helmrelease_guard::helm::encode(json)?)}))
+    Ok(json!({"release": STANDARD.encode(guard_model::helm::encode(json)?)}))
 }
 
 /// `status.history` for one deployed revision.

@@ -1,6 +1,6 @@
 {{/*
 Every shutdown time, in seconds, from drainTimeoutSeconds. The three constants are the binary's
-(sidecar/src/timing.rs), and a test ties them.
+(model/src/timing.rs), and a test ties them.
 */}}
 {{- define "sidecar.timing" -}}
 {{- $exitMargin := 10 -}}

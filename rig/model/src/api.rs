@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
+use guard_model::release::Release;
 use helmrelease::identity::{Names, Naming};
 use helmrelease::intent::Choice;
 use helmrelease::{HelmRelease, keys};
-use helmrelease_guard::release::Release;
 use helmrelease_guard_policy::rules::{self, Namings, Operation, Request, User, Verdict};
 use helmrelease_guard_policy::settings::{AutoClaim, Settings};
 

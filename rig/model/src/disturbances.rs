@@ -1,8 +1,8 @@
 //! What people, tools and failures do.
 
+use guard_model::release::Release;
 use helmrelease::intent::Choice;
 use helmrelease::keys;
-use helmrelease_guard::release::Release;
 
 use crate::api::{GIT, update_status};
 use crate::flux::Flux;

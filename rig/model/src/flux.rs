@@ -1,7 +1,7 @@
 //! helm-controller: a cache that lags, and three writes of which any may fail.
 
+use guard_model::release::Release;
 use helmrelease::keys;
-use helmrelease_guard::release::Release;
 
 use crate::Protocol;
 use crate::api::update_status;

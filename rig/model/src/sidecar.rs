@@ -3,17 +3,15 @@
 
 use std::time::Duration;
 
+use guard_model::clock::after;
+use guard_model::helm::{Header, Revision};
+use guard_model::manifest::Reference;
+use guard_model::plan::{self, Authorship, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step};
+use guard_model::progress::Source;
+use guard_model::release::{Key, Release};
+use guard_model::settings::{Feature, Settings};
+use guard_model::stakes::contents::{Contents, Item};
 use helmrelease::keys;
-use helmrelease_guard::clock::after;
-use helmrelease_guard::helm::{Header, Revision};
-use helmrelease_guard::manifest::Reference;
-use helmrelease_guard::plan::{
-    self, Authorship, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step,
-};
-use helmrelease_guard::progress::Source;
-use helmrelease_guard::release::{Key, Release};
-use helmrelease_guard::settings::{Feature, Settings};
-use helmrelease_guard::stakes::contents::{Contents, Item};
 use jiff::Timestamp;
 
 use crate::api::update_status;

@@ -4,8 +4,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use guard_model::release::{InventoryEntry, Key, Release};
 use helmrelease::{Condition, keys};
-use helmrelease_guard::release::{InventoryEntry, Key, Release};
 use jiff::Timestamp;
 
 use crate::Setup;

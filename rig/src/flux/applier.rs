@@ -155,7 +155,7 @@ async fn reconcile(api: &Api, mut kustomization: Value, source: Source) -> Resul
         status["status"]["observedGeneration"] = metadata["generation"].clone();
     }
     api.patch(&format!("{path}/status"), status).await?.ok()?;
-    let retry_in = helmrelease_guard::duration::parse_duration(text(&spec["retryInterval"])).ok();
+    let retry_in = guard_model::duration::parse_duration(text(&spec["retryInterval"])).ok();
     Ok(failure.and(retry_in).unwrap_or(NEVER))
 }
 

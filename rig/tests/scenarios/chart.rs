@@ -1,6 +1,6 @@
 //! What the chart renders, and installing it with the real Helm.
 
-use helmrelease_guard::timing;
+use guard_model::timing;
 use rig::api::yaml_documents;
 use rig::guard::{Guard, of_kind, required_values, template};
 use rig::{block_on, tools};
@@ -186,8 +186,7 @@ fn the_audit_scanner_finds_a_rule_without_a_wildcard() -> Result<()> {
 
 #[test]
 fn shutdown_times_follow_the_binarys() -> Result<()> {
-    let default =
-        helmrelease_guard::duration::parse_duration(timing::DEFAULT_DRAIN_TIMEOUT).unwrap().as_secs();
+    let default = guard_model::duration::parse_duration(timing::DEFAULT_DRAIN_TIMEOUT).unwrap().as_secs();
     let margin = timing::EXIT_MARGIN.as_secs();
     for (values, drain, grace) in [
         (json!({}), default, default + margin),

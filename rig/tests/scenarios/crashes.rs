@@ -212,7 +212,7 @@ fn it_survives_a_missing_crd_garbage_and_an_api_server_restart() -> Result<()> {
 
         let odd = json!({"metadata": {"finalizers": [FENCE]}, "spec": {"suspend": rig::PRIVATE}});
         let odd = rig.create("odd", all([odd, served_by(flux::STOPPED)])).await?;
-        let bomb = records::data(&vec![b' '; helmrelease_guard::helm::INFLATED_CAP as usize + 1])?;
+        let bomb = records::data(&vec![b' '; guard_model::helm::INFLATED_CAP as usize + 1])?;
         for (name, data) in [("bomb", bomb), ("junk", json!({"release": "anVuaw=="}))] {
             let release = rig.seed(name, json!({})).await?;
             rig.api.patch(&path_of(&release.records().await?[0]), json!({"data": data})).await?.ok()?;

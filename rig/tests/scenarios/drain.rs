@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use helmrelease_guard::timing;
+use guard_model::timing;
 
 use crate::support::*;
 

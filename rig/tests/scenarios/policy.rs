@@ -59,7 +59,7 @@ fn code_chart_and_flux_agree_on_the_finalizer() -> Result<()> {
         );
         let root = rig::tools::root().display();
         let search = format!(
-            "cd '{root}' && grep -rnF {FLUX_FINALIZER} src helmrelease/src sidecar/src charts | cut -d: -f1"
+            "cd '{root}' && grep -rnF {FLUX_FINALIZER} src helmrelease/src model/src client/src controller/src sidecar/src charts | cut -d: -f1"
         );
         assert_eq!(
             run(rig, &search).await?,

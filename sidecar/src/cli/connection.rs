@@ -9,7 +9,7 @@ use kube::client::AuthError;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use super::args::Global;
-use crate::cluster::auth_failure;
+use guard_client::auth_failure;
 
 /// The client, and the context's namespace.
 pub async fn connect(global: &Global) -> anyhow::Result<(kube::Client, String)> {

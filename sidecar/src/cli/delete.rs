@@ -17,16 +17,16 @@ use super::edit::{orphaning, write};
 use super::pauses::courtesy::{Notice, require_leave};
 use super::session::Session;
 use super::{FINDINGS, explain, output, report, stakes};
-use crate::clock::after;
-use crate::cluster::objects::Finder;
-use crate::manifest::Reference;
-use crate::marks::approval::Approval;
-use crate::object::{Marked, Target};
-use crate::pause::Pause;
-use crate::release::{Key, Release};
-use crate::stakes::contents::is_data;
-use crate::stakes::verdict::report::{Action, Forecast, Verdict};
-use crate::stakes::{View, World};
+use guard_client::objects::Finder;
+use guard_model::clock::after;
+use guard_model::manifest::Reference;
+use guard_model::marks::approval::Approval;
+use guard_model::object::{Marked, Target};
+use guard_model::pause::Pause;
+use guard_model::release::{Key, Release};
+use guard_model::stakes::contents::is_data;
+use guard_model::stakes::verdict::report::{Action, Forecast, Verdict};
+use guard_model::stakes::{View, World};
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long a running sidecar takes, at most, to see that a parent's children are settled.

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 
 use super::session::Session;
-use crate::cluster::marks;
-use crate::object::Target;
-use crate::plan::Edit;
-use crate::release::{Key, Release};
+use guard_client::marks;
+use guard_model::object::Target;
+use guard_model::plan::Edit;
+use guard_model::release::{Key, Release};
 
 /// Flux writes status all the time, so a conflict is ordinary.
 pub const TRIES: u32 = 5;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::manifest::{Allowance, Object, SharedReader};
-use crate::tree::Tree;
+use guard_model::manifest::{Allowance, Object, SharedReader};
+use guard_model::tree::Tree;
 
 pub fn tree(path: &Path, reader: &SharedReader) -> anyhow::Result<Tree> {
     let (mut allowance, mut files) = (Allowance::for_a_repository(), Vec::new());

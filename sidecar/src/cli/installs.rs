@@ -12,14 +12,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::args::{self, Records};
 use super::output;
 use super::session::Session;
-use crate::cluster::records::LABELS;
-use crate::cluster::releases::namespace_path;
-use crate::cluster::{ApiResult, Cluster, marks};
-use crate::enforcement::cover::{Cover, Install};
-use crate::object::Kind;
-use crate::record::Record;
-use crate::release::{Key, origin};
-use crate::settings::Settings;
+use guard_client::records::LABELS;
+use guard_client::releases::namespace_path;
+use guard_client::{ApiResult, Cluster, marks};
+use guard_model::enforcement::cover::{Cover, Install};
+use guard_model::object::Kind;
+use guard_model::record::Record;
+use guard_model::release::{Key, origin};
+use guard_model::settings::Settings;
 
 /// Whose settings a command needs.
 #[derive(Clone, Copy, Default)]

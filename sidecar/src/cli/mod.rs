@@ -37,7 +37,7 @@ use args::{Cli, Command};
 use installs::Question;
 use session::Session;
 
-use crate::settings::Settings;
+use guard_model::settings::Settings;
 
 /// The command worked, and found something wrong or unfinished.
 const FINDINGS: u8 = 1;

@@ -14,13 +14,13 @@ use super::output::{self, done};
 use super::pauses::courtesy::{Notice, require_leave};
 use super::session::Session;
 use super::{ERROR, FINDINGS, explain, installs};
-use crate::cluster::ApiResult;
-use crate::cluster::releases::namespace_path;
-use crate::duration::age;
-use crate::object::{Marked, Target};
-use crate::pause::Caller;
-use crate::plan::{Edit, Step};
-use crate::release::Release;
+use guard_client::ApiResult;
+use guard_client::releases::namespace_path;
+use guard_model::duration::age;
+use guard_model::object::{Marked, Target};
+use guard_model::pause::Caller;
+use guard_model::plan::{Edit, Step};
+use guard_model::release::Release;
 
 const POLL: Duration = Duration::from_millis(200);
 /// A running sidecar removes its fence well within this.

@@ -7,10 +7,10 @@ use serde::Serialize;
 use super::args::{Format, Outcomes};
 use super::session::Session;
 use super::{installs, output};
-use crate::clock::between;
-use crate::commands::helm_command;
-use crate::duration::age;
-use crate::record::Record;
+use guard_model::clock::between;
+use guard_model::commands::helm_command;
+use guard_model::duration::age;
+use guard_model::record::Record;
 
 #[derive(Serialize)]
 struct Report {

@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
 use super::args::{Format, PreviewFormat};
-use crate::record::Record;
+use guard_model::record::Record;
 
 /// Longer than any message of ours, so only a user's text is ever cut.
 const LONGEST_LINE: usize = 2500;

@@ -11,16 +11,16 @@ use serde_json::Value;
 use super::args::{FailOn, Preview};
 use super::session::Session;
 use super::{ERROR, FINDINGS, input, report, stakes};
-use crate::cluster::objects::Finder;
-use crate::cluster::survey::Surveyor;
-use crate::kustomization::Kustomization;
-use crate::manifest::{Reference, SharedReader};
-use crate::object::{Kind, Target};
-use crate::release::Key;
-use crate::stakes::verdict::report::{Gap, Verdict};
-use crate::stakes::verdict::survey::Want;
-use crate::stakes::verdict::{Change, approved};
-use crate::tree::{Merge, Tree};
+use guard_client::objects::Finder;
+use guard_client::survey::Surveyor;
+use guard_model::kustomization::Kustomization;
+use guard_model::manifest::{Reference, SharedReader};
+use guard_model::object::{Kind, Target};
+use guard_model::release::Key;
+use guard_model::stakes::verdict::report::{Gap, Verdict};
+use guard_model::stakes::verdict::survey::Want;
+use guard_model::stakes::verdict::{Change, approved};
+use guard_model::tree::{Merge, Tree};
 
 const AT_ONCE: usize = 16;
 

@@ -6,10 +6,12 @@ use helmrelease::keys;
 use helmrelease::text::printable;
 
 use crate::cli::output;
-use crate::manifest::Reference;
-use crate::release::Key;
-use crate::stakes::verdict::report::{Action, Entry, Forecast, Lists, Purpose, Refusal, Remedy, Verdict};
-use crate::stakes::words::some_of;
+use guard_model::manifest::Reference;
+use guard_model::release::Key;
+use guard_model::stakes::verdict::report::{
+    Action, Entry, Forecast, Lists, Purpose, Refusal, Remedy, Verdict,
+};
+use guard_model::stakes::words::some_of;
 
 const OTHERS: &str = "Objects of no release";
 
@@ -165,7 +167,7 @@ fn headline(verdict: &Verdict) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stakes::verdict::report::Why;
+    use guard_model::stakes::verdict::report::Why;
 
     #[test]
     fn names_stay_text_in_markdown() {

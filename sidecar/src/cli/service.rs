@@ -1,17 +1,17 @@
 //! `run`, `sweep` and `unmark`: the commands that the chart starts.
 
-use clap::ValueEnum;
 use helmrelease::text::printable;
 use tokio::time::Instant;
 
 use super::args::{Run, Shard, Sweep, Unmark};
 use super::session::Session;
 use super::{FINDINGS, log, output};
-use crate::cluster::enforcement::Installed;
-use crate::engine::Engine;
-use crate::settings::{Feature, Settings};
-use crate::sweep::history;
-use crate::{controller, sweep};
+use guard_client::enforcement::Installed;
+use guard_controller::engine::Engine;
+use guard_controller::leader;
+use guard_controller::sweep;
+use guard_controller::sweep::history;
+use guard_model::settings::{Feature, Settings};
 
 fn start(session: &Session, shard: &Shard, mut settings: Settings) -> Engine {
     log::start(shard.log_level);
@@ -28,7 +28,7 @@ pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
         ..session.settings.clone()
     };
     let engine = start(session, &args.shard, settings).for_dry_run(args.dry_run);
-    let options = controller::Options {
+    let options = leader::Options {
         listen: args.listen,
         deployment: args.deployment.clone(),
         drain_timeout: args.shutdown_drain_timeout,
@@ -41,16 +41,13 @@ pub async fn run(session: &Session, args: &Run) -> anyhow::Result<u8> {
         },
         state: args.shard.state.as_deref().map(|name| session.key(name)),
     };
-    controller::run(&engine, &options).await.map(|()| 0)
+    leader::run(&engine, &options).await.map(|()| 0)
 }
 
 pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
     // It reads no contents ahead of time, and so could not say what an uninstall destroyed.
-    let settings = Settings {
-        features: Feature::value_variants().to_vec(),
-        records_uninstalls: false,
-        ..session.settings.clone()
-    };
+    let settings =
+        Settings { features: Feature::ALL.to_vec(), records_uninstalls: false, ..session.settings.clone() };
     let engine = start(session, &args.shard, settings);
     let options = sweep::Options {
         deployment: args.deployment.clone(),

@@ -8,14 +8,14 @@ use serde_json::json;
 use super::aim::Aim;
 use super::args::{Global, Listing};
 use super::{connection, output};
-use crate::cluster::releases::namespace_path;
-use crate::cluster::{Cluster, Path};
-use crate::enforcement::cover::Cover;
-use crate::engine::{Engine, Observer};
-use crate::pause::Caller;
-use crate::release::{Key, Release};
-use crate::selector::Selector;
-use crate::settings::Settings;
+use guard_client::releases::namespace_path;
+use guard_client::{Cluster, Path};
+use guard_controller::engine::{Engine, Observer};
+use guard_model::enforcement::cover::Cover;
+use guard_model::pause::Caller;
+use guard_model::release::{Key, Release};
+use guard_model::selector::Selector;
+use guard_model::settings::Settings;
 
 pub struct Session {
     pub cluster: Cluster,

@@ -6,12 +6,12 @@ use helmrelease::text::clipped;
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::clock::between;
-use crate::duration::age;
-use crate::enforcement::cover::{Cover, Lapse};
-use crate::object::Node;
-use crate::release::Release;
-use crate::settings::Settings;
+use guard_model::clock::between;
+use guard_model::duration::age;
+use guard_model::enforcement::cover::{Cover, Lapse};
+use guard_model::object::Node;
+use guard_model::release::Release;
+use guard_model::settings::Settings;
 
 pub const HEADER: [&str; 8] = ["NAMESPACE", "NAME", "STATE", "OWNER", "USER", "AGE", "UNTIL", "REASON"];
 

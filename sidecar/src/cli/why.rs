@@ -13,18 +13,18 @@ use super::session::Session;
 use super::standing::Standing;
 use super::volumes::Prospects;
 use super::{installs, output};
-use crate::cluster::objects::{Finder, Served};
-use crate::cluster::survey::Surveyor;
-use crate::cluster::{ApiResult, Path};
-use crate::commands::helm_command;
-use crate::enforcement::cover::Lapse;
-use crate::manifest::Reference;
-use crate::object::{Kind, Marked, Target};
-use crate::plan::Outcome;
-use crate::record::Record;
-use crate::release::Key;
-use crate::stakes::prospect::Prospect;
-use crate::stakes::words::some_of;
+use guard_client::objects::{Finder, Served};
+use guard_client::survey::Surveyor;
+use guard_client::{ApiResult, Path};
+use guard_model::commands::helm_command;
+use guard_model::enforcement::cover::Lapse;
+use guard_model::manifest::Reference;
+use guard_model::object::{Kind, Marked, Target};
+use guard_model::plan::Outcome;
+use guard_model::record::Record;
+use guard_model::release::Key;
+use guard_model::stakes::prospect::Prospect;
+use guard_model::stakes::words::some_of;
 
 #[derive(Serialize)]
 struct Report {

@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use helmrelease_guard::manifest::read;
+use guard_model::manifest::read;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(objects) = read(text)

@@ -3,7 +3,7 @@
 #![no_main]
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use helmrelease_guard::helm::{decode, mark_failed};
+use guard_model::helm::{decode, mark_failed};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = decode(bytes);

@@ -18,9 +18,9 @@ pub use self::previews::{Diff, FailOn, Preview, PreviewFormat};
 pub use self::service::{Run, Shard, Sweep, Unmark};
 pub use self::settings::{Data, Planner, published};
 pub use self::volumes::{Picking, Restore, Volumes};
-use crate::duration::parse_duration;
-use crate::selector::Selector;
-use crate::settings::Settings;
+use guard_model::duration::parse_duration;
+use guard_model::selector::Selector;
+use guard_model::settings::Settings;
 
 #[derive(Parser)]
 #[command(name = "helmrelease-guard", version, about)]

@@ -1,7 +1,7 @@
 //! Names as users type them.
 
-use crate::object::Kind;
-use crate::release::Key;
+use guard_model::object::Kind;
+use guard_model::release::Key;
 
 /// NAME, or as kubectl takes and prints it: KIND/NAME.
 pub fn release_name(text: &str) -> Result<String, &'static str> {

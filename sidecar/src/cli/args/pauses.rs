@@ -6,10 +6,10 @@ use clap::{ArgGroup, Args};
 
 use super::Format;
 use super::names::{not_blank, pausable_name};
-use crate::duration::parse_duration;
-use crate::object::Kind;
-use crate::pause::Pause;
-use crate::selector::Selector;
+use guard_model::duration::parse_duration;
+use guard_model::object::Kind;
+use guard_model::pause::Pause;
+use guard_model::selector::Selector;
 
 const CHOICES: [&str; 4] = ["names", "selector", "all", "all_namespaces"];
 

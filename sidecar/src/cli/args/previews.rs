@@ -6,8 +6,8 @@ use clap::{ArgGroup, Args, ValueEnum};
 
 use super::Data;
 use super::names::{namespaced_name, release_name};
-use crate::release::Key;
-use crate::selector::Selector;
+use guard_model::release::Key;
+use guard_model::selector::Selector;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum PreviewFormat {

@@ -7,10 +7,10 @@ use clap::{ArgAction, Args};
 
 use super::settings::{Data, Features, Planner, Reach, Undo, features};
 use super::{Format, object_name, set};
-use crate::duration::parse_duration;
-use crate::selector::Selector;
-use crate::settings::Settings;
-use crate::timing::DEFAULT_DRAIN_TIMEOUT;
+use guard_model::duration::parse_duration;
+use guard_model::selector::Selector;
+use guard_model::settings::Settings;
+use guard_model::timing::DEFAULT_DRAIN_TIMEOUT;
 
 #[derive(Args)]
 pub struct Shard {

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, CommandFactory, Parser, ValueEnum};
+use clap::{ArgAction, Args, CommandFactory, Parser};
 use helmrelease::intent::RequireDeletionPolicy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::{list, set, words};
-use crate::duration::parse_duration;
-use crate::quantity;
-use crate::selector::Selector;
-use crate::settings::{Feature, Settings};
+use guard_model::duration::parse_duration;
+use guard_model::quantity;
+use guard_model::selector::Selector;
+use guard_model::settings::{Feature, Settings};
 
 #[derive(Args)]
 pub struct Planner {
@@ -169,7 +169,11 @@ fn label_selector(json: &str) -> anyhow::Result<kube::core::Selector> {
 }
 
 pub fn features(list: &str) -> Result<Features, String> {
-    words(list).map(|word| Feature::from_str(word, true)).collect::<Result<_, _>>().map(Features)
+    let unknown = |word: &str| format!("{word} is none of {}", Feature::ALL.map(Feature::name).join(", "));
+    words(list)
+        .map(|word| Feature::named(word).ok_or_else(|| unknown(word)))
+        .collect::<Result<_, _>>()
+        .map(Features)
 }
 
 fn required_policy(text: &str) -> Result<RequireDeletionPolicy, &'static str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 
 use super::{Format, object_name};
-use crate::duration::parse_duration;
+use guard_model::duration::parse_duration;
 
 #[derive(Args)]
 pub struct Volumes {

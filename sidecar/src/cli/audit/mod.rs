@@ -17,14 +17,14 @@ use self::report::{Item, Kind, Leftover, Report, section};
 use super::args::Audit;
 use super::session::{Session, nothing_matches};
 use super::{ERROR, FINDINGS, installs, output};
-use crate::clock::between;
-use crate::cluster::ApiResult;
-use crate::cluster::survey::Surveyor;
-use crate::commands::{guard_command, helm_command, uninstall_command};
-use crate::helm::{Header, Revision};
-use crate::record::Record;
-use crate::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
-use crate::stakes::verdict::survey::Want;
+use guard_client::ApiResult;
+use guard_client::survey::Surveyor;
+use guard_model::clock::between;
+use guard_model::commands::{guard_command, helm_command, uninstall_command};
+use guard_model::helm::{Header, Revision};
+use guard_model::record::Record;
+use guard_model::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
+use guard_model::stakes::verdict::survey::Want;
 
 const AT_ONCE: usize = 8;
 /// Beyond its timeout, so that an uninstall that is still running is not called stuck.

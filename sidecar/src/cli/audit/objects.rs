@@ -10,15 +10,15 @@ use serde::Serialize;
 
 use super::{Leftover, section};
 use crate::cli::session::Session;
-use crate::cluster::objects::{Finder, Served};
-use crate::cluster::{ApiResult, Path};
-use crate::commands::delete_command;
-use crate::manifest::{RESOURCE_POLICY, Reference};
-use crate::object::Target;
-use crate::plan::Outcome;
-use crate::record::Record;
-use crate::release::{Key, origin};
-use crate::stakes::contents::is_data;
+use guard_client::objects::{Finder, Served};
+use guard_client::{ApiResult, Path};
+use guard_model::commands::delete_command;
+use guard_model::manifest::{RESOURCE_POLICY, Reference};
+use guard_model::object::Target;
+use guard_model::plan::Outcome;
+use guard_model::record::Record;
+use guard_model::release::{Key, origin};
+use guard_model::stakes::contents::is_data;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

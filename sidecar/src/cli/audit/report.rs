@@ -9,16 +9,16 @@ use serde::Serialize;
 use super::{objects, stranded};
 use crate::cli::output;
 use crate::cli::session::Session;
-use crate::clock::between;
-use crate::cluster::survey::Surveyor;
-use crate::commands::helm_command;
-use crate::duration::age;
-use crate::helm::Revision;
-use crate::manifest::Reference;
-use crate::plan::Outcome;
-use crate::record::Record;
-use crate::release::Key;
-use crate::stakes::words::some_of;
+use guard_client::survey::Surveyor;
+use guard_model::clock::between;
+use guard_model::commands::helm_command;
+use guard_model::duration::age;
+use guard_model::helm::Revision;
+use guard_model::manifest::Reference;
+use guard_model::plan::Outcome;
+use guard_model::record::Record;
+use guard_model::release::Key;
+use guard_model::stakes::words::some_of;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,14 +7,14 @@ use serde::Serialize;
 
 use super::{Leftover, section};
 use crate::cli::session::Session;
-use crate::cluster::ApiResult;
-use crate::cluster::objects::Finder;
-use crate::cluster::releases::namespace_path;
-use crate::commands::guard_command;
-use crate::kustomization::Kustomization;
-use crate::manifest::Reference;
-use crate::object::{Target, exemption};
-use crate::release::{Key, Release};
+use guard_client::ApiResult;
+use guard_client::objects::Finder;
+use guard_client::releases::namespace_path;
+use guard_model::commands::guard_command;
+use guard_model::kustomization::Kustomization;
+use guard_model::manifest::Reference;
+use guard_model::object::{Target, exemption};
+use guard_model::release::{Key, Release};
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -6,13 +6,13 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::Leftover;
 use crate::cli::session::Session;
-use crate::cluster::ApiResult;
-use crate::cluster::objects::Finder;
-use crate::commands::guard_command;
-use crate::manifest::Reference;
-use crate::object::Marked;
-use crate::record::Record;
-use crate::release::Key;
+use guard_client::ApiResult;
+use guard_client::objects::Finder;
+use guard_model::commands::guard_command;
+use guard_model::manifest::Reference;
+use guard_model::object::Marked;
+use guard_model::record::Record;
+use guard_model::release::Key;
 
 /// `records` are Kustomizations', oldest first.
 pub async fn find(

@@ -4,9 +4,9 @@ use super::installs::Problem;
 use super::survey::Found;
 use crate::cli::explain::undo;
 use crate::cli::session::Session;
-use crate::commands::why_command;
-use crate::object::Kind;
-use crate::settings::Feature;
+use guard_model::commands::why_command;
+use guard_model::object::Kind;
+use guard_model::settings::Feature;
 
 pub fn all(session: &Session, found: &Found<'_>) -> Vec<Problem> {
     let mut all = Vec::new();

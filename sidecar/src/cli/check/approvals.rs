@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::survey::Found;
 use crate::cli::output;
-use crate::object::{Marked, Target};
-use crate::stakes::may_destroy::{self, Bindings};
+use guard_model::object::{Marked, Target};
+use guard_model::stakes::may_destroy::{self, Bindings};
 
 #[derive(Serialize)]
 pub struct Approval {

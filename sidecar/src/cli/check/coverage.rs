@@ -7,11 +7,11 @@ use super::survey::Found;
 use crate::cli::output;
 use crate::cli::session::Session;
 use crate::cli::volumes::Prospects;
-use crate::commands::annotate_command;
-use crate::object::{Kind, Target};
-use crate::release::Key;
-use crate::stakes::coverage::{self, Covered, Guard};
-use crate::stakes::prospect::Prospect;
+use guard_model::commands::annotate_command;
+use guard_model::object::{Kind, Target};
+use guard_model::release::Key;
+use guard_model::stakes::coverage::{self, Covered, Guard};
+use guard_model::stakes::prospect::Prospect;
 
 #[derive(Serialize)]
 pub struct Row {

@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::cli::session::Session;
-use crate::clock::between;
-use crate::duration::age;
-use crate::enforcement::cover::Install;
-use crate::enforcement::{Fault, Fix, State};
-use crate::release::Key;
+use guard_model::clock::between;
+use guard_model::duration::age;
+use guard_model::enforcement::cover::Install;
+use guard_model::enforcement::{Fault, Fix, State};
+use guard_model::release::Key;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,8 +1,8 @@
 //! What protection leaves out altogether, which `check` and `status` say before anything else.
 
 use crate::cli::session::Session;
-use crate::cluster::objects::{Finder, Served};
-use crate::settings;
+use guard_client::objects::{Finder, Served};
+use guard_model::settings;
 
 /// One sentence for each cause.
 pub async fn gaps(session: &Session) -> Vec<String> {

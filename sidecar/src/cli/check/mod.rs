@@ -16,7 +16,7 @@ use super::args::Format;
 use super::session::Session;
 use super::volumes::Prospects;
 use super::{FINDINGS, output};
-use crate::enforcement::State;
+use guard_model::enforcement::State;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -10,16 +10,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::cli::output;
 use crate::cli::session::Session;
-use crate::cluster::data::Workload;
-use crate::cluster::marks::{collection, path};
-use crate::cluster::objects::{Finder, Served};
-use crate::cluster::{ApiResult, Cluster, found as if_served};
-use crate::manifest::Reference;
-use crate::object::{Kind, Marked, Target, key_of};
-use crate::release::{Key, Release};
-use crate::stakes::World;
-use crate::stakes::claims::{Claim, Owner};
-use crate::undo::kept::Kept;
+use guard_client::data::Workload;
+use guard_client::marks::{collection, path};
+use guard_client::objects::{Finder, Served};
+use guard_client::{ApiResult, Cluster, found as if_served};
+use guard_model::manifest::Reference;
+use guard_model::object::{Kind, Marked, Target, key_of};
+use guard_model::release::{Key, Release};
+use guard_model::stakes::World;
+use guard_model::stakes::claims::{Claim, Owner};
+use guard_model::undo::kept::Kept;
 
 #[derive(Default)]
 pub struct Found<'a> {

@@ -12,10 +12,10 @@ use serde::Serialize;
 use self::summary::Summary;
 use super::args::{Diff, FailOn};
 use super::{FINDINGS, input};
-use crate::manifest::{Reference, SharedReader};
-use crate::settings::Settings;
-use crate::stakes::verdict::report::{Gap, Verdict};
-use crate::tree::{self, Tree};
+use guard_model::manifest::{Reference, SharedReader};
+use guard_model::settings::Settings;
+use guard_model::stakes::verdict::report::{Gap, Verdict};
+use guard_model::tree::{self, Tree};
 
 /// As a main thread has. The parser recurses.
 const STACK: usize = 8 << 20;

@@ -3,11 +3,11 @@
 use helmrelease::keys;
 
 use super::{Cause, Hold, hold};
-use crate::commands::{annotate_command, delete_command, guard_command};
-use crate::kustomization::Kustomization;
-use crate::object::{Kind, Marked, Target};
-use crate::release::Release;
-use crate::stakes::words;
+use guard_model::commands::{annotate_command, delete_command, guard_command};
+use guard_model::kustomization::Kustomization;
+use guard_model::object::{Kind, Marked, Target};
+use guard_model::release::Release;
+use guard_model::stakes::words;
 
 /// On the object itself, an approval covers no namesake and needs no sidecar.
 fn approve(target: &Target) -> String {

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use super::stuck::Surroundings;
 use super::{Cause, Hold, data, hold};
 use crate::cli::output::brief;
-use crate::commands::{annotate_command, guard_command, helm_command};
-use crate::marks::prunes;
-use crate::object::{Kind, Target};
-use crate::release::Release;
-use crate::settings::Settings;
-use crate::stakes::World;
-use crate::stakes::obstacles::{self, Obstacle};
-use crate::stakes::verdict::report::Verdict;
+use guard_model::commands::{annotate_command, guard_command, helm_command};
+use guard_model::marks::prunes;
+use guard_model::object::{Kind, Target};
+use guard_model::release::Release;
+use guard_model::settings::Settings;
+use guard_model::stakes::World;
+use guard_model::stakes::obstacles::{self, Obstacle};
+use guard_model::stakes::verdict::report::Verdict;
 
 /// More would bury the first.
 pub const MOST_EXPLAINED: usize = 20;

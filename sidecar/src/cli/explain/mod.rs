@@ -14,18 +14,18 @@ pub use self::live::of_obstacles;
 use self::stuck::Surroundings;
 use super::session::Session;
 use super::stakes;
-use crate::cluster::survey::Surveyor;
-use crate::kustomization::Kustomization;
-use crate::manifest::Reference;
-use crate::marks::prunes;
-use crate::object::{Kind, Marked, Node, Target};
-use crate::release::Release;
-use crate::stakes::View;
-use crate::stakes::data::Data;
-use crate::stakes::obstacles::{self, Obstacle};
-use crate::stakes::verdict::Change;
-use crate::stakes::verdict::report::Verdict;
-use crate::stakes::verdict::survey::Want;
+use guard_client::survey::Surveyor;
+use guard_model::kustomization::Kustomization;
+use guard_model::manifest::Reference;
+use guard_model::marks::prunes;
+use guard_model::object::{Kind, Marked, Node, Target};
+use guard_model::release::Release;
+use guard_model::stakes::View;
+use guard_model::stakes::data::Data;
+use guard_model::stakes::obstacles::{self, Obstacle};
+use guard_model::stakes::verdict::Change;
+use guard_model::stakes::verdict::report::Verdict;
+use guard_model::stakes::verdict::survey::Want;
 
 /// One word for scripts.
 #[derive(Clone, Copy, Serialize)]

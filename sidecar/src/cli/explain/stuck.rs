@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Cause, Hold, hold};
-use crate::clock::between;
-use crate::cluster::lease;
-use crate::commands::{delete_command, guard_command};
-use crate::duration::age;
-use crate::manifest::Reference;
-use crate::plan::{Plan, Reason, Step};
-use crate::release::Release;
-use crate::stakes::words::some_of;
+use guard_client::lease;
+use guard_model::clock::between;
+use guard_model::commands::{delete_command, guard_command};
+use guard_model::duration::age;
+use guard_model::manifest::Reference;
+use guard_model::plan::{Plan, Reason, Step};
+use guard_model::release::Release;
+use guard_model::stakes::words::some_of;
 
 pub struct Surroundings {
     pub plan: Plan,

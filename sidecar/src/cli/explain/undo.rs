@@ -6,11 +6,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use super::{Cause, Hold, hold};
 use crate::cli::session::Session;
 use crate::cli::volumes::Row;
-use crate::cluster::marks::collection;
-use crate::commands::restore_command;
-use crate::object::{Kind, Marked, key_of};
-use crate::release::Key;
-use crate::undo::kept::{Kept, Standing};
+use guard_client::marks::collection;
+use guard_model::commands::restore_command;
+use guard_model::object::{Kind, Marked, key_of};
+use guard_model::release::Key;
+use guard_model::undo::kept::{Kept, Standing};
 
 /// For a claim that is deleted and still has the finalizer.
 pub fn waiting(claim: &Key, marked: &Marked) -> Option<Hold> {

@@ -11,8 +11,8 @@ use super::subject::Subject;
 use crate::cli::args::{PauseFilter, Pauses};
 use crate::cli::edit::{self, SUSPEND, undone_by_git};
 use crate::cli::session::{Session, nothing_matches, place};
-use crate::cluster::marks;
-use crate::object::{Kind, Target, key_of};
+use guard_client::marks;
+use guard_model::object::{Kind, Target, key_of};
 
 pub struct Chosen {
     pub target: Target,

@@ -6,11 +6,11 @@ use kube::runtime::events::EventType;
 
 use crate::cli::output;
 use crate::cli::session::Session;
-use crate::clock::between;
-use crate::duration::age;
-use crate::object::Target;
-use crate::pause::{Caller, Pause};
-use crate::release::Release;
+use guard_model::clock::between;
+use guard_model::duration::age;
+use guard_model::object::Target;
+use guard_model::pause::{Caller, Pause};
+use guard_model::release::Release;
 
 pub struct Notice {
     is_own: bool,

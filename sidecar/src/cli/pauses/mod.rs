@@ -24,9 +24,9 @@ use super::args::{Format, Pauses};
 use super::edit::TRIES;
 use super::session::Session;
 use super::{ERROR, FINDINGS, output};
-use crate::manifest::Reference;
-use crate::object::Kind;
-use crate::pause::Pause;
+use guard_model::manifest::Reference;
+use guard_model::object::Kind;
+use guard_model::pause::Pause;
 
 const AT_ONCE: usize = 8;
 

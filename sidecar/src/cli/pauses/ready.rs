@@ -10,8 +10,8 @@ use super::subject::Subject;
 use super::{AT_ONCE, Row};
 use crate::cli::output;
 use crate::cli::session::Session;
-use crate::duration::age;
-use crate::object::Target;
+use guard_model::duration::age;
+use guard_model::object::Target;
 
 const POLL: Duration = Duration::from_millis(250);
 /// Flux says False while it waits for these, which may have been resumed just now too.

@@ -14,9 +14,9 @@ use super::{AT_ONCE, Outcome, Step, carry_out, finish, ready};
 use crate::cli::args::Resume;
 use crate::cli::session::{Session, place};
 use crate::cli::{FINDINGS, output, stakes};
-use crate::object::Target;
-use crate::pause::Caller;
-use crate::release::Release;
+use guard_model::object::Target;
+use guard_model::pause::Caller;
+use guard_model::release::Release;
 
 type Sequels = HashMap<Target, anyhow::Result<Vec<Sequel>>>;
 

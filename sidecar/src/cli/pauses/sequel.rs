@@ -5,11 +5,11 @@ use std::fmt;
 use super::choose::Chosen;
 use super::subject::Subject;
 use crate::cli::session::Session;
-use crate::kustomization::Kustomization;
-use crate::marks::prunes;
-use crate::object::Target;
-use crate::release::{Key, Release};
-use crate::stakes::World;
+use guard_model::kustomization::Kustomization;
+use guard_model::marks::prunes;
+use guard_model::object::Target;
+use guard_model::release::{Key, Release};
+use guard_model::stakes::World;
 
 pub enum Sequel {
     /// It is being deleted.

@@ -5,12 +5,12 @@ use helmrelease::keys;
 use helmrelease::write::Write;
 
 use crate::cli::session::Session;
-use crate::cluster::{ApiResult, marks};
-use crate::kustomization::Kustomization;
-use crate::object::{Kind, Target};
-use crate::pause::Pause;
-use crate::plan::Edit;
-use crate::release::Release;
+use guard_client::{ApiResult, marks};
+use guard_model::kustomization::Kustomization;
+use guard_model::object::{Kind, Target};
+use guard_model::pause::Pause;
+use guard_model::plan::Edit;
+use guard_model::release::Release;
 
 #[derive(Clone)]
 pub enum Subject {

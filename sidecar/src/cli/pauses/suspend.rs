@@ -15,9 +15,9 @@ use crate::cli::args::{Handover, Suspend};
 use crate::cli::edit::git_will_undo;
 use crate::cli::output;
 use crate::cli::session::{Session, place};
-use crate::clock::after;
-use crate::object::{Kind, Target};
-use crate::pause::{Caller, Pause, Terms};
+use guard_model::clock::after;
+use guard_model::object::{Kind, Target};
+use guard_model::pause::{Caller, Pause, Terms};
 
 pub async fn suspend(session: &Session, args: &Suspend) -> anyhow::Result<u8> {
     let (caller, pauses) = (session.caller().await?, &args.pauses);

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use serde::Serialize;
 
 use crate::cli::output;
-use crate::enforcement::cover::{Cover, Lapse};
-use crate::object::{Kind, Marked, Target};
-use crate::release::Key;
-use crate::stakes::World;
+use guard_model::enforcement::cover::{Cover, Lapse};
+use guard_model::object::{Kind, Marked, Target};
+use guard_model::release::Key;
+use guard_model::stakes::World;
 
 #[derive(Serialize)]
 pub struct Row {

@@ -14,18 +14,18 @@ use super::data;
 use crate::cli::args::{Listing, PauseFilter};
 use crate::cli::session::Session;
 use crate::cli::{output, stakes};
-use crate::clock::between;
-use crate::cluster::marks;
-use crate::commands::{annotate_command, delete_command, guard_command};
-use crate::duration::age;
-use crate::enforcement::cover::Lapse;
-use crate::kustomization::Kustomization;
-use crate::manifest::Reference;
-use crate::object::{Kind, Marked, Target, exemption, key_of};
-use crate::pause::Pause;
-use crate::release::{Key, Release};
-use crate::settings::Settings;
-use crate::stakes::World;
+use guard_client::marks;
+use guard_model::clock::between;
+use guard_model::commands::{annotate_command, delete_command, guard_command};
+use guard_model::duration::age;
+use guard_model::enforcement::cover::Lapse;
+use guard_model::kustomization::Kustomization;
+use guard_model::manifest::Reference;
+use guard_model::object::{Kind, Marked, Target, exemption, key_of};
+use guard_model::pause::Pause;
+use guard_model::release::{Key, Release};
+use guard_model::settings::Settings;
+use guard_model::stakes::World;
 
 /// The listed releases, by the Kustomization that applied them.
 #[derive(Default)]

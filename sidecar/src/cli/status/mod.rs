@@ -17,8 +17,8 @@ use super::args::{Format, PauseFilter, Status};
 use super::session::{Session, nothing_matches, place};
 use super::standing::{HEADER, Standing};
 use super::{check, output};
-use crate::release::Release;
-use crate::settings::Settings;
+use guard_model::release::Release;
+use guard_model::settings::Settings;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

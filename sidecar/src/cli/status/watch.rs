@@ -12,12 +12,12 @@ use crate::cli::args::{Format, Listing, PauseFilter};
 use crate::cli::session::Session;
 use crate::cli::standing::{HEADER, Standing};
 use crate::cli::{installs, output};
-use crate::clock::between;
-use crate::cluster::watch::{self, Scope};
-use crate::enforcement::cover::Cover;
-use crate::object::Kind;
-use crate::release::{Key, Release};
-use crate::timing::TEST_AGAIN;
+use guard_client::watch::{self, Scope};
+use guard_model::clock::between;
+use guard_model::enforcement::cover::Cover;
+use guard_model::object::Kind;
+use guard_model::release::{Key, Release};
+use guard_model::timing::TEST_AGAIN;
 
 #[derive(Serialize)]
 struct Change<'a> {

@@ -14,13 +14,13 @@ use crate::cli::args::Teardown;
 use crate::cli::pauses::courtesy::Notice;
 use crate::cli::session::Session;
 use crate::cli::{edit, explain, output};
-use crate::cluster::{ApiError, ApiResult};
-use crate::duration::age;
-use crate::engine::Engine;
-use crate::object::Target;
-use crate::plan::{Edit, Ending, Plan, Reason, Step};
-use crate::release::Release;
-use crate::stakes::{View, World, order};
+use guard_client::{ApiError, ApiResult};
+use guard_controller::engine::Engine;
+use guard_model::duration::age;
+use guard_model::object::Target;
+use guard_model::plan::{Edit, Ending, Plan, Reason, Step};
+use guard_model::release::Release;
+use guard_model::stakes::{View, World, order};
 
 pub const POLL: Duration = Duration::from_millis(500);
 

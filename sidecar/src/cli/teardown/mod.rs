@@ -12,12 +12,12 @@ use self::execute::{Execution, world_of};
 use super::args::Teardown;
 use super::session::Session;
 use super::{FINDINGS, explain, installs, output, report, stakes};
-use crate::cluster::releases;
-use crate::object::{Kind, Target};
-use crate::release::Release;
-use crate::stakes::obstacles::{Cause, Obstacle};
-use crate::stakes::verdict::report::Verdict;
-use crate::stakes::{View, order};
+use guard_client::releases;
+use guard_model::object::{Kind, Target};
+use guard_model::release::Release;
+use guard_model::stakes::obstacles::{Cause, Obstacle};
+use guard_model::stakes::verdict::report::Verdict;
+use guard_model::stakes::{View, order};
 
 pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();

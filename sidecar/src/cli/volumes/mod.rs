@@ -16,9 +16,9 @@ pub use self::restore::restore;
 use super::args::{Format, Volumes};
 use super::output;
 use super::session::Session;
-use crate::commands::restore_command;
-use crate::release::Key;
-use crate::undo::kept::{self, Kept, Standing};
+use guard_model::commands::restore_command;
+use guard_model::release::Key;
+use guard_model::undo::kept::{self, Kept, Standing};
 
 #[derive(Serialize)]
 struct Report {

@@ -9,8 +9,8 @@ use serde::Serialize;
 use crate::cli::args::{Format, Picking};
 use crate::cli::session::Session;
 use crate::cli::{ERROR, output};
-use crate::release::Key;
-use crate::undo::kept::Kept;
+use guard_model::release::Key;
+use guard_model::undo::kept::Kept;
 
 #[derive(Serialize)]
 pub struct Done {

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use crate::cli::session::Session;
-use crate::object::{Kind, Marked};
-use crate::quantity;
-use crate::release::Key;
-use crate::stakes::World;
-use crate::stakes::claims::Claim;
-use crate::stakes::prospect::Prospect;
-use crate::stakes::verdict::report::{Entry, Verdict};
-use crate::undo::kept;
+use guard_model::object::{Kind, Marked};
+use guard_model::quantity;
+use guard_model::release::Key;
+use guard_model::stakes::World;
+use guard_model::stakes::claims::Claim;
+use guard_model::stakes::prospect::Prospect;
+use guard_model::stakes::verdict::report::{Entry, Verdict};
+use guard_model::undo::kept;
 
 pub struct Prospects<'a> {
     session: &'a Session,

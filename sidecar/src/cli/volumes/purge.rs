@@ -8,10 +8,10 @@ use super::{Row, table};
 use crate::cli::args::Picking;
 use crate::cli::session::Session;
 use crate::cli::{FINDINGS, output};
-use crate::cluster::marks::collection;
-use crate::object::Kind;
-use crate::undo::disk::Disk;
-use crate::undo::kept::{self, Kept, Standing};
+use guard_client::marks::collection;
+use guard_model::object::Kind;
+use guard_model::undo::disk::Disk;
+use guard_model::undo::kept::{self, Kept, Standing};
 
 pub async fn purge(session: &Session, args: &Picking) -> anyhow::Result<u8> {
     let (mut results, mut doomed) = (Vec::new(), Vec::new());

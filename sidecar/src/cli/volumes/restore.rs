@@ -14,14 +14,14 @@ use super::pick::{self, Done};
 use crate::cli::args::Restore;
 use crate::cli::output;
 use crate::cli::session::Session;
-use crate::cluster::marks::collection;
-use crate::cluster::undo::claim_path;
-use crate::cluster::{ApiResult, Path};
-use crate::object::{Kind, Marked};
-use crate::release::Key;
-use crate::undo::fit::is_reachable_from;
-use crate::undo::kept::{self, Kept, Standing};
-use crate::undo::restore::{Facts, Step, is_restored_to};
+use guard_client::marks::collection;
+use guard_client::undo::claim_path;
+use guard_client::{ApiResult, Path};
+use guard_model::object::{Kind, Marked};
+use guard_model::release::Key;
+use guard_model::undo::fit::is_reachable_from;
+use guard_model::undo::kept::{self, Kept, Standing};
+use guard_model::undo::restore::{Facts, Step, is_restored_to};
 
 const POLL: Duration = Duration::from_millis(200);
 
