@@ -64,7 +64,7 @@ lint: checks
 	helm lint --strict charts/helmrelease-guard --set policy.module=module,sidecar.image=image
 
 unit: rig checks
-	cargo test --locked --workspace --lib --test rule_table --test properties --test packaging --test model
+	cargo test --locked --workspace --lib --test rule_table --test properties --test histories --test packaging --test model
 	scripts/test-wasm.sh
 	bats e2e.bats
 

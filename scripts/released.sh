@@ -4,7 +4,7 @@
 # usage: released.sh [dist]
 set -euo pipefail
 cd "$(dirname "$0")/.."
-commit=371090b
+commit=0b77e07
 folder=$PWD/.tools/released
 
 [[ -f $folder/.commit && $(<"$folder/.commit") == "$commit" && -d $folder/${1:-} ]] && exit

@@ -33,7 +33,6 @@ impl Cluster {
     }
 
     pub async fn delete_config_map(&self, key: &Key) -> ApiResult<()> {
-        found(self.write::<IgnoredAny>(Method::DELETE, &collection(key).join(&key.name), &json!({})).await)
-            .map(drop)
+        self.delete_any(&collection(key).join(&key.name)).await
     }
 }

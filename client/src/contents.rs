@@ -11,11 +11,12 @@ use tokio::sync::Semaphore;
 use super::objects::Finder;
 use super::storage::off_thread;
 use super::{ApiResult, Cluster, Path, releases};
+use guard_model::contents::{Contents, Rank, Rules, Spared, Unknown, is_data};
 use guard_model::helm::{self, RecordError, Rendered, Revision};
 use guard_model::manifest::{Allowance, Reference};
-use guard_model::release::{Inventory, Key, Release, origin};
+use guard_model::object::origin;
+use guard_model::release::{Inventory, Key, Release};
 use guard_model::settings::Settings;
-use guard_model::stakes::contents::{Contents, Rank, Rules, Spared, Unknown, is_data};
 
 /// How far back a run of failed upgrades is followed.
 const MOST_REVISIONS: usize = 10;
@@ -114,7 +115,9 @@ impl Finder<'_> {
             if is_rolled_back || !revision.is_live() || (!is_newest && revision.status == "superseded") {
                 break;
             }
-            let rank = Rank { is_newest, deployed: (revision.status == "deployed").then_some(number) };
+            let [deployed, failed] =
+                ["deployed", "failed"].map(|status| (revision.status == status).then_some(number));
+            let rank = Rank { is_newest, deployed, failed };
             reading = reading.add(secret, payload, rank, rules()).await;
             is_rolled_back = is_newest
                 && revision.status == "deployed"

@@ -1,9 +1,7 @@
 //! Data objects: volumes, StatefulSets, the kinds that CRDs define, and the workloads that mount a claim.
 
 use http::Method;
-use k8s_openapi::api::apps::v1::StatefulSetPersistentVolumeClaimRetentionPolicy;
 use k8s_openapi::api::core::v1::PersistentVolume;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -14,37 +12,7 @@ use super::watch::{Watched, version_of};
 use super::{ApiResult, Cluster, Path, found};
 use guard_model::object::{Kind, Marked};
 use guard_model::release::Key;
-use guard_model::stakes::claims::{Set, label_ids};
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Workload {
-    pub metadata: ObjectMeta,
-    spec: WorkloadSpec,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct WorkloadSpec {
-    selector: LabelSelector,
-    volume_claim_templates: Vec<Workload>,
-    template: Option<Box<Workload>>,
-    job_template: Option<Box<Workload>>,
-    volumes: Vec<Volume>,
-    persistent_volume_claim_retention_policy: StatefulSetPersistentVolumeClaimRetentionPolicy,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Volume {
-    persistent_volume_claim: Option<Mount>,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Mount {
-    claim_name: String,
-}
+use guard_model::world::workload::Workload;
 
 #[derive(Deserialize)]
 struct Crd {
@@ -72,25 +40,6 @@ struct CrdVersion {
     storage: bool,
 }
 
-impl Workload {
-    pub fn as_a_set(&self) -> Set {
-        let name = self.metadata.name.as_deref().unwrap_or_default();
-        let templates = self.spec.volume_claim_templates.iter().filter_map(|it| it.metadata.name.as_ref());
-        Set {
-            prefixes: templates.map(|template| format!("{template}-{name}-")).collect(),
-            selector: label_ids(self.spec.selector.match_labels.as_ref()),
-            deletes_when_scaled: self.spec.persistent_volume_claim_retention_policy.when_scaled.as_deref()
-                == Some("Delete"),
-        }
-    }
-
-    fn mounts(&self, claim: &str) -> bool {
-        let WorkloadSpec { template, job_template, volumes, .. } = &self.spec;
-        volumes.iter().filter_map(|it| it.persistent_volume_claim.as_ref()).any(|it| it.claim_name == claim)
-            || template.iter().chain(job_template).any(|it| it.mounts(claim))
-    }
-}
-
 impl Watched for Workload {
     fn version(&self) -> (Key, Option<String>) {
         version_of(&self.metadata)
@@ -101,12 +50,6 @@ impl Watched for PersistentVolume {
     fn version(&self) -> (Key, Option<String>) {
         version_of(&self.metadata)
     }
-}
-
-/// Flux has applied it with the policy Retain.
-pub fn is_static(volume: &PersistentVolume, marked: &Marked) -> bool {
-    let policy = volume.spec.as_ref().and_then(|it| it.persistent_volume_reclaim_policy.as_deref());
-    policy == Some("Retain") && marked.is_applied()
 }
 
 impl Cluster {

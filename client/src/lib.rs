@@ -272,6 +272,12 @@ impl Cluster {
         Ok(page.items.is_some_and(|items| !items.is_empty()))
     }
 
+    /// Whichever object has that name, if any.
+    pub async fn delete_any(&self, path: &Path) -> ApiResult<()> {
+        found(self.write::<serde::de::IgnoredAny>(Method::DELETE, path, &serde_json::json!({})).await)
+            .map(drop)
+    }
+
     /// A merge patch.
     pub async fn patch(&self, path: &Path, patch: &Value) -> ApiResult<()> {
         self.write::<serde::de::IgnoredAny>(Method::PATCH, path, patch).await.map(drop)

@@ -9,9 +9,9 @@ use serde_json::json;
 use super::watch::{Watched, version_of};
 use super::{ApiError, ApiResult, Cluster, Path, found};
 use guard_model::marks::Marks;
-use guard_model::marks::credentials::Binding;
 use guard_model::object::{Kind, Marked, Target};
 use guard_model::release::Key;
+use guard_model::world::grants::Binding;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct WholeBinding {

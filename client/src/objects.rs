@@ -11,12 +11,12 @@ use serde_json::value::RawValue;
 use tokio::sync::OnceCell;
 
 use super::{ApiError, ApiResult, Cluster, Path, found};
+use guard_model::contents::{Item, is_in_series};
 use guard_model::manifest::{self, Allowance, Object, Reference};
 use guard_model::object::Kind;
 use guard_model::plan::Objects;
 use guard_model::release::InventoryEntry;
 use guard_model::settings;
-use guard_model::stakes::contents::{Item, is_in_series};
 
 /// Remembers what each API version serves, so it should not live long.
 pub struct Finder<'a> {

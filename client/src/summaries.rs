@@ -8,8 +8,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
 use super::{ApiResult, Cluster, Path, WHOLE};
+use guard_model::contents::summary::Summary;
 use guard_model::release::Key;
-use guard_model::stakes::summary::Summary;
 
 const LABEL: &str = "internal.helmrelease-guard.io/summaries-of";
 const PER_PAGE: u32 = 8;

@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -10,20 +9,21 @@ use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::contents::Reading;
-use super::data::is_static;
+use super::marks::collection;
 use super::objects::{Finder, Served};
 use super::{ApiResult, Cluster, Path};
+use guard_model::contents::{Contents, Item, Rank, Rules, Spared, Unknown};
 use guard_model::helm::Revision;
 use guard_model::manifest::Reference;
-use guard_model::object::{Marked, key_of};
+use guard_model::object::{Kind, key_of};
 use guard_model::release::{Key, Release};
 use guard_model::settings::Settings;
-use guard_model::stakes::claims::{self, Claim, Owner};
-use guard_model::stakes::contents::{Contents, Item, Rank, Rules, Spared, Unknown};
 use guard_model::stakes::loss;
-use guard_model::stakes::verdict::report::Verdict;
-use guard_model::stakes::verdict::survey::{Listing, Survey, Want};
-use guard_model::stakes::verdict::{self, Change};
+use guard_model::verdict::report::Verdict;
+use guard_model::verdict::survey::{Listing, Survey, Want};
+use guard_model::verdict::{self, Change};
+use guard_model::world::workload::Workload;
+use guard_model::world::{Observed, claims};
 
 const AT_ONCE: usize = 16;
 /// From this many objects of one kind and namespace, one listing is cheaper.
@@ -48,7 +48,7 @@ impl<'a> Surveyor<'a> {
     }
 
     pub fn add(&self, release: Release) {
-        self.survey.borrow_mut().world.index.insert(Rc::new(release));
+        self.survey.borrow_mut().world.releases.insert(release);
     }
 
     /// Reads every HelmRelease, or those of `namespace` where no more are allowed. False in that case.
@@ -70,6 +70,28 @@ impl<'a> Surveyor<'a> {
                 Ok(verdict) => return verdict,
                 Err(wants) => self.answer(wants, &progress).await,
             }
+        }
+    }
+
+    /// Whether a release, or all that its uninstall destroys, is approved. An approval may be in what could not be read.
+    pub async fn is_given_up(&self, release: &Release) -> Result<bool, String> {
+        self.add(release.clone());
+        self.answer_all(|survey| survey.wants_for_approvals(release)).await;
+        let survey = self.survey.borrow();
+        match (loss::is_given_up(&survey.world, release), survey.answered.values().flatten().next()) {
+            (false, Some(cause)) => Err(cause.clone()),
+            (is_given_up, _) => Ok(is_given_up),
+        }
+    }
+
+    /// Each answer may raise new questions.
+    pub async fn answer_all(&self, wants: impl Fn(&Survey) -> BTreeSet<Want>) {
+        loop {
+            let wants = wants(&self.survey.borrow());
+            if wants.is_empty() {
+                return;
+            }
+            self.answer(wants, &|| ()).await;
         }
     }
 
@@ -96,7 +118,7 @@ impl<'a> Surveyor<'a> {
         }
         let release = Release::standing_for(&revision.storage);
         let (secret, rank) =
-            (revision.secret_key(), Rank { is_newest: true, deployed: Some(revision.number) });
+            (revision.secret_key(), Rank { deployed: Some(revision.number), ..Rank::NEWEST });
         let reading = Reading::default().add(secret, payload, rank, Rules::of(&release, self.settings)).await;
         let contents = self.finder.scoped(reading.contents).await;
         let mut survey = self.survey.borrow_mut();
@@ -112,7 +134,7 @@ impl<'a> Surveyor<'a> {
         wants.retain(is_open);
         let answer = async |want: Want| {
             let error = self.look_up(&want).await.err().map(|error| error.message);
-            self.survey.borrow_mut().answered.insert(want, error);
+            self.survey.borrow_mut().note_answer(want, error);
             progress();
         };
         stream::iter(wants).for_each_concurrent(AT_ONCE, answer).await;
@@ -126,7 +148,7 @@ impl<'a> Surveyor<'a> {
             }
             Want::Kustomization(key) => {
                 let found = cluster.kustomization(key).await?;
-                self.survey.borrow_mut().world.kustomizations.extend(found.map(|it| (key.clone(), it)));
+                found.into_iter().for_each(|it| self.survey.borrow_mut().world.insert_kustomization(it));
             }
             Want::Contents(key) => self.read_contents(key).await,
             Want::Object(object) => {
@@ -156,7 +178,7 @@ impl<'a> Surveyor<'a> {
                 {
                     let mut listing = Listing::default();
                     self.list_into(kind, "", &mut listing).await?;
-                    self.survey.borrow_mut().world.data.kinds.insert(crd.clone(), kind.kind());
+                    self.survey.borrow_mut().world.data_kinds.set(crd.clone(), Some(Some(kind.kind())));
                     self.survey.borrow_mut().listings.insert(want.clone(), listing);
                 }
             }
@@ -166,8 +188,8 @@ impl<'a> Surveyor<'a> {
 
     async fn list_into(&self, kind: &Served, namespace: &str, listing: &mut Listing) -> ApiResult<()> {
         let keep = |object: Reference, metadata: ObjectMeta| {
-            self.survey.borrow_mut().note_marks(&object, &metadata, self.settings);
-            listing.objects.push((object, metadata.into()));
+            let marked = self.survey.borrow_mut().note_marks(&object, metadata, self.settings);
+            listing.objects.push((object, marked));
         };
         self.finder.each(kind, namespace, "", keep).await
     }
@@ -177,13 +199,16 @@ impl<'a> Surveyor<'a> {
     }
 
     fn note_volume(&self, volume: PersistentVolume) {
-        let (mut survey, name) = (self.survey.borrow_mut(), key_of(&volume.metadata).name);
-        if is_static(&volume, &Marked::of(volume.metadata.clone())) {
-            survey.world.data.static_volumes.insert(name.clone());
-        }
-        survey
+        let policy = volume.spec.as_ref().and_then(|spec| spec.persistent_volume_reclaim_policy.clone());
+        self.survey
+            .borrow_mut()
             .reclaim_policies
-            .extend(volume.spec.and_then(|it| it.persistent_volume_reclaim_policy).map(|it| (name, it)));
+            .extend(policy.map(|it| (key_of(&volume.metadata).name, it)));
+        self.apply(Observed::Volume(Box::new(volume)));
+    }
+
+    fn apply(&self, observed: Observed) {
+        self.survey.borrow_mut().world.apply(observed, self.settings);
     }
 
     /// Where a listing fails, each is asked for by name.
@@ -223,8 +248,14 @@ impl<'a> Surveyor<'a> {
     async fn list_revisions(&self, wants: &BTreeSet<Want>) {
         let namespace = |want: &Want| {
             let Want::Contents(key) = want else { return None };
-            let release =
-                self.survey.borrow().world.index.get(key).filter(|it| !it.is_remote()).map(Release::storage);
+            let release = self
+                .survey
+                .borrow()
+                .world
+                .releases
+                .get(key)
+                .filter(|it| !it.is_remote())
+                .map(Release::storage);
             release
                 .map(|storage| storage.namespace)
                 .filter(|name| !self.revisions.borrow().contains_key(name))
@@ -239,7 +270,7 @@ impl<'a> Surveyor<'a> {
     }
 
     async fn read_contents(&self, key: &Key) {
-        let Some(release) = self.survey.borrow().world.index.releases().get(key).cloned() else { return };
+        let Some(release) = self.survey.borrow().world.releases.shared(key) else { return };
         let storage = release.storage();
         let numbers = match self.revisions.borrow().get(&storage.namespace) {
             Some(all) => all.get(&storage).cloned().unwrap_or_default(),
@@ -276,22 +307,15 @@ impl<'a> Surveyor<'a> {
     }
 
     async fn list_claims(&self, namespace: &str) -> ApiResult<()> {
-        let (cluster, mut has_a_set) = (self.finder.cluster, false);
+        let (cluster, mut may_have_a_set) = (self.finder.cluster, false);
         let keep = |claim: PersistentVolumeClaim| {
-            let key = key_of(&claim.metadata);
-            self.survey.borrow_mut().note_marks(&claims::reference(&key), &claim.metadata, self.settings);
-            let claim = Claim::of(&claim, self.settings);
-            has_a_set |= claim.owners.iter().any(|owner| owner.is_a_stateful_set);
-            self.survey.borrow_mut().world.claims.set(&key, Some(claim));
+            may_have_a_set |= !claims::possible_sets(&key_of(&claim.metadata)).is_empty();
+            self.apply(Observed::Claim(Box::new(claim)));
         };
-        cluster
-            .list_in_large_pages(&Path::of("v1", Some(namespace), "persistentvolumeclaims"), "", keep)
-            .await?;
-        let keep = |set: ObjectMeta| {
-            _ = self.survey.borrow_mut().world.claims.set_owners_of(&key_of(&set), Owner::all_of(&set))
-        };
-        if has_a_set {
-            cluster.list_metadata(&Path::of("apps/v1", Some(namespace), "statefulsets"), "", keep).await
+        cluster.list_in_large_pages(&collection(&Kind::Claim, namespace), "", keep).await?;
+        let keep = |set: Workload| self.apply(Observed::StatefulSet(Box::new(set)));
+        if may_have_a_set {
+            cluster.list(&collection(&Kind::StatefulSet, namespace), "", keep).await
         } else {
             Ok(())
         }

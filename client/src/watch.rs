@@ -3,20 +3,27 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt::Debug;
+use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream, StreamExt};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use tokio::time::{Instant, sleep_until, timeout};
 
 use super::{ApiError, Cluster, MetadataOnly, PAGE_SIZE};
 use guard_model::kustomization::Kustomization;
 use guard_model::object::{Kind, key_of};
 use guard_model::release::{Key, Release};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// For one page of a listing. Each failure in a row adds as much again, so that a slow server gets its time.
+const LIST_PATIENCE: Duration = Duration::from_secs(20);
 
 /// The form in which objects of some kind are read.
 pub trait Watched: DeserializeOwned + Clone + Debug + Send + 'static {
@@ -33,7 +40,7 @@ pub enum Change<T> {
     /// As last seen, or `None` when it went while the watch was down.
     Gone(Key, Option<T>),
     Listed,
-    /// It starts again by itself.
+    /// It has been logged, and starts again by itself.
     Failed(ApiError),
 }
 
@@ -79,11 +86,78 @@ impl Cluster {
         let [labels, fields] =
             [scope.labels, scope.fields].map(|it| Some(it.to_owned()).filter(|it| !it.is_empty()));
         (config.label_selector, config.field_selector) = (labels, fields);
-        let (mut known, is_optional) = (Known::default(), scope.is_optional);
-        watcher(api, config)
-            .default_backoff()
-            .flat_map(move |event| stream::iter(known.changes(event, is_optional)))
-            .boxed_local()
+        let start = Box::new(move || watcher(api.clone(), config.clone()).boxed_local());
+        let watch = Watch {
+            events: start(),
+            start,
+            plural: scope.plural.to_owned(),
+            is_optional: scope.is_optional,
+            known: Known::default(),
+            is_listing: false,
+            failures: 0,
+            resumes_at: Instant::now(),
+        };
+        let step = async |mut watch: Watch<T>| Some((stream::iter(watch.next().await?), watch));
+        stream::unfold(watch, step).flatten().boxed_local()
+    }
+}
+
+type Events<T> = LocalBoxStream<'static, watcher::Result<watcher::Event<Versioned<T>>>>;
+
+/// kube-rs's own backoff begins anew with each try at a listing, and it gives a listing no deadline.
+struct Watch<T> {
+    start: Box<dyn Fn() -> Events<T>>,
+    events: Events<T>,
+    plural: String,
+    is_optional: bool,
+    known: Known,
+    is_listing: bool,
+    /// In a row.
+    failures: u32,
+    resumes_at: Instant,
+}
+
+impl<T> Watch<T> {
+    async fn next(&mut self) -> Option<Vec<Change<T>>> {
+        if Instant::now() < self.resumes_at {
+            sleep_until(self.resumes_at).await;
+        }
+        let patience = if self.is_listing { LIST_PATIENCE * (self.failures + 1) } else { Duration::MAX };
+        let Ok(event) = timeout(patience, self.events.next()).await else {
+            self.events = (self.start)();
+            return Some(vec![self.fail(ApiError::unanswered("the listing got no answer"))]);
+        };
+        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+        let event = match event? {
+            Ok(event) => event,
+            Err(InitialListFailed(kube::Error::Api(status))) if status.code == 404 && self.is_optional => {
+                self.pause();
+                return Some(self.known.listed());
+            }
+            Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
+                return Some(vec![self.fail(error.into())]);
+            }
+            Err(error) => return Some(vec![self.fail(ApiError::unanswered(error.to_string()))]),
+        };
+        self.is_listing = matches!(event, watcher::Event::Init | watcher::Event::InitApply(_));
+        self.failures = if self.is_listing { self.failures } else { 0 };
+        Some(self.known.changes(event))
+    }
+
+    fn fail(&mut self, error: ApiError) -> Change<T> {
+        // A watch that has resumed says nothing until something changes.
+        if !self.is_listing && self.resumes_at.elapsed() > LONGEST_PAUSE {
+            self.failures = 0;
+        }
+        let pause_ms = self.pause().as_millis() as u64;
+        tracing::warn!(kind = self.plural, %error, pause_ms, "a watch failed, and will start again");
+        Change::Failed(error)
+    }
+
+    fn pause(&mut self) -> Duration {
+        let pause = (FIRST_PAUSE * (1 << self.failures)).min(LONGEST_PAUSE);
+        (self.failures, self.resumes_at) = ((self.failures + 1).min(8), Instant::now() + pause);
+        pause
     }
 }
 
@@ -92,33 +166,21 @@ impl Cluster {
 struct Known(HashMap<Box<str>, bool>);
 
 impl Known {
-    fn changes<T>(
-        &mut self,
-        event: watcher::Result<watcher::Event<Versioned<T>>>,
-        is_optional: bool,
-    ) -> Vec<Change<T>> {
-        use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    fn changes<T>(&mut self, event: watcher::Event<Versioned<T>>) -> Vec<Change<T>> {
         vec![match event {
-            Ok(watcher::Event::Init) => {
+            watcher::Event::Init => {
                 self.0.values_mut().for_each(|is_shown| *is_shown = false);
                 Change::Listing
             }
-            Ok(watcher::Event::Apply(it) | watcher::Event::InitApply(it)) => {
+            watcher::Event::Apply(it) | watcher::Event::InitApply(it) => {
                 self.0.insert(it.key.to_string().into(), true);
                 Change::Set(it.key, it.object)
             }
-            Ok(watcher::Event::Delete(it)) => {
+            watcher::Event::Delete(it) => {
                 self.0.remove(it.key.to_string().as_str());
                 Change::Gone(it.key, Some(it.object))
             }
-            Ok(watcher::Event::InitDone) => return self.listed(),
-            Err(InitialListFailed(kube::Error::Api(status))) if status.code == 404 && is_optional => {
-                return self.listed();
-            }
-            Err(InitialListFailed(error) | WatchStartFailed(error) | WatchFailed(error)) => {
-                Change::Failed(error.into())
-            }
-            Err(error) => Change::Failed(ApiError::unanswered(error.to_string())),
+            watcher::Event::InitDone => return self.listed(),
         }]
     }
 

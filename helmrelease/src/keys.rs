@@ -67,15 +67,19 @@ pub const BLOCKERS: &str = "internal.helmrelease-guard.io/blockers";
 
 /// The sidecar's mark on a data object: its own uid, and then its owner. Admission refuses its DELETE.
 pub const PROTECTED: &str = "helmrelease-guard.io/protected";
-/// In the same form, on an object whose loss is approved. It outlasts an approval that goes with its deletion.
+/// In the same form, on an object whose loss is approved.
 pub const FREED: &str = "internal.helmrelease-guard.io/freed";
+/// What only the guard can know of an object, as JSON.
+pub const MEMORY: &str = "internal.helmrelease-guard.io/memory";
+/// On a Namespace or a CRD: some of what goes with it and says `confirm`. Admission refuses its DELETE whatever it says.
+pub const CONFIRMS: &str = "internal.helmrelease-guard.io/confirms";
 /// How the sidecar has made an upgrade spare this object.
 pub const KEPT: &str = "internal.helmrelease-guard.io/kept";
 /// With its uid, on an object that was spared, and that nothing uses any more.
 pub const LEFT_BEHIND: &str = "internal.helmrelease-guard.io/left-behind";
 /// On a HelmRelease, a Kustomization or a Namespace: what may go beneath it.
 pub const MAY_DESTROY: &str = "helmrelease-guard.io/may-destroy";
-/// The sidecar's, beside that: the object that each entry was bound to.
+/// The sidecar's, beside that: the object that each entry approves.
 pub const MAY_DESTROY_UIDS: &str = "helmrelease-guard.io/may-destroy-uids";
 
 /// A claim's finalizer; its annotation that opts out with `off`; and the label, with its uid, of a volume that is kept.

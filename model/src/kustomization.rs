@@ -40,7 +40,7 @@ pub struct Kustomization {
     is_checking_health: bool,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Spec {
     pub prune: bool,
@@ -52,7 +52,7 @@ pub struct Spec {
     pub source_ref: Source,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Source {
     pub kind: String,
@@ -75,6 +75,15 @@ pub enum Sparing {
     Suspended,
     Orphan,
     NoPrune,
+}
+
+/// Why a Kustomization does not delete one object.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Unpruned {
+    /// It has this label or annotation.
+    Exempt(&'static str),
+    /// Its labels name another Kustomization, or none.
+    Passed(Option<Key>),
 }
 
 #[derive(Default, Deserialize)]
@@ -159,11 +168,8 @@ impl Refusals {
         let ours = parts.windows(2).filter(|pair| pair[1].contains("helmrelease-guard"));
         let named = ours.filter_map(|pair| {
             let entry = pair[0].rsplit([' ', ';', '\n']).next()?;
-            let (kind, rest) = entry.split_once('/')?;
-            let (namespace, name) = rest.split_once('/').unwrap_or(("", rest));
-            let built_in =
-                Kind::all().find(|it| it.name() == kind).map(|it| it.named(Key::new(namespace, name)));
-            built_in.or_else(|| targets.iter().find(|it| it.key.name == name && it.entry() == entry).cloned())
+            let is_it = |target: &&Target| entry.ends_with(&target.key.name) && target.entry() == entry;
+            Target::from_entry(entry).or_else(|| targets.iter().find(is_it).cloned())
         });
         Self { named: named.collect(), are_partial: message.len() >= CUT_AT }
     }
@@ -176,6 +182,30 @@ impl Kustomization {
             self.refusals = before.refusals.clone();
         }
         self
+    }
+
+    pub fn target(&self) -> Target {
+        Target::kustomization(self.key.clone())
+    }
+
+    /// Two versions of it that differ only in what Flux says of its last run.
+    pub fn has_the_standing_of(&self, other: &Self) -> bool {
+        (&self.labels, &self.spec, &self.targets) == (&other.labels, &other.spec, &other.targets)
+            && self.marked.has_the_standing_of(&other.marked)
+    }
+
+    /// Flux has applied its present spec at the revision that it last saw. The source may have a newer one.
+    pub fn has_acted(&self) -> bool {
+        let is_current = |ready: &Condition| ready.observed_generation.is_none_or(|it| it == self.generation);
+        !self.spec.suspend && self.has_current_inventory() && self.ready.as_ref().is_some_and(is_current)
+    }
+
+    /// Why its prune leaves an object of its inventory, going by the live object.
+    pub fn spares(&self, applier: Option<&Key>, exemption: Option<&'static str>) -> Option<Unpruned> {
+        match applier {
+            Some(key) if *key == self.key => exemption.map(Unpruned::Exempt),
+            other => Some(Unpruned::Passed(other.cloned())),
+        }
     }
 
     /// Less what no obstacle depends on. It keeps its targets, and while it is suspended all that its deletion would leave.
@@ -203,7 +233,7 @@ impl Kustomization {
     }
 
     /// When it is itself deleted, or else when Git changes.
-    pub fn spares_all(&self, is_deleted: bool) -> Option<Sparing> {
+    pub fn spares_everything(&self, is_deleted: bool) -> Option<Sparing> {
         self.spec.suspend.then_some(Sparing::Suspended).or(self.spares_when_running(is_deleted))
     }
 
@@ -235,7 +265,7 @@ impl Kustomization {
     /// It has tried to delete this, as far as that can be told. One that is being deleted reports no refusal.
     pub fn may_be_pruning(&self, target: &Target) -> bool {
         match self.is_deleting() {
-            true => self.spares_all(true).is_none() && self.targets.contains(target),
+            true => self.spares_everything(true).is_none() && self.targets.contains(target),
             false => {
                 self.refusals.named.contains(target)
                     || (self.refusals.are_partial && self.targets.contains(target))

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod commands;
+pub mod contents;
 pub mod duration;
 pub mod enforcement;
 pub mod helm;
@@ -21,3 +22,5 @@ pub mod stakes;
 pub mod timing;
 pub mod tree;
 pub mod undo;
+pub mod verdict;
+pub mod world;

@@ -6,6 +6,7 @@ use helmrelease::intent::{Intent, RequireDeletionPolicy};
 use helmrelease::keys;
 use helmrelease::refusal::Refusal;
 
+use crate::object::spells;
 use crate::release::{Key, Release, short_digest};
 use crate::selector::Selector;
 
@@ -204,14 +205,4 @@ pub fn lists(kinds: &[String], group: &str, kind: &str) -> bool {
         let listed = name.split_once('.').unwrap_or((name, ""));
         listed.1 == group && spells(listed.0, kind)
     })
-}
-
-/// Whether a word is this kind or a regular plural of it, in any letter case.
-pub fn spells(word: &str, kind: &str) -> bool {
-    let ending_after = |stem: &str| {
-        let (start, ending) = word.split_at_checked(stem.len())?;
-        start.eq_ignore_ascii_case(stem).then(|| ending.to_ascii_lowercase())
-    };
-    matches!(ending_after(kind).as_deref(), Some("" | "s" | "es"))
-        || kind.strip_suffix('y').and_then(ending_after).as_deref() == Some("ies")
 }

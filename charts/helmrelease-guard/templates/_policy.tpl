@@ -1,16 +1,3 @@
-{{/*
-The shared PolicyServer that runs the policies, or nothing for the chart's own. Kubewarden cannot move a policy, so one
-that is on a shared server stays there until it is told to outlive the upgrade.
-*/}}
-{{- define "policy.sharedServer" -}}
-{{- $running := dict -}}
-{{- if and .Release.IsUpgrade (.Capabilities.APIVersions.Has "policies.kubewarden.io/v1/ClusterAdmissionPolicy") -}}
-{{- $running = lookup "policies.kubewarden.io/v1" "ClusterAdmissionPolicy" "" (include "guard.name" .) -}}
-{{- end -}}
-{{- $outlives := eq (dig "metadata" "annotations" "helm.sh/resource-policy" "" $running) "keep" -}}
-{{- .Values.policy.policyServer | default ($outlives | ternary "" (dig "spec" "policyServer" "" $running)) -}}
-{{- end -}}
-
 {{/* Kubewarden puts it into a label, after 25 letters of its own. */}}
 {{- define "policy.ownServer" -}}
 {{- include "guard.name" . | trunc 38 | trimSuffix "-" -}}
@@ -18,7 +5,7 @@ that is on a shared server stays there until it is told to outlive the upgrade.
 
 {{/* It differs with the server, so that both sets of policies can run during a move. */}}
 {{- define "policy.name" -}}
-{{- include "guard.name" . }}{{ if not (include "policy.sharedServer" .) }}-rules{{ end -}}
+{{- include "guard.name" . }}{{ if not .Values.policy.policyServer }}-rules{{ end -}}
 {{- end -}}
 
 {{/* The module's settings, as JSON. `revision` changes with all that makes the server start again. */}}
@@ -28,7 +15,7 @@ that is on a shared server stays there until it is told to outlive the upgrade.
 {{- if include "guard.writtenMarks" . | splitList "," | has "protection" -}}
 {{- $_ := set $settings "awaitSidecar" true -}}
 {{- end -}}
-{{- $server := include "policy.sharedServer" . | default $policy.server -}}
+{{- $server := $policy.policyServer | default $policy.server -}}
 {{- list $policy.module $policy.mode $settings $server | toJson | sha256sum | trunc 12 | printf "r%s" | set $settings "revision" | toJson -}}
 {{- end -}}
 

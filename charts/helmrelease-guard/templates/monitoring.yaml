@@ -123,9 +123,9 @@ spec:
             summary: The sidecar cannot keep its marks up to date, so new data may be unprotected. Its log says why.
         - alert: HelmReleaseGuardNoLeader
           expr: absent(helmrelease_guard_leader{ {{- $ours }}} == 1)
-          for: 10m
+          for: 3m
           labels: {severity: critical}
           annotations:
-            summary: No sidecar leads, so fenced HelmReleases cannot finish deleting.
+            summary: No sidecar leads, so data that is installed now is unguarded, and fenced HelmReleases cannot finish deleting.
         {{- end }}
 {{- end }}

@@ -5,7 +5,7 @@
 {{- end }}
 {{- $policy := .Values.policy }}
 {{- $settings := include "policy.settings" . | fromJson }}
-{{- $shared := include "policy.sharedServer" . }}
+{{- $shared := .Values.policy.policyServer }}
 {{- if not $shared }}
 ---
 # A module that cannot be pulled takes its whole server down.

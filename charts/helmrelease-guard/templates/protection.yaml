@@ -19,6 +19,22 @@ spec:
     + ' helmrelease-guard.io/deletion-policy=uninstall --overwrite --field-manager=flux-client-side-apply')
 {{- end }}
 
+{{/* Takes the name of a CEL variable. Without this, the refusal would ask for an entry that is there already. */}}
+{{- define "protection.spent" -}}
+({{ . }}.metadata.annotations[?'internal.helmrelease-guard.io/memory'].orValue('').contains('"spent"')
+  ? 'A may-destroy entry above it is spent, since it was there first: take that out, let Flux apply that, and add it again. ' : '')
+{{- end }}
+
+{{- define "protection.confirms" }}
+- expression: >-
+    !('internal.helmrelease-guard.io/confirms' in oldObject.metadata.?annotations.orValue({})) || {{ include "cel.deleting" "oldObject" }}
+    || {{ include "cel.policy" "oldObject" }} != 'uninstall'
+  messageExpression: >-
+    'deleting it would destroy what says confirm: ' + oldObject.metadata.annotations['internal.helmrelease-guard.io/confirms']
+    + '. To go ahead, change the helmrelease-guard.io/deletion-policy there from confirm to uninstall'
+  reason: Forbidden
+{{- end }}
+
 {{- $name := include "guard.name" . }}
 {{- $marks := include "guard.writtenMarks" . | splitList "," | compact }}
 {{- if or (include "guard.protects" .) .Values.ordering.enabled (has "held" $marks) }}
@@ -46,8 +62,10 @@ spec:
       messageExpression: >-
         'deleting it would destroy or uninstall '
         + oldObject.metadata.annotations[?'helmrelease-guard.io/blocked-by'].orValue('the data in it') + '. '
+        + {{ include "protection.spent" "oldObject" | replace "\n" "" }}
         + {{ include "protection.advice" "'namespace ' + oldObject.metadata.name" | replace "\n" "" }}
       reason: Forbidden
+    {{- include "protection.confirms" . | indent 4 }}
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-namespaces" $name)) }}
 {{- end }}
 {{- if include "guard.protects" . }}
@@ -109,7 +127,28 @@ spec:
         'deleting it would delete every ' + oldObject.spec.names.kind + ' in the cluster, and so uninstall protected releases too. '
         + {{ include "protection.advice" "'crd ' + oldObject.metadata.name" | replace "\n" "" }}
       reason: Forbidden
+    {{- include "protection.confirms" . | indent 4 }}
 {{- include "protection.binding" (dict "root" . "name" (printf "%s-crd" $name)) }}
+---
+# The policies and the marks would outlive the sidecar, with nobody to take an approval in.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ $name }}-home
+  labels: {{- include "guard.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    objectSelector:
+      matchLabels: {kubernetes.io/metadata.name: {{ .Release.Namespace | quote }}}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [DELETE], resources: [namespaces]}
+  validations:
+    - expression: >-
+        {{ include "cel.deleting" "oldObject" }} || {{ include "cel.policy" "oldObject" }} == 'uninstall'
+      message: helmrelease-guard runs in it, and its rules would go on refusing. Uninstall the guard first
+      reason: Forbidden
+{{- include "protection.binding" (dict "root" . "name" (printf "%s-home" $name)) }}
 ---
 # The policy module's refusal of a protected release, for when Kubewarden is broken or absent. The module is asked first.
 apiVersion: admissionregistration.k8s.io/v1
@@ -187,6 +226,7 @@ spec:
         {{- end }}
       messageExpression: >-
         request.kind.kind + ' ' + variables.id + ' holds data. '
+        + {{ include "protection.spent" "variables.it" | replace "\n" "" }}
         + ({{ include "cel.policy" "oldObject" }} == 'confirm'
           ? 'To go ahead, change its helmrelease-guard.io/deletion-policy from confirm to uninstall'
           : request.userInfo.username.startsWith('system:serviceaccount:')

@@ -31,6 +31,8 @@ rules:
   {{- if $writes }}
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases, helmreleases/status], verbs: [patch]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  # For the sweep: the rollback hook's rights, which Helm does not own.
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles, clusterrolebindings], resourceNames: [{{ $name }}-marks], verbs: [delete]}
   # To test that its own rules enforce.
   {{- with include "guard.admissionPolicies" . }}
   - apiGroups: [admissionregistration.k8s.io]
@@ -84,6 +86,8 @@ rules:
   {{- include "guard.dataRights" (list . (concat (list "get" "list" "watch") ($writes | ternary (list "patch") list) ($deletes | ternary (list "delete") list))) | indent 2 }}
   {{- if $deletes }}
   - {apiGroups: [helm.toolkit.fluxcd.io], resources: [helmreleases], verbs: [delete]}
+  # To see that no later commit, which might want the object back, is on its way.
+  - {apiGroups: [source.toolkit.fluxcd.io], resources: [gitrepositories, ocirepositories, buckets, externalartifacts], verbs: [get]}
   {{- end }}
   # To see whether a claim that was dropped is still mounted.
   - {apiGroups: [apps], resources: [deployments, daemonsets], verbs: [list]}

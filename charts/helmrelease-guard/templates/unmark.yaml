@@ -111,11 +111,30 @@ data:
   history.json: {{ toJson $shards | quote }}
   image: {{ $image | quote }}
 {{- end }}
+{{- if toJson $shards | contains "credentials" }}
+{{- /* A rollback hook is older than the values that it undoes, so its rights to credentials come with those values, and stay. */}}
+{{- $rights := printf "%s-marks" (include "guard.name" .) }}
+{{- $hook := include "unmark.hook" (dict "root" . "events" "pre-upgrade" "stays" true) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {{- $hook | indent 2 }}
+  name: {{ $rights }}
+rules: {{- include "guard.markedKinds" (list (list "credentials") (list "get" "list" "patch")) | indent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {{- $hook | indent 2 }}
+  name: {{ $rights }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $rights }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "guard.name" . }}-rollback, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}
 {{- if $stale }}
 {{- include "unmark.job" (dict "root" . "image" $image "suffix" "unmark" "events" "post-upgrade" "features" $stale) }}
 {{- end }}
 {{- if $image }}
 {{- /* A rollback runs the hooks of the revision that it returns to, which cannot know what was turned on later. */}}
-{{- include "unmark.job" (dict "root" . "image" $image "suffix" "rollback" "events" "post-rollback" "features" (list "protection" "credentials" "undo")) }}
+{{- include "unmark.job" (dict "root" . "image" $image "suffix" "rollback" "events" "post-rollback" "features" (list "protection" "undo")) }}
 {{- end }}
 {{- end }}

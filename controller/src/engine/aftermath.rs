@@ -12,16 +12,17 @@ use guard_client::survey::Surveyor;
 use guard_client::{ApiResult, Path};
 use guard_model::clock::after;
 use guard_model::commands::restore_command;
+use guard_model::contents::summary::{Datum, Summary};
+use guard_model::contents::{Contents, Item, Rules, Spared};
 use guard_model::plan::{Ending, Outcome, Remedy};
 use guard_model::record::{Record, Recoverable};
 use guard_model::release::{Key, Release};
 use guard_model::settings::Feature;
-use guard_model::stakes::contents::{Contents, Item, Rules, Spared};
-use guard_model::stakes::summary::{Datum, Summary};
-use guard_model::stakes::verdict::report::Why;
-use guard_model::stakes::{claims, loss};
+use guard_model::stakes::loss;
 use guard_model::undo::claim::{Candidate, Fate, fate};
 use guard_model::undo::kept::{self, Kept};
+use guard_model::verdict::report::Why;
+use guard_model::world::claims;
 
 const MOST_LISTED: usize = 100;
 
@@ -162,7 +163,7 @@ impl Engine {
                     .world
                     .claims
                     .named(namespace, datum)
-                    .map(|(name, claim)| (Key::new(namespace, name), claim.volume.clone()))
+                    .map(|(key, claim)| (key, claim.volume.clone()))
                     .collect()
             }
             Datum::AnyClaim | Datum::Object(_) => return,

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use guard_client::tenant::provider_state;
 use guard_model::plan::State;
 use guard_model::release::{Key, Release};
-use guard_model::stakes::World;
-use guard_model::stakes::claims::Claim;
+use guard_model::world::World;
 
 /// Long enough for every child to be looked at after its provider has gone, and for a record to name a claim's volume.
 const REMEMBER_DEPARTED: Duration = Duration::from_secs(600);
@@ -38,13 +37,11 @@ impl Cache {
                 claims.set(&old, None);
             }
         }
-        let last = claims.get(key).cloned();
-        claims.set(key, last.map(|claim| Claim { is_going: true, ..claim }));
         self.departed_claims.push_back((key.clone(), Instant::now()));
     }
 
     pub fn is_terminating(&self, namespace: &str) -> bool {
-        self.world.namespaces.get(namespace).is_some_and(|it| it.deleted_at.is_some())
+        self.world.namespace(namespace).is_some_and(|it| it.deleted_at.is_some())
     }
 
     pub fn last_state(&self, provider: &Key) -> Option<State> {

@@ -1,23 +1,23 @@
 //! Answers the planner's questions.
 
 use std::cell::RefCell;
-use std::rc::Rc;
 
 use jiff::Timestamp;
 
 use super::cache::Cache;
 use guard_client::contents::Reading;
 use guard_client::objects::Finder;
+use guard_client::survey::Surveyor;
 use guard_client::tenant::provider_state;
 use guard_client::{ApiError, ApiResult, Cluster, storage};
+use guard_model::contents::{Contents, Rank, Rules};
 use guard_model::helm::Revision;
 use guard_model::plan::{
-    self, Answer, Authorship, Facts, Lookup, Outcome, Plan, Question, Sighting, State, Terminating,
+    self, Answer, Authorship, Facts, Lookup, Objects, Outcome, Plan, Question, Sighting, State, Terminating,
 };
 use guard_model::progress::{Progress, Source};
 use guard_model::release::{Key, Release};
 use guard_model::settings::Settings;
-use guard_model::stakes::contents::{Contents, Rank, Rules};
 
 #[derive(Clone, Copy)]
 pub struct Observer<'a> {
@@ -102,19 +102,32 @@ impl Observer<'_> {
                 facts.contents = Some(self.contents(release, newest, payload).await.map_err(cause))
             }
             (Question::Contents, Some(Err(cause))) => facts.contents = Some(Err(cause)),
-            (Question::Objects, _) => {
-                facts.objects = Some(Finder::new(self.cluster).look_at_inventory(release.inventory()).await)
+            (Question::IsGivenUp, _) => {
+                facts.is_given_up =
+                    Some(Surveyor::new(self.cluster, self.settings).is_given_up(release).await)
             }
+            (Question::Objects, _) => facts.objects = Some(self.objects(release).await),
             (Question::Sightings, _) => facts.sightings = Some(self.sightings(release).await),
             (Question::Terminating, _) => facts.terminating = Some(self.terminating(release).await),
         }
     }
 
+    /// A release that was last seen before its deletion has no inventory, so one object stands for all.
+    async fn objects(&self, release: &Release) -> Objects {
+        let finder = Finder::new(self.cluster);
+        let witness = self.cache.and_then(|cache| cache.borrow().world.summary(release)?.witness.clone());
+        let gone_witness = match witness.filter(|_| release.inventory().is_empty()) {
+            Some(witness) => matches!(finder.metadata(&witness).await, Ok(None)).then(|| witness.to_string()),
+            None => None,
+        };
+        Objects { gone_witness, ..finder.look_at_inventory(release.inventory()).await }
+    }
+
     /// The other HelmReleases that resolve to its Helm release.
-    async fn rivals(&self, release: &Release) -> ApiResult<impl Iterator<Item = Rc<Release>>> {
-        let claimants: Vec<Rc<Release>> = match self.cache {
-            Some(cache) => cache.borrow().world.index.claimants(&release.identity()).to_vec(),
-            None => self.cluster.claimants(&release.identity()).await?.into_iter().map(Rc::new).collect(),
+    async fn rivals(&self, release: &Release) -> ApiResult<impl Iterator<Item = Release>> {
+        let claimants: Vec<Release> = match self.cache {
+            Some(cache) => cache.borrow().world.releases.claimants(&release.identity()).cloned().collect(),
+            None => self.cluster.claimants(&release.identity()).await?,
         };
         Ok(claimants.into_iter().filter(|other| other.uid != release.uid))
     }
@@ -195,9 +208,7 @@ impl Observer<'_> {
     /// A live child only takes notes, so the cache will do. A deleting one may be abandoned on this.
     async fn provider(&self, child: &Release, key: &Key) -> ApiResult<State> {
         let present = match self.cache.filter(|_| !child.deleting) {
-            Some(cache) => {
-                cache.borrow().world.index.releases().get(key).map(|provider| provider_state(provider))
-            }
+            Some(cache) => cache.borrow().world.releases.get(key).map(provider_state),
             None => self.cluster.release(key).await?.as_ref().map(provider_state),
         };
         if let Some(state) = present.or_else(|| self.cache?.borrow().last_state(key)) {

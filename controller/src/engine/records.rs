@@ -161,8 +161,8 @@ impl Engine {
     async fn records_of_standing_orphans(&self) -> ApiResult<HashSet<String>> {
         let (mut all, unreadable) = self.cluster.records(&self.lease.namespace, keys::OUTCOME_LABEL).await?;
         let is_unclaimed = |storage: &Key| {
-            let index = &self.cache.borrow().world.index;
-            index.claimants(&Identity::local(storage.clone())).iter().all(|it| it.deleting)
+            let index = &self.cache.borrow().world.releases;
+            index.claimants(&Identity::local(storage.clone())).all(|it| it.deleting)
         };
         all.retain(|it| it.outcome == Outcome::Orphaned && !it.remote && is_unclaimed(&it.storage));
         let mut installed = HashSet::new();

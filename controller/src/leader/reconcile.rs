@@ -146,9 +146,9 @@ impl<'a> Reconciler<'a> {
                 }
                 _ = count.tick() => {
                     let cache = cache.borrow();
-                    let ours = cache.world.index.releases().values().map(Rc::as_ref).filter(|release| self.settings.is_ours(release));
+                    let ours = cache.world.releases.all().filter(|release| self.settings.is_ours(release));
                     self.metrics.count(ours, &self.settings.owner_annotations);
-                    let kustomizations = cache.world.kustomizations.values();
+                    let kustomizations = cache.world.kustomizations();
                     self.metrics.count_kustomizations(kustomizations.filter(|it| self.settings.shard.matches(&it.labels)));
                     self.metrics.set_oldest_hold(self.marker.oldest_hold());
                     self.metrics.set_marks_behind(self.marker.behind_by());
@@ -170,8 +170,10 @@ impl<'a> Reconciler<'a> {
             it.deleting && it.suspend && it.has_flux_finalizer() && !it.flux_handled_generation()
         });
         let awaits_flux = awaits_flux.map(|it| it.key());
-        if changes.versions.iter().any(Option::is_some) {
-            self.tell(News::Release(changes.versions));
+        match changes.versions {
+            [_, Some(latest)] => self.tell(News::Release { latest, is_gone: false }),
+            [Some(latest), None] => self.tell(News::Release { latest, is_gone: true }),
+            [None, None] => {}
         }
         if let Some((name, begins_to_go)) = changes.namespace {
             if begins_to_go && self.settings.records_uninstalls && !self.engine.dry_run {
@@ -204,7 +206,7 @@ impl<'a> Reconciler<'a> {
     }
 
     async fn look(&self, key: &Key) -> ApiResult<Next> {
-        let release = self.engine.cache.borrow().world.index.releases().get(key).cloned();
+        let release = self.engine.cache.borrow().world.releases.shared(key);
         let Some(release) = release.filter(|release| self.settings.is_ours(release)) else {
             return Ok(Next::Look(None));
         };
@@ -224,10 +226,8 @@ impl<'a> Reconciler<'a> {
         keys: BTreeSet<Key>,
     ) -> (String, u32, Vec<(Key, Result<Option<Duration>, ()>)>) {
         // Before the listing, so that it is no older than any of them.
-        let releases: Vec<Rc<Release>> = keys
-            .iter()
-            .filter_map(|key| self.engine.cache.borrow().world.index.releases().get(key).cloned())
-            .collect();
+        let releases: Vec<Rc<Release>> =
+            keys.iter().filter_map(|key| self.engine.cache.borrow().world.releases.shared(key)).collect();
         let (mut listed, mut again) = (0, Vec::new());
         let revisions = self.engine.cluster.newest_revisions(Some(&namespace), "", || listed += 1).await;
         for release in releases
@@ -252,7 +252,7 @@ impl<'a> Reconciler<'a> {
     async fn act(&self, release: &Rc<Release>, plan: Plan) -> ApiResult<Option<Duration>> {
         // The watch moved on during the look-ups, and has queued what follows. If the release is
         // gone it may be judged already, and this plan would count it again.
-        let current = self.engine.cache.borrow().world.index.releases().get(&release.key()).cloned();
+        let current = self.engine.cache.borrow().world.releases.shared(&release.key());
         if !current.is_some_and(|current| Rc::ptr_eq(&current, release)) {
             return Ok(None);
         }

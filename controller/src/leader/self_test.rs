@@ -9,7 +9,7 @@ use guard_client::ApiResult;
 use guard_client::enforcement::{Installed, Tester};
 use guard_model::enforcement::{State, Test, rights};
 use guard_model::release::Key;
-use guard_model::stakes::coverage;
+use guard_model::stakes::coverage::{self, Coverage};
 use guard_model::timing::{LEASE_RENEW, TEST_AGAIN, TEST_EVERY};
 
 /// Returns once each rule is at work as this sidecar's own revision of the chart has it. Until then the Pod has not
@@ -71,7 +71,9 @@ async fn run(tester: &mut Tester<'_>, engine: &Engine, metrics: &Metrics) -> Api
 }
 
 fn count_data(engine: &Engine, metrics: &Metrics) {
-    let all = coverage::all(&engine.cache.borrow().world);
-    let marked = all.iter().filter(|it| it.guard.holds()).count();
-    metrics.set_data(marked, all.len() - marked);
+    let (mut guarded, mut others) = (0, 0);
+    for (_, coverage) in coverage::all(&engine.cache.borrow().world) {
+        *if coverage == Coverage::Guarded { &mut guarded } else { &mut others } += 1;
+    }
+    metrics.set_data(guarded, others);
 }

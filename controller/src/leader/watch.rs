@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use futures::stream::{LocalBoxStream, StreamExt};
-use kube::core::SelectorExt;
 
 use crate::engine::cache::Cache;
 use guard_client::watch::{Change, Scope};
 use guard_client::{Cluster, MetadataOnly};
-use guard_model::object::{Kind, Marked};
+use guard_model::object::{Kind, Target};
 use guard_model::release::{Key, Release};
 use guard_model::settings::Settings;
+use guard_model::world::Observed;
 
 pub enum Update {
     Release(Change<Rc<Release>>),
@@ -86,9 +86,9 @@ impl Tracker {
             Change::Failed(error) if error.is_not_found() => {
                 tracing::warn!("this cluster does not serve HelmReleases: waiting for the CRD")
             }
-            Change::Failed(error) => tracing::warn!(%error, "a watch failed, and will start again"),
+            Change::Failed(_) => {}
             Change::Set(key, release) => {
-                let before = cache.world.index.insert(release.clone());
+                let before = cache.world.releases.set(&key, Some(release.clone()));
                 let replaced = before.clone().filter(|before| before.uid != release.uid);
                 changes.departed = replaced.map(|release| Departure { release, witnessed: false });
                 provider =
@@ -97,7 +97,7 @@ impl Tracker {
                 (changes.versions, changes.look_at) = ([before, Some(release)], vec![key]);
             }
             Change::Gone(key, last) => {
-                let before = cache.world.index.remove(&key);
+                let before = cache.world.releases.set(&key, None);
                 // How an unseen one ended leaves no note: it may have been made an orphan.
                 last.iter().for_each(|release| cache.note_departure(release));
                 let witnessed = last.is_some();
@@ -108,12 +108,10 @@ impl Tracker {
             }
         }
         if let Some(provider) = provider {
-            let is_child = |it: &&Rc<Release>| {
+            let is_child = |it: &&Release| {
                 settings.provider(it) == Some(provider.name.as_str()) && it.namespace == provider.namespace
             };
-            changes
-                .look_at
-                .extend(cache.world.index.releases().values().filter(is_child).map(|child| child.key()));
+            changes.look_at.extend(cache.world.releases.all().filter(is_child).map(|child| child.key()));
         }
         changes
     }
@@ -128,16 +126,14 @@ impl Tracker {
         match change {
             Change::Listing => {}
             Change::Listed => self.has_listed_namespaces = true,
-            Change::Failed(error) => tracing::warn!(%error, "a watch failed, and will start again"),
+            Change::Failed(_) => {}
             Change::Set(Key { name, .. }, namespace) => {
-                match settings.namespaces.matches(&namespace.metadata.labels.clone().unwrap_or_default()) {
-                    true => cache.world.out_of_scope.remove(&name),
-                    false => cache.world.out_of_scope.insert(name.clone()),
-                };
-                let marked = Marked::of(namespace.metadata);
-                let begins_to_go = marked.deleted_at.is_some() && !cache.is_terminating(&name);
-                cache.world.namespaces.insert(name.clone(), marked);
-                let releases = cache.world.index.releases().values().take_while(|_| begins_to_go);
+                let begins_to_go =
+                    namespace.metadata.deletion_timestamp.is_some() && !cache.is_terminating(&name);
+                cache
+                    .world
+                    .apply(Observed::Metadata(Kind::Namespace, Box::new(namespace.metadata)), settings);
+                let releases = cache.world.releases.all().take_while(|_| begins_to_go);
                 changes.look_at.extend(
                     releases
                         .filter(|it| it.namespace == name || it.target_namespace() == name)
@@ -147,8 +143,7 @@ impl Tracker {
             }
             Change::Gone(Key { name, .. }, _) => {
                 let was_seen_going = cache.is_terminating(&name);
-                cache.world.namespaces.remove(&name);
-                cache.world.out_of_scope.remove(&name);
+                cache.world.delete(&Target::namespace(&name));
                 changes.namespace = Some((name, !was_seen_going));
             }
         }

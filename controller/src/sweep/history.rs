@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::unmark::{Unmarked, unmark};
 use guard_client::lease::{self, Election};
 use guard_client::{ApiResult, Cluster, Path, by, found};
-use guard_model::marks::Removal;
+use guard_model::marks::removal::Removal;
 use guard_model::release::Key;
 use guard_model::settings::{Feature, Settings};
 use guard_model::timing::{DRAIN_PAUSE, LEASE_POLL};

@@ -16,9 +16,10 @@ use self::takeover::Takeover;
 use crate::drain::{Drain, Entry, Standing};
 use crate::engine::Engine;
 use guard_client::lease::Election;
-use guard_client::{Path, by};
+use guard_client::{Path, by, marks};
 use guard_model::clock::between;
-use guard_model::marks::Removal;
+use guard_model::marks::removal::Removal;
+use guard_model::object::Credential;
 use guard_model::plan::Outcome;
 use guard_model::release::Key;
 use guard_model::timing::SWEEP_CLOSING;
@@ -30,6 +31,8 @@ pub struct Options {
     pub keep_records: usize,
     /// Those that Helm does not own, and that nothing needs afterwards.
     pub config_maps: Vec<Key>,
+    /// The name of the ClusterRole and its binding that stay for the rollback hook.
+    pub rollback_rights: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -42,6 +45,8 @@ pub struct Report {
     pub unmarked: Vec<String>,
     /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
     pub kept: Vec<String>,
+    /// Each object whose deletion was being refused, and that Flux has been told to leave alone.
+    pub spared: Vec<String>,
     /// Each volume that undo still keeps.
     pub kept_volumes: Vec<String>,
     pub problems: Vec<String>,
@@ -127,12 +132,19 @@ pub async fn run(engine: &Engine, options: &Options) -> Report {
     for key in &options.config_maps {
         let _ = timeout_at(end, engine.cluster.delete_config_map(key)).await;
     }
+    for kind in [Credential::ClusterRoleBinding, Credential::ClusterRole] {
+        if let Some(name) = &options.rollback_rights {
+            let _ = timeout_at(end, engine.cluster.delete_any(&marks::path(&kind.named(Key::new("", name)))))
+                .await;
+        }
+    }
     election.release().await;
     Report {
         fences,
         remaining,
         unmarked: unmarked.removed,
         kept: Vec::from_iter(unmarked.kept),
+        spared: Vec::from_iter(unmarked.spared),
         kept_volumes: unmarked.kept_volumes,
         problems,
     }

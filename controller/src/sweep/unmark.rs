@@ -1,7 +1,6 @@
 //! Takes the marks of some features and one shard off again.
 
 use std::collections::{BTreeSet, HashSet};
-use std::rc::Rc;
 
 use futures::StreamExt;
 use helmrelease::keys;
@@ -13,13 +12,15 @@ use tokio::time::{Instant, sleep};
 use guard_client::marks::{WholeBinding, collection};
 use guard_client::objects::{Finder, Served};
 use guard_client::{ApiResult, Cluster, by, found};
-use guard_model::marks::{self, Marks, Removal, credentials::Grants, data};
+use guard_model::marks::removal::{self, Removal};
+use guard_model::marks::{self, Mark, Marks, data};
 use guard_model::object::{Credential, Kind, Marked, Target, key_of};
-use guard_model::release::Release;
+use guard_model::plan::Edit;
+use guard_model::release::{Key, Release};
 use guard_model::settings::{Feature, Settings};
-use guard_model::stakes::claims::Owner;
-use guard_model::stakes::{View, World};
 use guard_model::timing::DRAIN_PAUSE;
+use guard_model::world::{View, World, claims};
+use helmrelease::write::Write;
 
 const AT_ONCE: usize = 16;
 
@@ -29,17 +30,12 @@ pub struct Unmarked {
     pub removed: Vec<String>,
     /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
     pub kept: BTreeSet<String>,
+    /// Each object whose deletion was being refused, and that Flux has been told to leave alone.
+    pub spared: BTreeSet<String>,
     /// Each volume that undo still keeps.
     pub kept_volumes: Vec<String>,
     /// Why some may be left.
     pub problems: Vec<String>,
-}
-
-/// What tells this shard's marks from those that only other shards need. With no shards it stays empty.
-#[derive(Default)]
-struct Sharers {
-    world: World,
-    grants: Grants,
 }
 
 /// Removes the marks of these features and this shard, until a listing shows none or time is up.
@@ -49,7 +45,7 @@ pub async fn unmark(
     removal: Removal<'_>,
     deadline: Instant,
 ) -> Unmarked {
-    let (mut unmarked, mut sharers) = (Unmarked::default(), None);
+    let (mut unmarked, mut owners) = (Unmarked::default(), None);
     if settings.has(Feature::Undo) {
         super::undo::end(cluster, settings, deadline, &mut unmarked).await;
     }
@@ -68,11 +64,11 @@ pub async fn unmark(
             let mut done = HashSet::new();
             loop {
                 let pass = async {
-                    let sharers = match &mut sharers {
-                        Some(sharers) => sharers,
-                        none => none.insert(read_sharers(cluster, settings, removal).await?),
+                    let world = match &mut owners {
+                        Some(world) => world,
+                        none => none.insert(read_owners(cluster, settings, removal).await?),
                     };
-                    unmark_pass(cluster, kind, (settings, removal), sharers, &mut done, &mut unmarked).await
+                    unmark_pass(cluster, kind, (settings, removal), world, &mut done, &mut unmarked).await
                 };
                 match pass.await {
                     Ok(0) => return Ok(()),
@@ -96,32 +92,44 @@ pub async fn unmark(
     unmarked
 }
 
-async fn read_sharers(cluster: &Cluster, settings: &Settings, removal: Removal<'_>) -> ApiResult<Sharers> {
-    let mut sharers = Sharers::default();
-    if settings.shard.selects_all() && matches!(removal, Removal::All { .. }) {
-        return Ok(sharers);
+/// What tells this shard's marks from those that only other shards need, and which deletions are being refused.
+async fn read_owners(cluster: &Cluster, settings: &Settings, removal: Removal<'_>) -> ApiResult<World> {
+    let (mut world, is_alone) =
+        (World::default(), settings.shard.selects_all() && matches!(removal, Removal::All { .. }));
+    if is_alone && !settings.protects() {
+        return Ok(world);
     }
-    found(
-        cluster
-            .each_release(None, "", |release: Release| _ = sharers.world.index.insert(Rc::new(release)))
-            .await,
-    )?;
+    let keep = |release: Release| {
+        if !is_alone || release.was_refused_a_deletion() {
+            world.releases.insert(release);
+        }
+    };
+    found(cluster.each_release(None, "", keep).await)?;
     if settings.protects() {
-        cluster
-            .each_kustomization(None, "", |it| {
-                _ = sharers.world.kustomizations.insert(it.key.clone(), it.without_inventory())
-            })
-            .await?;
+        cluster.each_kustomization(None, "", |it| world.insert_kustomization(it.without_inventory())).await?;
     }
-    for kind in
-        Credential::ALL.into_iter().filter(|kind| kind.is_binding() && settings.has(Feature::Credentials))
+    for kind in Credential::ALL
+        .into_iter()
+        .filter(|kind| kind.is_binding() && settings.has(Feature::Credentials) && !is_alone)
     {
         let keep = |WholeBinding { metadata, binding }: WholeBinding| {
-            sharers.grants.set(&kind.named(key_of(&metadata)), Some(binding));
+            world.grants.set(&kind.named(key_of(&metadata)), Some(binding));
         };
         cluster.list(&collection(&Kind::Credential(kind), ""), "", keep).await?;
     }
-    Ok(sharers)
+    Ok(world)
+}
+
+/// Makes an orphan of a release whose uninstall would otherwise go through as soon as the marks are off.
+async fn stop_uninstall(cluster: &Cluster, key: &Key, settings: &Settings) -> ApiResult<()> {
+    let Some(release) = cluster.release(key).await?.filter(|release| !release.is_orphan()) else {
+        return Ok(());
+    };
+    let write = match release.deleting {
+        true => Write::keep(&release),
+        false => Write::orphan(&release, &settings.owner_annotations, keys::FIELD_MANAGER, ""),
+    };
+    cluster.edit(&release, &Edit::making(write, &release)).await
 }
 
 /// Returns how many objects had marks.
@@ -129,17 +137,27 @@ async fn unmark_pass(
     cluster: &Cluster,
     served: &Served,
     (settings, removal): (&Settings, Removal<'_>),
-    Sharers { world, grants }: &Sharers,
+    world: &World,
     done: &mut HashSet<Target>,
     unmarked: &mut Unmarked,
 ) -> ApiResult<usize> {
     let (mut marked, kind, view) =
         (Vec::new(), served.kind(), View { world, settings, now: Timestamp::now() });
+    let mut uninstalling = BTreeSet::new();
     let keep = |metadata: ObjectMeta| {
-        let has_a_set = kind == Kind::Claim && Owner::all_of(&metadata).iter().any(|it| it.is_a_stateful_set);
+        let has_a_set =
+            kind == Kind::Claim && claims::owners_in(&metadata).iter().any(|it| it.kind == Kind::StatefulSet);
         let (target, current) = (kind.named(key_of(&metadata)), Marked::of(metadata));
-        let mut wanted = marks::without(&view, grants, &target, &current, removal);
-        let is_ours = wanted.annotations.contains_key(keys::PROTECTED);
+        let mut wanted = removal::without(&view, &target, &current, removal);
+        let is_ours = wanted.annotations.contains_key(&Mark::Protected);
+        match removal::refused_owner(world, &target, &current)
+            .filter(|_| is_ours && matches!(removal, Removal::All { .. }))
+        {
+            Some(Target { kind: Kind::Release, key }) => _ = uninstalling.insert(key),
+            Some(_) => wanted = wanted.set(Mark::NoPrune, Some("disabled".to_owned())),
+            None => {}
+        }
+        unmarked.spared.extend(wanted.annotations.contains_key(&Mark::NoPrune).then(|| target.to_string()));
         // The garbage collector may be waiting for this very mark to come off.
         wanted.detaches = is_ours && has_a_set && current.node().stamped(keys::PROTECTED).is_some();
         if is_ours
@@ -157,6 +175,10 @@ async fn unmark_pass(
         String::new()
     };
     found(cluster.list_metadata(&served.path(""), &labels, keep).await)?;
+    for key in uninstalling {
+        stop_uninstall(cluster, &key, settings).await?;
+        unmarked.spared.insert(Target::release(key).to_string());
+    }
     let write = async |(target, current, wanted): &(Target, Marked, Marks)| {
         cluster
             .mark(&served.path(&target.key.namespace).join(&target.key.name), current, wanted)

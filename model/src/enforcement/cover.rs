@@ -35,6 +35,8 @@ pub struct Cover {
     pub installs: Vec<Install>,
     /// Why there may be more installs.
     pub unread: Option<String>,
+    /// The namespace of an install whose cluster-scoped objects are there, and whose settings are not.
+    pub lost: Option<String>,
     /// By Namespace, where a selector needs them and they could be read.
     pub labels: HashMap<String, Labels>,
     pub read_at: Timestamp,
@@ -153,10 +155,16 @@ impl Cover {
 
     /// For a namespace that has no install.
     pub fn vacancy(&self, namespace: &str) -> Lapse {
-        match &self.unread {
-            Some(cause) => Lapse::new(State::Unknown, cause),
-            None if self.installs.is_empty() => Lapse::new(State::Absent, "the guard is not installed"),
-            None => Lapse::new(
+        match (&self.unread, &self.lost) {
+            (Some(cause), _) => Lapse::new(State::Unknown, cause),
+            (None, Some(home)) => Lapse::new(
+                State::Unknown,
+                format!(
+                    "the guard's sidecar and settings are gone from namespace {home}, and its rules may still refuse"
+                ),
+            ),
+            _ if self.installs.is_empty() => Lapse::new(State::Absent, "the guard is not installed"),
+            _ => Lapse::new(
                 State::Absent,
                 format!("policy.namespaceSelector leaves out namespace {namespace}"),
             ),

@@ -4,13 +4,13 @@ use helmrelease::keys;
 
 use super::cover::{Cover, Lapse};
 use crate::object::Target;
-use crate::stakes::View;
-use crate::stakes::verdict::report::{Action, Verdict};
+use crate::verdict::report::{Action, Verdict};
+use crate::world::View;
 
 impl Cover {
     pub fn qualify(&self, verdict: &mut Verdict, view: &View<'_>) {
         for forecast in verdict.releases.iter_mut().filter(|it| !it.refusal.is_empty()) {
-            let lapse = match (view.world.index.get(&forecast.release), forecast.action) {
+            let lapse = match (view.world.releases.get(&forecast.release), forecast.action) {
                 (Some(release), Action::Reinstall) => self.of_edit(release),
                 _ => self.of_deleting(&Target::release(forecast.release.clone()), view),
             };

@@ -73,6 +73,13 @@ impl Reference {
         self.is("", "Namespace")
     }
 
+    /// Of a built-in kind that most charts have, and that the sidecar may read by default.
+    pub fn is_commonplace(&self) -> bool {
+        let kinds =
+            ["ConfigMap", "Service", "ServiceAccount", "Deployment", "ClusterRole", "ClusterRoleBinding"];
+        !self.is_custom() && kinds.contains(&self.kind.as_str())
+    }
+
     /// Of a kind that a CRD brings.
     pub fn is_custom(&self) -> bool {
         self.group().contains('.') && !self.group().ends_with(".k8s.io")

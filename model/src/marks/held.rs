@@ -2,8 +2,8 @@
 
 use super::shared;
 use crate::release::Release;
-use crate::stakes::index::Link;
-use crate::stakes::{View, World};
+use crate::world::releases::Link;
+use crate::world::{View, World};
 
 /// `None` when that is up to another shard.
 pub fn on_namespace(name: &str, view: &View<'_>) -> Option<bool> {
@@ -13,7 +13,7 @@ pub fn on_namespace(name: &str, view: &View<'_>) -> Option<bool> {
             release.deleting && stores_in(world, release, name) && !waits_for(world, release, name);
         release.has_uninstall_ahead() && (release.namespace == name || needs_its_storage)
     };
-    shared::wanted(view.settings, world.index.with(&Link::Namespace(name.to_owned())).filter(needs_it))
+    shared::wanted(view.settings, world.releases.with(&Link::Namespace(name.to_owned())).filter(needs_it))
 }
 
 /// Any tenant can name a namespace as its storage, so the revision there must carry its labels.
@@ -27,6 +27,6 @@ fn stores_in(world: &World, release: &Release, name: &str) -> bool {
 
 /// Its own uninstall deletes the namespace, and Helm waits for that to go.
 fn waits_for(world: &World, release: &Release, name: &str) -> bool {
-    let mut summaries = world.index.family(release).into_iter().filter_map(|member| world.summary(member));
+    let mut summaries = world.releases.family(release).into_iter().filter_map(|member| world.summary(member));
     summaries.any(|summary| summary.namespaces.iter().any(|it| it == name))
 }

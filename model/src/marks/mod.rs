@@ -1,29 +1,44 @@
 //! Marks: the verdict, written down ahead of time, so that admission can decide on the request alone.
-//! They are pure functions of what the watches have reported.
+//! They are a pure function of the world.
 
-pub mod approval;
+pub mod bindings;
 pub mod credentials;
 pub mod data;
-pub mod held;
+mod held;
+pub mod one_deletion;
 #[cfg(test)]
-mod model;
+mod order_check;
 mod patch;
 #[cfg(test)]
 mod properties;
-pub mod protection;
+mod protection;
 pub mod prunes;
+pub mod removal;
 pub mod shared;
 
-use std::collections::BTreeMap;
-
 use helmrelease::keys;
+use jiff::Timestamp;
 
-use self::credentials::Grants;
-pub use self::patch::Marks;
+use self::bindings::Ignored;
+use self::one_deletion::OneDeletion;
+pub use self::patch::{Mark, Marks};
 use crate::object::{Kind, Marked, Target};
-use crate::selector::Selector;
+use crate::release::Release;
 use crate::settings::{Feature, Settings};
-use crate::stakes::View;
+use crate::stakes::left_behind;
+use crate::world::View;
+
+/// What an object has, and what it should have.
+#[derive(Default)]
+pub struct Wanted {
+    pub current: Marked,
+    pub marks: Marks,
+    /// When that may change by time alone.
+    pub until: Option<Timestamp>,
+    /// The new entries of its `may-destroy` that approve nothing.
+    pub ignored: Vec<Ignored>,
+    pub is_left_behind: bool,
+}
 
 pub fn writes_to(settings: &Settings, kind: &Kind) -> bool {
     match kind {
@@ -35,75 +50,65 @@ pub fn writes_to(settings: &Settings, kind: &Kind) -> bool {
     }
 }
 
-#[derive(Clone, Copy)]
-pub enum Removal<'a> {
-    All {
-        with_keeps: bool,
-    },
-    /// Only the marks on the data of owners that this new selector leaves out. Nobody might be there to free it.
-    OfLeavers(&'a Selector),
+/// This shard is to say whether the object is left behind, and for a claim that depends on whether a workload mounts it.
+pub fn may_be_left_behind(view: &View<'_>, object: &Target) -> bool {
+    view.settings.protects()
+        && left_behind::is_still_dropped(view.world, object)
+        && left_behind::owner(view.world, object).is_some_and(|owner| view.looks_after(&owner) == Some(true))
 }
 
-/// What is left behind, or an orphan's, no other shard could mark again.
-fn has_left(view: &View<'_>, current: &Marked, shard: &Selector) -> bool {
-    let (world, node) = (view.world, current.node());
-    let Some(owner) = node.owner().filter(|it| view.looks_after(it) == Some(true) && !node.is_left_behind())
-    else {
-        return false;
+/// The marks of an object of any kind but a credential. `None` when it is gone, or is not this shard's to mark.
+pub fn of(view: &View<'_>, object: &Target, is_mounted: bool) -> Option<Wanted> {
+    let (world, settings, is_ours) = (view.world, view.settings, view.looks_after(object) == Some(true));
+    let mut wanted = match object.kind {
+        Kind::Release => of_release(view, world.release(object).filter(|_| is_ours)?),
+        _ if !writes_to(settings, &object.kind) => return None,
+        Kind::Kustomization if !is_ours => return None,
+        _ => Wanted { current: world.marked(object)?.clone(), ..Wanted::default() },
     };
-    match world.release(&owner) {
-        Some(release) => !release.is_orphan() && !shard.matches(&release.labels),
-        None => world.kustomizations.get(&owner.key).is_some_and(|it| !shard.matches(&it.labels)),
+    let node = world.node(object)?;
+    if object.kind == Kind::Namespace {
+        let held = settings.has(Feature::Held).then(|| held::on_namespace(&object.key.name, view)).flatten();
+        wanted.marks = Marks { held, ..protection::on_namespace(&object.key.name, &wanted.current, view) };
+    } else if let Some(kustomization) =
+        world.kustomization(&object.key).filter(|_| object.kind == Kind::Kustomization)
+    {
+        wanted.marks = if node.is_deleting {
+            Marks::default()
+        } else {
+            protection::on_kustomization(kustomization, view)
+        };
+        // `flux resume` leaves these, and the next `flux suspend` would seem to be that old owner's.
+        wanted.marks.ends_pause =
+            !kustomization.spec.suspend && node.annotation(keys::SUSPENDED_AT).is_some();
     }
+    if !settings.protects() {
+        return Some(wanted);
+    }
+    wanted.is_left_behind = may_be_left_behind(view, object) && !is_mounted;
+    if !node.is_deleting && (is_ours || !object.kind.is_a_holder() || node.owner().is_some()) {
+        wanted.marks = data::on_object(view, object, wanted.marks, wanted.is_left_behind);
+    }
+    // A deletion that is stuck can still be approved.
+    if is_ours && object.kind.is_a_holder() {
+        let (bindings, ignored) = bindings::of(world, object, node);
+        (wanted.marks, wanted.ignored) = (wanted.marks.set(Mark::Bindings, bindings), ignored);
+    }
+    Some(wanted)
 }
 
-/// The object without the marks of these features and this shard. A mark that shards share stays if only
-/// other shards need it. If they need it too, their sidecars write it again.
-pub fn without(
-    view: &View<'_>,
-    grants: &Grants,
-    target: &Target,
-    current: &Marked,
-    removal: Removal<'_>,
-) -> Marks {
-    let (settings, none) = (view.settings, Marks::default());
-    let with_keeps = match removal {
-        Removal::All { with_keeps } => with_keeps,
-        Removal::OfLeavers(shard) if has_left(view, current, shard) => {
-            return data::without(current.node(), false, none);
+fn of_release(view: &View<'_>, release: &Release) -> Wanted {
+    let mut wanted = Wanted { current: release.marked(), ..Wanted::default() };
+    if release.deleting {
+        return wanted;
+    }
+    (wanted.marks, wanted.until) = protection::on_release(release, view);
+    match OneDeletion::on(release) {
+        Some(approval) if approval.stands(release, view) => {
+            wanted.until =
+                wanted.until.into_iter().chain((view.now < approval.until).then_some(approval.until)).min();
         }
-        Removal::OfLeavers(_) => return none,
-    };
-    let marks = match target.kind {
-        Kind::Release | Kind::Kustomization => {
-            let marks = [
-                (keys::HOLDS, Feature::Protection),
-                (keys::BLOCKED_BY, Feature::Protection),
-                (keys::SUCCESSOR, Feature::Protection),
-                (keys::NEEDED_BY, Feature::Ordering),
-            ];
-            marks
-                .into_iter()
-                .filter(|(_, feature)| settings.has(*feature))
-                .fold(none, |marks, (key, _)| marks.set(key, None))
-        }
-        Kind::Namespace => Marks {
-            held: held::on_namespace(&target.key.name, view)
-                .and(settings.has(Feature::Held).then_some(false)),
-            ..protection::without_blockers(current, settings)
-        },
-        Kind::Credential(_) => {
-            let users = credentials::users(target, current, grants, view);
-            Marks { in_use: shared::wanted(settings, users.into_iter()).and(Some(false)), ..none }
-        }
-        _ => none,
-    };
-    // What no release or Kustomization has any more stays guarded while the shard for all the rest is there.
-    let owner =
-        current.node().owner().into_iter().chain(current.above()).find_map(|it| view.looks_after(&it));
-    let is_ours = match target.kind {
-        Kind::Release | Kind::Kustomization => true,
-        _ => owner.unwrap_or_else(|| settings.shard.matches(&BTreeMap::new())),
-    };
-    if settings.protects() && is_ours { data::without(current.node(), with_keeps, marks) } else { marks }
+        approval => wanted.marks.withdrawal = approval.map(|approval| approval.withdrawal(release)),
+    }
+    wanted
 }

@@ -6,25 +6,28 @@ use helmrelease::keys;
 use crate::kustomization::Kustomization;
 use crate::object::{Kind, Target};
 use crate::release::{Release, fingerprint};
-use crate::stakes::{View, World, approvals, graph, obstacles};
+use crate::stakes::owners::{self, Owner};
+use crate::stakes::{approval, edges, obstacles};
+use crate::world::{View, World};
 
 /// Its owner has tried to delete it, and will again.
 pub fn is_pending(world: &World, release: &Release) -> bool {
     pruner(world, release).is_some()
-        || world.index.parent(release).is_some_and(|parent| has_dropped(world, parent, release))
+        || world.releases.parent(release).is_some_and(|parent| has_dropped(world, parent, release))
 }
 
 /// The Kustomization that may be waiting to prune it, or a Kustomization above it.
 pub fn pruner<'a>(world: &'a World, release: &Release) -> Option<&'a Kustomization> {
     // Labels can be forged into a ring.
     const MOST_GENERATIONS: usize = 32;
-    let (mut target, mut applier) = (Target::release(release.key()), release.applier());
+    let (mut target, mut applier) = (release.target(), release.applier());
     for _ in 0..MOST_GENERATIONS {
-        let owner = world.kustomizations.get(&applier?)?;
+        let owner = world.kustomization(&applier?)?;
         if owner.may_be_pruning(&target) {
             return Some(owner);
         }
-        applier = owner.marked.applier.as_deref().cloned().filter(|_| owner.spares_all(true).is_none());
+        applier =
+            owner.marked.applier.as_deref().cloned().filter(|_| owner.spares_everything(true).is_none());
         target = Target::kustomization(owner.key.clone());
     }
     None
@@ -38,11 +41,13 @@ pub fn due_for_kustomization(kustomization: &Kustomization, view: &View<'_>) -> 
         view.settings.shard.matches(view.world.release(target).map_or(&kustomization.labels, |it| &it.labels))
     };
     // Up to Flux 2.8 the inventory no longer has it, and nothing would be tried again.
-    let refused =
-        kustomization.targets.iter().filter(|target| is_waiting && kustomization.may_be_pruning(target));
+    let refused = kustomization
+        .targets
+        .iter()
+        .take_while(|_| is_waiting)
+        .filter(|target| kustomization.may_be_pruning(target));
     // One that another has adopted, or that is now exempt, it has only to forget.
-    let is_spared =
-        |it: &Target| view.world.node(it).is_some() && !graph::prunes(view.world, &kustomization.key, it);
+    let is_spared = |it: &Target| view.world.node(it).is_some() && !kustomization.deletes(view.world, it);
     let due =
         |it: &Target| if is_spared(it) { Some(format!("{it} stays")) } else { deletable_version(it, view) };
     refused.filter(is_ours).filter_map(due).collect()
@@ -52,7 +57,7 @@ pub fn due_for_kustomization(kustomization: &Kustomization, view: &View<'_>) -> 
 pub fn due_for_uninstall(parent: &Release, view: &View<'_>) -> Vec<String> {
     let has_failed = parent.has_flux_finalizer() && parent.is_retrying_an_uninstall();
     let targets =
-        if has_failed { graph::beneath(view.world, &Target::release(parent.key())) } else { Vec::new() };
+        if has_failed { edges::beneath(view.world, &parent.target()).collect() } else { Vec::new() };
     targets.iter().filter_map(|target| deletable_version(target, view)).collect()
 }
 
@@ -65,8 +70,8 @@ pub fn reset_for_upgrade(parent: &Release, view: &View<'_>) -> Option<String> {
         return None;
     }
     let dropped: Vec<&Release> =
-        view.world.index.children(parent.key()).filter(|it| has_dropped(view.world, parent, it)).collect();
-    let can_go = |child: &&Release| deletable_version(&Target::release(child.key()), view).is_some();
+        view.world.releases.children(parent.key()).filter(|it| has_dropped(view.world, parent, it)).collect();
+    let can_go = |child: &&Release| deletable_version(&child.target(), view).is_some();
     let mut free: Vec<&str> = dropped.iter().copied().filter(can_go).map(|it| it.uid.as_str()).collect();
     // Helm deletes a hook before it makes it again.
     let applied =
@@ -96,7 +101,8 @@ fn deletable_version(target: &Target, view: &View<'_>) -> Option<String> {
         None => {
             let it = view.world.marked(target).filter(|it| it.deleted_at.is_none())?;
             let is_marked = it.annotation(keys::BLOCKED_BY).is_some() || view.world.is_guarded(target);
-            (view.world.spares_all(target) || it.is_approved() || !is_marked).then_some(&it.resource_version)
+            (owners::spares_all(view.world, target) || it.passes() || !is_marked)
+                .then_some(&it.resource_version)
         }
     }?;
     obstacles::of(view, target).is_empty().then(|| format!("{target} {version}"))
@@ -104,8 +110,8 @@ fn deletable_version(target: &Target, view: &View<'_>) -> Option<String> {
 
 /// The guarded objects that a Kustomization was refused, or that an uninstall or an upgrade of a release failed on.
 pub fn saved_from(world: &World, owner: &Target) -> Vec<Target> {
-    let mut refused = match (world.release(owner), world.kustomizations.get(&owner.key)) {
-        (Some(release), _) if release.was_refused_a_deletion() => graph::data_of(world, release),
+    let mut refused = match (world.release(owner), world.kustomization(&owner.key)) {
+        (Some(release), _) if release.was_refused_a_deletion() => edges::data_of(world, release),
         (Some(release), _) if release.upgrade_was_refused() => {
             let applied = world
                 .summary(release)
@@ -118,7 +124,6 @@ pub fn saved_from(world: &World, owner: &Target) -> Vec<Target> {
         _ => Vec::new(),
     };
     // An approval that was given a moment ago saves nothing.
-    let is_given_up = world.release(owner).is_some_and(Release::gives_up_its_data);
-    refused.retain(|it| world.is_guarded(it) && !is_given_up && !approvals::covers(world, it));
+    refused.retain(|object| world.is_guarded(object) && approval::of(world, object).is_none());
     refused
 }

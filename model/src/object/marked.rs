@@ -1,13 +1,15 @@
 //! What is kept of an object that gets marks.
 
+use helmrelease::identity::Key;
 use helmrelease::intent::Choice;
 use helmrelease::{StringMap, keys};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Node, Pairs, Target};
+use super::Target;
+use super::labels::{applier, exemption, origin, shares_keep};
+use super::node::Node;
 use crate::manifest::RESOURCE_POLICY;
-use crate::release::{Key, Release, applier, origin};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Marked {
@@ -25,32 +27,16 @@ pub struct Marked {
     pub is_hook: bool,
     /// The Kustomization that applied it.
     pub applier: Option<Box<Key>>,
-    /// A label or an annotation keeps every prune from deleting it.
-    pub is_exempt: bool,
+    /// The label or the annotation that keeps every prune from deleting it.
+    pub exemption: Option<&'static str>,
+    /// The uids in its owner references.
+    pub owner_uids: Vec<String>,
+    /// Velero has made it from a backup.
+    pub is_restored: bool,
     /// A field manager other than the guard's owns Helm's resource policy too.
     pub shares_keep: bool,
     /// Flux or a controller would make it again after a deletion, and it is neither a hook nor one of Kubernetes' own.
     pub is_managed: bool,
-}
-
-/// The label or annotation for whose sake no prune deletes an object.
-pub fn exemption<'a>(labels: impl Pairs<'a>, annotations: impl Pairs<'a>) -> Option<&'static str> {
-    const MARKS: [&str; 3] = [
-        "kustomize.toolkit.fluxcd.io/prune: disabled",
-        "kustomize.toolkit.fluxcd.io/reconcile: disabled",
-        "kustomize.toolkit.fluxcd.io/ssa: Ignore",
-    ];
-    MARKS.into_iter().find(|mark| {
-        let (key, value) = mark.split_once(": ").unwrap_or_default();
-        [labels.value(key), annotations.value(key)].iter().flatten().any(|it| it.eq_ignore_ascii_case(value))
-    })
-}
-
-pub fn shares_keep(managed_fields: &[ManagedFieldsEntry]) -> bool {
-    let others = managed_fields.iter().filter(|entry| entry.manager.as_deref() != Some(keys::FIELD_MANAGER));
-    let mut annotations =
-        others.filter_map(|entry| Some(&entry.fields_v1.as_ref()?.0["f:metadata"]["f:annotations"]));
-    annotations.any(|owned| owned.get(format!("f:{RESOURCE_POLICY}")).is_some())
 }
 
 impl Marked {
@@ -67,10 +53,12 @@ impl Marked {
             .zip(annotations.get("meta.helm.sh/release-name"))
             .filter(|_| origin.is_none())
             .map(|(namespace, name)| Box::new(Key::new(namespace, name)));
-        let is_managed = (is_applied || metadata.owner_references.is_some_and(|owners| !owners.is_empty()))
+        let owner_uids =
+            Vec::from_iter(metadata.owner_references.into_iter().flatten().map(|owner| owner.uid));
+        let is_managed = (is_applied || !owner_uids.is_empty())
             && !is_hook
             && !labels.contains_key("kubernetes.io/bootstrapping");
-        let is_exempt = exemption(&labels, &annotations).is_some();
+        let exemption = exemption(&labels, &annotations);
         annotations.retain(|key, _| key.contains("helmrelease-guard.io/") || key == RESOURCE_POLICY);
         Self {
             uid: metadata.uid.unwrap_or_default(),
@@ -84,20 +72,17 @@ impl Marked {
             deleted_at: metadata.deletion_timestamp.map(|time| time.0),
             origin,
             applier,
-            is_exempt,
+            exemption,
+            owner_uids,
+            is_restored: labels.contains_key("velero.io/restore-name"),
             shares_keep,
             is_managed,
         }
     }
 
-    pub fn of_release(release: &Release) -> Self {
-        Self {
-            uid: release.uid.clone(),
-            resource_version: release.resource_version.clone(),
-            annotations: release.annotations.clone(),
-            shares_keep: release.shares_keep,
-            ..Self::default()
-        }
+    /// Two versions that differ only in what is not kept of them.
+    pub fn has_the_standing_of(&self, other: &Self) -> bool {
+        *self == Self { resource_version: self.resource_version.clone(), ..other.clone() }
     }
 
     /// What may delete it, going by its labels.
@@ -111,6 +96,7 @@ impl Marked {
             annotations: &self.annotations,
             is_deleting: self.deleted_at.is_some(),
             shares_keep: self.shares_keep,
+            is_restored: self.is_restored,
         }
     }
 
@@ -134,7 +120,12 @@ impl Marked {
 
     /// Admission asks nothing about its DELETE.
     pub fn passes(&self) -> bool {
-        self.deleted_at.is_some() || self.is_approved()
+        self.deleted_at.is_some() || (self.is_approved() && self.annotation(keys::CONFIRMS).is_none())
+    }
+
+    /// It has Helm's `keep`, and not only because the guard wrote that.
+    pub fn says_keep(&self) -> bool {
+        self.node().has_keep() && (self.shares_keep || self.annotation(keys::KEPT).is_none())
     }
 
     pub fn has_shared_mark(&self) -> bool {

@@ -1,18 +1,22 @@
 //! The kinds that get marks, and the names of such objects.
 
+pub mod entries;
+mod labels;
 mod marked;
+pub mod memory;
 mod node;
 
 use std::fmt;
 use std::sync::Arc;
 
+use helmrelease::identity::Key;
 use helmrelease::keys;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-pub use self::marked::{Marked, exemption, shares_keep};
-pub use self::node::{Kept, Node};
+pub use self::labels::{Pairs, applier, exemption, origin, shares_keep};
+pub use self::marked::Marked;
+pub use self::node::{Node, Saved};
 use crate::manifest::Reference;
-use crate::release::{Key, Release};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -44,15 +48,6 @@ pub struct Target {
     pub kind: Kind,
     pub key: Key,
 }
-
-/// Labels or annotations, in whichever kind of map.
-pub trait Pairs<'a>: IntoIterator<Item = (&'a String, &'a String)> + Copy {
-    fn value(self, key: &str) -> Option<&'a str> {
-        self.into_iter().find(|(name, _)| *name == key).map(|(_, value)| value.as_str())
-    }
-}
-
-impl<'a, T: IntoIterator<Item = (&'a String, &'a String)> + Copy> Pairs<'a> for T {}
 
 impl Kind {
     /// But [`Self::Other`].
@@ -117,6 +112,22 @@ impl Kind {
         }
     }
 
+    /// Whether kubectl would take a word for this kind: its name, its plural or its short name, and then its group if any.
+    pub fn is_spelt(&self, typed: &str) -> bool {
+        let (word, group) = typed.split_once('.').map_or((typed, None), |(word, group)| (word, Some(group)));
+        let short = match self {
+            Self::Release => "hr",
+            Self::Kustomization => "ks",
+            Self::Namespace => "ns",
+            Self::Claim => "pvc",
+            Self::Volume => "pv",
+            Self::Crd => "crd",
+            _ => self.name(),
+        };
+        (spells(word, self.name()) || word.eq_ignore_ascii_case(short))
+            && group.is_none_or(|group| group == self.group())
+    }
+
     /// Its deletion deletes more, and can be refused for that. It takes approvals for what is beneath it.
     pub fn is_a_holder(&self) -> bool {
         matches!(self, Self::Release | Self::Kustomization | Self::Namespace)
@@ -170,17 +181,17 @@ impl Target {
         Self { kind: Kind::Namespace, key: Key::new("", name) }
     }
 
-    /// What may delete this release, going by its labels.
-    pub fn above(release: &Release) -> impl Iterator<Item = Self> + use<> {
-        Self::owners(release.applier(), release.parent())
-    }
-
-    fn owners(applier: Option<Key>, parent: Option<Key>) -> impl Iterator<Item = Self> {
+    /// The Kustomization that has applied an object, and the release whose chart has made it.
+    pub fn owners(applier: Option<Key>, parent: Option<Key>) -> impl Iterator<Item = Self> {
         applier.map(Self::kustomization).into_iter().chain(parent.map(Self::release))
     }
 
     pub fn of(object: &Reference) -> Self {
         Self { kind: Kind::of(object.group(), &object.kind), key: object.key() }
+    }
+
+    pub fn is(&self, object: &Reference) -> bool {
+        self.key.name == object.name && *self == Self::of(object)
     }
 
     /// For [`Kind::Other`], its API version ends after the group.
@@ -197,6 +208,13 @@ impl Target {
         format!("{}/{}", self.kind.name(), self.key.to_string().trim_start_matches('/'))
     }
 
+    /// The reverse of [`Self::entry`], for the kinds that are built in.
+    pub fn from_entry(entry: &str) -> Option<Self> {
+        let (kind, rest) = entry.split_once('/')?;
+        let (namespace, name) = rest.split_once('/').unwrap_or(("", rest));
+        Kind::all().find(|known| known.name() == kind).map(|kind| kind.named(Key::new(namespace, name)))
+    }
+
     /// The Namespace that it lives in.
     pub fn home(&self) -> Option<Self> {
         (!self.key.namespace.is_empty()).then(|| Self::namespace(&self.key.namespace))
@@ -211,4 +229,14 @@ impl fmt::Display for Target {
 
 pub fn key_of(metadata: &ObjectMeta) -> Key {
     Key::new(metadata.namespace.as_deref().unwrap_or_default(), metadata.name.as_deref().unwrap_or_default())
+}
+
+/// Whether a word is this kind or a regular plural of it, in any letter case.
+pub fn spells(word: &str, kind: &str) -> bool {
+    let ending_after = |stem: &str| {
+        let (start, ending) = word.split_at_checked(stem.len())?;
+        start.eq_ignore_ascii_case(stem).then(|| ending.to_ascii_lowercase())
+    };
+    matches!(ending_after(kind).as_deref(), Some("" | "s" | "es"))
+        || kind.strip_suffix('y').and_then(ending_after).as_deref() == Some("ies")
 }

@@ -5,7 +5,6 @@ use helmrelease::{StringMap, keys};
 
 use super::Target;
 use crate::manifest::RESOURCE_POLICY;
-use crate::release::{Key, Release};
 
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
@@ -14,11 +13,13 @@ pub struct Node<'a> {
     pub is_deleting: bool,
     /// A field manager other than the guard's owns Helm's resource policy too.
     pub shares_keep: bool,
+    /// Velero has made it from a backup.
+    pub is_restored: bool,
 }
 
 /// How the sidecar has made an upgrade spare an object.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kept {
+pub enum Saved {
     /// It wrote `helm.sh/resource-policy: keep`.
     ByHelm,
     /// It has taken that off again, and Helm may have read it just before.
@@ -27,7 +28,7 @@ pub enum Kept {
     Detached,
 }
 
-impl Kept {
+impl Saved {
     pub fn word(self) -> &'static str {
         match self {
             Self::ByHelm => "helm",
@@ -38,15 +39,6 @@ impl Kept {
 }
 
 impl<'a> Node<'a> {
-    pub fn of_release(release: &'a Release) -> Self {
-        Self {
-            uid: &release.uid,
-            annotations: &release.annotations,
-            is_deleting: release.deleting,
-            shares_keep: release.shares_keep,
-        }
-    }
-
     /// A blank one counts as absent.
     pub fn annotation(self, key: &str) -> Option<&'a str> {
         Some(self.annotations.get(key)?.trim()).filter(|value| !value.is_empty())
@@ -86,13 +78,7 @@ impl<'a> Node<'a> {
 
     /// The HelmRelease or the Kustomization that its mark names.
     pub fn owner(self) -> Option<Target> {
-        let (kind, key) = self.stamped(keys::PROTECTED).or(self.stamped(keys::FREED))?.split_once('/')?;
-        let key = key.split_once('/').map(|(namespace, name)| Key::new(namespace, name))?;
-        match kind {
-            keys::KIND => Some(Target::release(key)),
-            "Kustomization" => Some(Target::kustomization(key)),
-            _ => None,
-        }
+        Target::from_entry(self.stamped(keys::PROTECTED).or(self.stamped(keys::FREED))?)
     }
 
     pub fn has_keep(self) -> bool {
@@ -100,9 +86,9 @@ impl<'a> Node<'a> {
     }
 
     /// `None` also when someone else has written a `keep` since.
-    pub fn kept(self) -> Option<Kept> {
+    pub fn saved(self) -> Option<Saved> {
         let word = self.annotation(keys::KEPT)?;
-        let kept = [Kept::ByHelm, Kept::Lifted, Kept::Detached].into_iter().find(|it| it.word() == word);
-        kept.filter(|it| *it == Kept::ByHelm || !self.has_keep())
+        let kept = [Saved::ByHelm, Saved::Lifted, Saved::Detached].into_iter().find(|it| it.word() == word);
+        kept.filter(|it| *it == Saved::ByHelm || !self.has_keep())
     }
 }

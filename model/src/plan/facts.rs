@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
+use crate::contents::Contents;
 use crate::helm::{Header, Revision};
 use crate::progress::Source;
 use crate::release::{Key, Release};
-use crate::stakes::contents::Contents;
 
 /// A decision, or the fact that must be looked up first.
 pub type Answer<T> = Result<T, Question>;
@@ -20,6 +20,8 @@ pub struct Facts {
     pub authorship: Option<Lookup<Authorship>>,
     /// What uninstalling that revision deletes.
     pub contents: Option<Lookup<Contents>>,
+    /// Whether the release, or all its data, is approved for deletion.
+    pub is_given_up: Option<Lookup<bool>>,
     /// Another live HelmRelease that resolves to the same Helm release, in whichever cluster.
     pub successor: Option<Lookup<Option<Key>>>,
     pub objects: Option<Objects>,
@@ -32,6 +34,7 @@ pub enum Question {
     Newest,
     Authorship,
     Contents,
+    IsGivenUp,
     Successor,
     Objects,
     Sightings,
@@ -51,6 +54,8 @@ pub struct Objects {
     pub terminating: Vec<String>,
     /// Present, or not readable.
     pub others: Vec<String>,
+    /// With no inventory: an object of its last manifest that was seen to be gone.
+    pub gone_witness: Option<String>,
 }
 
 /// One look at an object whose end would mean the end of a tenant.
@@ -136,6 +141,10 @@ impl Facts {
 
     pub(super) fn contents(&self) -> Answer<&Lookup<Contents>> {
         self.contents.as_ref().ok_or(Question::Contents)
+    }
+
+    pub(super) fn is_given_up(&self) -> Answer<&Lookup<bool>> {
+        self.is_given_up.as_ref().ok_or(Question::IsGivenUp)
     }
 
     pub(super) fn successor(&self) -> Answer<&Lookup<Option<Key>>> {

@@ -6,11 +6,11 @@ use jiff::Timestamp;
 use super::facts::{Answer, Facts, Ownership};
 use super::{Lookup, MOST_REPAIRS, Plan, RETRY_LOOKUP, Reason, Step, tenant};
 use crate::clock::after;
+use crate::contents::Contents;
 use crate::helm::Revision;
 use crate::progress::{Progress, Repair};
 use crate::release::{Release, short_digest};
 use crate::settings::Settings;
-use crate::stakes::contents::Contents;
 
 pub fn next(release: &Release, facts: &Facts, settings: &Settings, now: Timestamp) -> Answer<Plan> {
     let fenced = release.is_fenced();

@@ -20,6 +20,7 @@ use jiff::Timestamp;
 
 pub use edit::Edit;
 pub use facts::{Answer, Authorship, Facts, Lookup, Objects, Question, Sighting, State, Terminating};
+pub use intent::objection;
 pub use outcome::{Ending, Outcome, Remedy, ending};
 pub use reason::Reason;
 

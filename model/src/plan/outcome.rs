@@ -139,6 +139,9 @@ fn by_the_evidence(release: &Release, facts: &Facts) -> Answer<Ending> {
         Ok(None) if was_never_installed(release) => Ok(Ending::uninstalled("it was never installed")),
         Ok(None) => {
             let objects = facts.objects()?;
+            if let Some(witness) = &objects.gone_witness {
+                return Ok(Ending::uninstalled(&format!("its Helm record is gone, and so is {witness}")));
+            }
             let objects = [objects.terminating.as_slice(), &objects.others].concat();
             Ok(if objects.is_empty() && !release.inventory().is_empty() {
                 Ending::uninstalled("every object of its inventory is gone")

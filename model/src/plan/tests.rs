@@ -4,10 +4,10 @@ use helmrelease::keys;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::contents::Contents;
 use crate::progress::Source;
 use crate::release::Key;
 use crate::release::tests::read;
-use crate::stakes::contents::Contents;
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(seconds).unwrap()
@@ -30,6 +30,7 @@ fn storage(status: &str) -> Facts {
         newest: Some(Ok((!status.is_empty()).then_some(revision))),
         authorship: Some(Ok(Authorship { header, rival: None })),
         contents: Some(Ok(Contents::default())),
+        is_given_up: Some(Ok(false)),
         successor: Some(Ok(None)),
         objects: Some(Objects::default()),
         sightings: Some(Vec::new()),

@@ -57,17 +57,45 @@ impl Release {
             .or(failed.map(|condition| condition.reason.as_str()))
     }
 
+    /// Flux has run out of retries, and waits for a change.
+    pub fn is_stalled(&self) -> bool {
+        self.condition("Stalled").is_some_and(|stalled| stalled.status == "True")
+    }
+
+    /// Flux may yet undo this failed revision, and so clean up what it made.
+    pub fn may_undo_failure(&self, revision: u64) -> bool {
+        self.may_undo(revision, self.spec.undoes_failures)
+    }
+
     /// Flux may yet undo this deployed revision, for the sake of its Helm tests.
-    pub fn is_testing(&self, revision: u64) -> bool {
-        let (newest, [in_an_install, in_an_upgrade]) = (&self.status.newest, self.spec.heeds_tests);
+    pub fn may_undo_for_tests(&self, revision: u64) -> bool {
+        let (newest, spec) = (&self.status.newest, &self.spec);
+        let has_passed = newest.version == revision && newest.has_passed_tests;
+        !has_passed
+            && self.may_undo(
+                revision,
+                [0, 1].map(|action| spec.heeds_tests[action] && spec.undoes_failures[action]),
+            )
+    }
+
+    fn may_undo(&self, revision: u64, [after_an_install, after_an_upgrade]: [bool; 2]) -> bool {
+        let newest = &self.status.newest;
         match newest.version.cmp(&revision) {
             _ if self.suspend => false,
-            Ordering::Less => in_an_install || in_an_upgrade,
+            // Flux has not yet said which of the two it was.
+            Ordering::Less => after_an_install || after_an_upgrade,
             Ordering::Equal => {
-                !newest.has_passed_tests && if newest.is_an_install { in_an_install } else { in_an_upgrade }
+                !self.is_stalled() && if newest.is_an_install { after_an_install } else { after_an_upgrade }
             }
             Ordering::Greater => false,
         }
+    }
+
+    /// Flux has tried its present spec, and has not failed at it for a reason of its own.
+    pub fn has_acted(&self) -> bool {
+        self.status.last_attempted_generation.max(self.observed_generation) == Some(self.generation)
+            && !(self.suspend || self.is_at_work() || self.request_is_pending())
+            && (self.is_ready() || self.upgrade_was_refused())
     }
 
     /// Flux has undone a failed upgrade.

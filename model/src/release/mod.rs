@@ -18,7 +18,7 @@ use serde::Deserialize;
 
 pub use self::inventory::{Inventory, InventoryEntry};
 use crate::duration::parse_duration;
-use crate::object::Pairs;
+use crate::object::{Marked, Node, Target, applier, exemption, origin};
 use crate::pause::Pause;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,6 +52,8 @@ pub struct Spec {
     pub orphans_dependents: bool,
     /// It has `upgrade.remediation`, so a failed upgrade is undone.
     pub remediates: bool,
+    /// Whether Flux undoes a failed install, and a failed upgrade, until it runs out of retries.
+    undoes_failures: [bool; 2],
     /// Whether a failed Helm test fails an install, and an upgrade.
     heeds_tests: [bool; 2],
     chart: Option<Box<ChartName>>,
@@ -117,6 +119,43 @@ impl Release {
 
     pub fn key(&self) -> Key {
         Key::new(&self.namespace, &self.name)
+    }
+
+    pub fn target(&self) -> Target {
+        Target::release(self.key())
+    }
+
+    pub fn node(&self) -> Node<'_> {
+        let Self { uid, base, shares_keep, .. } = self;
+        Node {
+            uid,
+            annotations: &base.annotations,
+            is_deleting: base.deleting,
+            shares_keep: *shares_keep,
+            is_restored: false,
+        }
+    }
+
+    /// As much as a write of its marks needs.
+    pub fn marked(&self) -> Marked {
+        Marked {
+            uid: self.uid.clone(),
+            resource_version: self.resource_version.clone(),
+            annotations: self.annotations.clone(),
+            deleted_at: self.deleted_at,
+            shares_keep: self.shares_keep,
+            ..Marked::default()
+        }
+    }
+
+    /// The label or the annotation that keeps every prune from deleting it.
+    pub fn exemption(&self) -> Option<&'static str> {
+        exemption(&self.labels, &self.annotations)
+    }
+
+    /// What may delete it, going by its labels.
+    pub fn above(&self) -> impl Iterator<Item = Target> + use<> {
+        Target::owners(self.applier(), self.parent())
     }
 
     /// It installs into another cluster, where its Helm revisions are too.
@@ -256,21 +295,24 @@ impl Release {
         !self.deleting && self.suspended_until().is_some_and(|until| until <= now)
     }
 
-    /// Two versions of it that nothing else's marks could tell apart.
+    /// Two versions of it that no other object's marks could tell apart. Most differ only in Flux's conditions.
     pub fn has_the_standing_of(&self, other: &Self) -> bool {
-        let standing = |it: &'_ Self| {
-            (it.deleting, it.status.has_crds, it.storage(), it.has_history(), it.gives_up_its_data())
+        let standing = |release: &Self| {
+            let Self { status, shares_keep, .. } = release;
+            let installed =
+                (status.newest.clone(), status.has_crds, release.identity(), release.has_history());
+            (installed, release.deleting, *shares_keep, release.gives_up_its_data(), release.is_stalled())
         };
-        let tested = |it: &Self| {
-            (
-                it.status.newest.version,
-                it.status.newest.has_passed_tests,
-                it.upgrade_was_refused() && !it.is_at_work(),
+        (&self.uid, &self.spec, &self.labels, &self.annotations, &self.finalizers, &self.status.history)
+            == (
+                &other.uid,
+                &other.spec,
+                &other.labels,
+                &other.annotations,
+                &other.finalizers,
+                &other.status.history,
             )
-        };
-        (&self.uid, &self.spec, &self.labels, &self.annotations, &self.finalizers)
-            == (&other.uid, &other.spec, &other.labels, &other.annotations, &other.finalizers)
-            && (standing(self), tested(self)) == (standing(other), tested(other))
+            && standing(self) == standing(other)
     }
 
     /// Its `uninstall`, or a `reinstall` that names the change that Flux is about to make.
@@ -297,18 +339,6 @@ pub fn fingerprint(parts: &[&str]) -> u64 {
 }
 
 pub const DEFAULT_UNINSTALL_TIMEOUT: Duration = Duration::from_secs(300);
-
-/// The HelmRelease that an object's labels name.
-pub fn origin<'a>(labels: impl Pairs<'a>) -> Option<Key> {
-    Some(Key::new(labels.value(keys::ORIGIN_NAMESPACE_LABEL)?, labels.value(keys::ORIGIN_NAME_LABEL)?))
-}
-
-/// The Kustomization that an object's labels name.
-pub fn applier<'a>(labels: impl Pairs<'a>) -> Option<Key> {
-    let (namespace, name) = ("kustomize.toolkit.fluxcd.io/namespace", "kustomize.toolkit.fluxcd.io/name");
-    let label = |key: &str| labels.value(key).filter(|value| !value.is_empty());
-    Some(Key::new(label(namespace)?, label(name)?))
-}
 
 impl Deref for Release {
     type Target = HelmRelease;

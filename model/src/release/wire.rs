@@ -63,11 +63,14 @@ struct SourceRef {
 struct Action {
     chart_name_change_strategy: String,
     remediation: Option<Remediation>,
+    strategy: Strategy,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Remediation {
+    retries: i64,
+    remediate_last_failure: bool,
     ignore_test_failures: Option<bool>,
 }
 
@@ -78,11 +81,22 @@ struct Test {
     ignore_failures: bool,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Strategy {
+    name: String,
+}
+
 impl From<SpecWire> for Spec {
     fn from(wire: SpecWire) -> Self {
         let heeds_tests = [&wire.install, &wire.upgrade].map(|action| {
             let ignores = action.remediation.as_ref().and_then(|it| it.ignore_test_failures);
             wire.test.enable && !ignores.unwrap_or(wire.test.ignore_failures)
+        });
+        let undoes_failures = [&wire.install, &wire.upgrade].map(|action| {
+            let remediation =
+                action.remediation.as_ref().filter(|_| action.strategy.name != "RetryOnFailure");
+            remediation.is_some_and(|it| it.retries != 0 || it.remediate_last_failure)
         });
         let change_strategy = wire.upgrade.chart_name_change_strategy;
         Self {
@@ -100,6 +114,7 @@ impl From<SpecWire> for Spec {
             },
             orphans_dependents: wire.uninstall.deletion_propagation == "orphan",
             remediates: wire.upgrade.remediation.is_some(),
+            undoes_failures,
             heeds_tests,
             chart: wire.chart.map(|ChartTemplate { spec }| {
                 Box::new(ChartName {

@@ -1,84 +1,77 @@
 //! What an upgrade or a prune would have deleted, and the sidecar has made it leave.
 
-use helmrelease::intent::Choice;
+use super::{approval, edges, obstacles, owners};
+use crate::object::{Kind, Node, Saved, Target};
+use crate::world::{View, World, claims};
 
-use super::{View, World, approvals, claims, custody, obstacles};
-use crate::object::{Kept, Kind, Node, Target};
-use crate::release::Release;
-
-/// For a data object the owner that its mark names, and otherwise the release whose chart made it.
-pub fn owner(world: &World, target: &Target) -> Option<Target> {
-    let parent = || match world.release(target) {
-        Some(child) => child.parent(),
-        None => world.marked(target)?.origin.as_deref().cloned().filter(|_| target.kind.is_a_holder()),
+/// The owner of a data object, and the parent release of a holder.
+pub fn owner(world: &World, object: &Target) -> Option<Target> {
+    let parent = || {
+        owners::labelled(world, object)
+            .into_iter()
+            .find(|it| it.kind == Kind::Release && object.kind.is_a_holder())
     };
-    world.node(target)?.owner().or_else(|| parent().map(Target::release))
+    owners::of(world, object).or_else(parent)
 }
 
 /// Its owner has dropped it for good, and nothing else lists it. A workload may still mount it.
-pub fn is_dropped(world: &World, target: &Target) -> bool {
-    standing(world, target) == Some(true)
+pub fn is_dropped(world: &World, object: &Target) -> bool {
+    has_been_dropped(world, object) == Some(true)
 }
 
 /// The same, or it was, and its owner is in the middle of something else.
-pub fn is_still_dropped(world: &World, target: &Target) -> bool {
-    standing(world, target).unwrap_or_else(|| world.node(target).is_some_and(Node::is_left_behind))
+pub fn is_still_dropped(world: &World, object: &Target) -> bool {
+    has_been_dropped(world, object).unwrap_or_else(|| world.node(object).is_some_and(Node::is_left_behind))
 }
 
 /// `None` while its owner has yet to say.
-fn standing(world: &World, target: &Target) -> Option<bool> {
-    let kept = world.node(target).filter(|it| !it.is_deleting && !it.shares_keep).and_then(|it| it.kept());
-    let Some((kept, owner)) = kept.and_then(|kept| Some((kept, owner(world, target)?))) else {
+fn has_been_dropped(world: &World, object: &Target) -> Option<bool> {
+    let saved =
+        world.node(object).filter(|node| !node.is_deleting && !node.shares_keep).and_then(Node::saved);
+    let Some((saved, owner)) = saved.and_then(|saved| Some((saved, owner(world, object)?))) else {
         return Some(false);
     };
+    let is_anothers = |lister: &Target| {
+        *lister != owner
+            && (lister.kind == Kind::Kustomization
+                || owners::get(world, lister).is_some_and(|it| it.wants(world, object, &owner)))
+    };
+    // Helm's `keep` means nothing to a Kustomization.
+    let may_be_dropped = world.node(&owner).is_some_and(|node| !node.is_deleting)
+        && (owner.kind == Kind::Release || saved == Saved::Detached)
+        && owners::stateful_set_of(world, object).is_none()
+        && !world.listers(object).any(is_anothers);
     // A StatefulSet that is deleted with `--cascade=orphan` is still its owner's, and will be back.
-    let sets = claims::namesakes(&target.key)
-        .filter(|_| target.kind == Kind::Claim)
-        .map(|key| Kind::StatefulSet.named(key));
-    let wanted: Vec<Target> = sets.chain([target.clone()]).collect();
-    let has_dropped = match (world.release(&owner), world.kustomizations.get(&owner.key)) {
-        (Some(release), _) if !release.deleting => dropped_by(world, release, target, &wanted),
-        (None, Some(it))
-            if owner.kind == Kind::Kustomization && kept == Kept::Detached && !it.is_deleting() =>
-        {
-            it.has_current_inventory().then(|| !wanted.iter().any(|set| it.targets.contains(set)))
-        }
-        _ => Some(false),
+    let sets = if object.kind == Kind::Claim { claims::possible_sets(&object.key) } else { Vec::new() };
+    let has_dropped = match may_be_dropped {
+        true => owners::get(world, &owner)?.has_dropped(world, &[sets, vec![object.clone()]].concat()),
+        false => Some(false),
     };
-    let is_anothers = || {
-        custody::charts_of(world, target).any(|(it, _)| it.key() != owner.key)
-            || custody::set_of(world, target).is_some()
-            || world.kustomizations.values().any(|it| it.targets.contains(target))
-    };
-    if has_dropped == Some(false) || is_anothers() { Some(false) } else { has_dropped }
+    if has_dropped != Some(false) || saved == Saved::Detached {
+        world.follow(&owner);
+    }
+    has_dropped
 }
 
-fn dropped_by(world: &World, release: &Release, target: &Target, wanted: &[Target]) -> Option<bool> {
-    let summary = world.summary(release).filter(|it| !it.is_partial)?;
-    // The upgrade that dropped this child fails for as long as another child that it dropped waits for this one.
-    if target.kind == Kind::Release && summary.dropped.contains(&target.key) && !release.spec.remediates {
-        let was_refused = release.upgrade_was_refused() && !release.is_at_work();
-        return was_refused.then_some(true);
-    }
-    let deployed = summary.deployed.as_ref()?;
-    match deployed.objects.iter().any(|it| wanted.contains(&Target::of(&it.object))) {
-        true => Some(false),
-        false => (deployed.is_final && !release.is_testing(deployed.revision)).then_some(true),
-    }
-}
-
-/// Someone has approved it by name, and admission would let it go. The sidecar never deletes what takes others' data along.
-pub fn is_to_be_finished(view: &View<'_>, target: &Target) -> bool {
+/// For an object that the sidecar is to delete: the owners above it, from the top down. Someone has approved it by
+/// name, admission would let it go, and each of those has acted, as far as its status says. The sidecar never deletes
+/// what takes others' data along.
+pub fn to_be_finished(view: &View<'_>, object: &Target) -> Option<Vec<Target>> {
     let world = view.world;
-    let Some(node) = world.node(target).filter(|it| it.is_left_behind() && !view.settings.monitors) else {
-        return false;
-    };
-    let is_chosen = node.choice() == Choice::Uninstall || approvals::is_named(world, target);
-    let may_go = match world.release(target) {
+    let node = world.node(object).filter(|node| node.is_left_behind() && !view.settings.monitors)?;
+    let is_chosen = approval::of(world, object).is_some_and(|approval| approval.names(object));
+    let may_go = match world.release(object) {
         Some(child) => (is_chosen || child.is_orphan()) && view.settings.deletion_refusal(child).is_none(),
         None => {
-            is_chosen && node.is_freed() && matches!(target.kind, Kind::Claim | Kind::Volume | Kind::Other(_))
+            is_chosen && node.is_freed() && matches!(object.kind, Kind::Claim | Kind::Volume | Kind::Other(_))
         }
     };
-    may_go && obstacles::of(view, target).is_empty()
+    if !(may_go && is_dropped(world, object) && obstacles::of(view, object).is_empty()) {
+        return None;
+    }
+    // The commit that approves it may also want it back, and reach its owner later.
+    let mut above = edges::walk_up(&owner(world, object)?, |next| owners::labelled(world, next));
+    above.reverse();
+    above.iter().for_each(|owner| world.follow(owner));
+    above.iter().filter_map(|owner| owners::get(world, owner)).all(|owner| owner.has_acted()).then_some(above)
 }

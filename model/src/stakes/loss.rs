@@ -1,131 +1,108 @@
-//! Whether an uninstall destroys data.
+//! Whether an uninstall destroys data that nobody has given up.
 
 use std::collections::BTreeSet;
 
 use helmrelease::intent::Choice;
 use helmrelease::keys;
 
-use super::contents::{Contents, Item};
-use super::summary::{Datum, Summary};
-use super::{View, World, approvals, claims, custody, graph, words};
-use crate::object::{Kind, Node, Target};
+use super::{approval, custody, edges};
+use crate::contents::summary::{Datum, Summary};
+use crate::contents::{Item, words};
+use crate::object::{Kind, Target};
 use crate::release::{Key, Release};
+use crate::world::{View, World, claims};
 
-/// The data that its uninstall destroys, in a few words. What is not known takes no mark away.
+/// The data that a release's uninstall destroys, in a few words, as `holds` has it. The release's own approval does not
+/// count, so that the mark is still there when that is withdrawn. What is not known takes no mark away.
 pub fn holds(view: &View<'_>, release: &Release) -> Option<String> {
-    holds_unless(view, release, Node::of_release(release).is_freed())
-}
-
-/// The same, for a release that an approval from above `is_covering`, or is not.
-pub fn holds_unless(view: &View<'_>, release: &Release, is_covering: bool) -> Option<String> {
-    let (world, own) = (view.world, Some(Target::release(release.key())));
+    let (world, own) = (view.world, release.target());
+    let is_approved =
+        |object: &Target| approval::of(world, object).is_some_and(|it| !it.is_the_word_of(&own));
     // Its data goes free first, or the uninstall would be refused halfway.
-    let is_still_marked = |it: &Target| {
-        world.node(it).is_some_and(|it| it.stamped(keys::PROTECTED).is_some() && it.owner() == own)
+    let is_marked_as_its_own = |object: &Target| {
+        world.node(object).is_some_and(|node| {
+            node.stamped(keys::PROTECTED).is_some() && node.owner().as_ref() == Some(&own)
+        })
     };
-    if is_covering && !graph::data_of(world, release).iter().any(is_still_marked) {
+    if is_approved(&own) && !edges::data_of(world, release).iter().any(is_marked_as_its_own) {
         return None;
     }
     let summary = world.summary(release).filter(|_| view.settings.protects());
-    let marked = || {
-        release.annotation(keys::HOLDS).filter(|_| summary.is_none_or(|it| it.is_partial)).map(String::from)
-    };
-    summary.and_then(|summary| at_stake(world, release, summary)).or_else(marked)
+    let marked = release.annotation(keys::HOLDS).filter(|_| summary.is_none_or(|summary| summary.is_partial));
+    let is_free = |object: &Target| !world.is_guarded(object) && is_approved(object);
+    summary.and_then(|summary| at_stake(world, summary, is_free)).or(marked.map(String::from))
 }
 
-fn at_stake(world: &World, release: &Release, summary: &Summary) -> Option<String> {
-    // The release's own approval frees its data too, and must leave `holds` on for when it is withdrawn. A command
-    // sees no approvals from above, and goes by the sidecar's finding.
-    let was_found_free = release.annotation(keys::HOLDS).is_none() && !release.gives_up_its_data();
-    let is_approved = |target: &Target| {
-        world.node(target).is_some_and(|it| {
-            it.is_freed()
-                && (was_found_free || it.choice() == Choice::Uninstall || approvals::covers(world, target))
-        })
-    };
-    let is_lost = |target: Target| !custody::is_static(world, &target) && !is_approved(&target);
+/// The release is approved as a whole, or each piece of data that its uninstall destroys is.
+pub fn is_given_up(world: &World, release: &Release) -> bool {
+    let is_approved = |object: &Target| approval::of(world, object).is_some();
+    let has_nothing_left =
+        |summary: &Summary| !summary.is_partial && at_stake(world, summary, is_approved).is_none();
+    is_approved(&release.target())
+        || (release.choice() != Choice::Confirm && world.summary(release).is_some_and(has_nothing_left))
+}
+
+fn at_stake(world: &World, summary: &Summary, is_free: impl Fn(&Target) -> bool) -> Option<String> {
+    let is_lost = |object: Target| !custody::is_static(world, &object) && !is_free(&object);
     let is_at_stake = |item: &&Item| {
-        let (namespace, datum) = (&item.object.namespace, Datum::of(item));
-        let mut series = world.claims.named(namespace, &datum).filter(|_| item.is_series).peekable();
+        let mut series = world
+            .claims
+            .named(&item.object.namespace, &Datum::of(item))
+            .filter(|_| item.is_series)
+            .peekable();
         match series.peek() {
-            Some(_) => series.any(|(name, _)| is_lost(Kind::Claim.named(Key::new(namespace, name)))),
+            Some(_) => series.any(|(claim, _)| is_lost(Kind::Claim.named(claim))),
             None => is_lost(Target::of(&item.object)),
         }
-    };
-    let owns_claims = || {
-        let mut owned = owned_claims(world, summary);
-        owned.retain(|key| world.claims.get(key).is_some_and(|it| !it.is_going && !it.is_scratch));
-        if owned.is_empty() {
-            return false;
-        }
-        let approved = graph::data_of(world, release).into_iter().filter(is_approved);
-        let given_up: BTreeSet<&Key> = approved.flat_map(|it| world.claims.going_with(&it)).collect();
-        owned.difference(&given_up).any(|key| is_lost(Kind::Claim.named((*key).clone())))
     };
     let listed = match summary.data.is_empty() || summary.is_partial {
         true => summary.holds.clone(),
         false => words::counted(summary.data.iter().filter(is_at_stake)),
     };
+    let owns_claims = || {
+        let is_kept =
+            |key: &&Key| world.claims.get(key).is_some_and(|claim| !claim.is_going && !claim.is_scratch);
+        owned_claims(world, summary)
+            .into_iter()
+            .filter(is_kept)
+            .any(|claim| is_lost(Kind::Claim.named(claim.clone())))
+    };
+    let locks_claims =
+        || locked_claims(world, summary).into_iter().any(|claim| !is_free(&Kind::Claim.named(claim)));
     listed
-        .or_else(|| owns_claims().then(|| words::OWNED_CLAIMS.to_owned()))
-        .or_else(|| (!locked_claims(world, summary).is_empty()).then(|| words::A_PASSWORD.to_owned()))
+        .or_else(|| owns_claims().then(|| "claims that its objects own".to_owned()))
+        .or_else(|| locks_claims().then(|| "a Secret that a claim which stays may need".to_owned()))
 }
 
 /// What uninstalling a Helm release by hand would or might destroy. No command offers that unless this is empty.
 pub fn of_uninstall(world: &World, summary: Option<&Summary>) -> Vec<String> {
-    let Some(summary) = summary.filter(|it| !it.is_partial) else {
+    let Some(summary) = summary.filter(|summary| !summary.is_partial) else {
         return vec![words::UNKNOWN_DATA.to_owned()];
     };
-    let owned = owned_claims(world, summary).into_iter().map(|key| claims::reference(key).to_string());
-    let locked = locked_claims(world, summary).into_iter().map(|key| words::password_of(&key));
+    let owned = owned_claims(world, summary).into_iter().map(|claim| claims::reference(claim).to_string());
+    let locked = locked_claims(world, summary).into_iter();
     let holders = (summary.children.iter().cloned().map(Target::release))
         .chain(summary.kustomizations.iter().cloned().map(Target::kustomization));
-    summary
-        .destroys
-        .iter()
-        .cloned()
-        .chain(owned)
-        .chain(locked)
-        .chain(holders.map(|it| words::with_its_data(&it)))
+    (summary.destroys.iter().cloned().chain(owned))
+        .chain(locked.map(|claim| format!("a Secret that the workload of the claim {claim} reads")))
+        .chain(holders.map(|holder| format!("{holder}, with any data of its own")))
         .collect()
 }
 
-/// Those that go with an object of the release, less those that its manifest accounts for.
+/// The claims that go with an object of the release, less those that its manifest accounts for.
 pub fn owned_claims<'a>(world: &'a World, summary: &Summary) -> BTreeSet<&'a Key> {
     let mut owned = world.claims.owned_by(&summary.owners);
     owned.retain(|key| {
         let listed = summary.places.get(&key.namespace).into_iter().flat_map(|place| &place.destroyed);
-        !listed.flat_map(|datum| world.claims.named(&key.namespace, datum)).any(|(name, _)| *name == key.name)
+        !listed.flat_map(|datum| world.claims.named(&key.namespace, datum)).any(|(claim, _)| claim == **key)
     });
     owned
 }
 
-/// Those of [`Contents::locked`] that exist.
-fn locked_claims(world: &World, summary: &Summary) -> BTreeSet<Key> {
+/// The claims that stay, while the uninstall deletes a Secret that their workload reads.
+pub fn locked_claims(world: &World, summary: &Summary) -> BTreeSet<Key> {
     let data =
         summary.places.iter().flat_map(|(name, place)| place.locked.iter().map(move |datum| (name, datum)));
-    data.flat_map(|(namespace, datum)| {
-        let staying = world.claims.named(namespace, datum).filter(|(_, claim)| !claim.is_going);
-        staying.map(|(name, _)| Key::new(namespace, name))
-    })
-    .collect()
-}
-
-/// Whether the guard must leave a release that plain Flux would leave: uninstalling it would destroy data that nobody has
-/// given up. A namespace that is `going` gives up what is in it, and no more.
-pub fn is_unapproved(release: &Release, contents: &Contents, going: Option<&str>) -> bool {
-    let is_outside =
-        |namespace: &str, name: &str| Some(if namespace.is_empty() { name } else { namespace }) != going;
-    // The mark also knows of claims that any of its objects may own or unlock.
-    let is_marked = release.annotation(keys::HOLDS).is_some();
-    let mut deleted = contents.items.iter().filter(|item| item.spared.is_none());
-    let loses = deleted.any(|item| match (item.object.is_namespace(), item.object.namespace.is_empty()) {
-        (true, _) => is_outside("", &item.object.name),
-        (false, true) => item.is_data,
-        (false, false) => (item.is_data || is_marked) && is_outside(&item.object.namespace, ""),
-    });
-    let is_unseen = contents.unknown.is_some() || (is_marked && going.is_none());
-    let is_covered = Node::of_release(release).is_freed() && !is_marked;
-    release.choice() != Choice::Uninstall
-        && ((!is_covered && (loses || is_unseen)) || release.blocked_by().is_some())
+    let claims = data.flat_map(|(namespace, datum)| world.claims.named(namespace, datum));
+    claims.filter(|(_, claim)| !claim.is_going).map(|(key, _)| key).collect()
 }

@@ -1,29 +1,17 @@
-//! What a deletion takes, what it leaves, and what stands in its way. Marks, the planner, records and every command
-//! are views of this. Nothing here does I/O.
+//! What a deletion reaches, whether that is approved, and what stands in its way.
 //!
-//! [`contents`] are what Helm's revisions hold. With the other objects they make a [`World`]. [`graph`] says what one
-//! deletion leads to, [`obstacles`] what would stop it, and [`verdict`] follows it down to each live object.
-//! [`custody`] says which data objects are guarded and for whom, and [`approvals`] what frees them.
-//! All findings are data, and [`words`] words them.
+//! Two functions decide. [`edges::edge`] knows what one deletion deletes, and [`approval::of`] whether a loss is meant.
+//! The other modules ask those two, and each imports only from those before it in this order: [`owners`], [`edges`],
+//! [`approval`], [`custody`], [`orphans`], [`loss`], [`order`], [`obstacles`], [`left_behind`], [`coverage`], [`words`].
 
-pub mod approvals;
-pub mod claims;
-pub mod contents;
+pub mod approval;
 pub mod coverage;
 pub mod custody;
-pub mod data;
-pub mod graph;
-pub mod index;
-pub mod kept;
+pub mod edges;
 pub mod left_behind;
 pub mod loss;
-pub mod may_destroy;
 pub mod obstacles;
 pub mod order;
-pub mod prospect;
-pub mod summary;
-pub mod verdict;
+pub mod orphans;
+pub mod owners;
 pub mod words;
-mod world;
-
-pub use self::world::{View, World};

@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 
-use super::View;
-use super::index::Index;
 use crate::clock::after;
-use crate::release::{Key, Release};
+use crate::release::Release;
+use crate::world::View;
+use crate::world::releases::Releases;
 
 /// The two moments of a deletion.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,7 +45,7 @@ pub fn harmed<'a>(
 /// Of the releases in the world, those that a teardown deletes before this one. A cluster's releases go before the
 /// release that provides it.
 pub fn goes_after<'a>(release: &'a Release, view: &View<'a>) -> Vec<&'a Release> {
-    let all = view.world.index.releases().values().map(AsRef::as_ref);
+    let all = view.world.releases.all();
     let provided = all.filter(|it: &&Release| {
         it.namespace == release.namespace && view.settings.provider(it) == Some(&release.name)
     });
@@ -54,9 +54,8 @@ pub fn goes_after<'a>(release: &'a Release, view: &View<'a>) -> Vec<&'a Release>
 
 /// All the releases in the world, in groups that can each go once the one before has gone, or those that wait for each other.
 pub fn waves<'a>(view: &View<'a>) -> Result<Vec<Vec<&'a Release>>, Vec<String>> {
-    let all = view.world.index.releases().values();
-    let mut left: Vec<(&Release, Vec<&Release>)> =
-        all.map(|it| (it.as_ref(), goes_after(it, view))).collect();
+    let all = view.world.releases.all();
+    let mut left: Vec<(&Release, Vec<&Release>)> = all.map(|it| (it, goes_after(it, view))).collect();
     left.sort_by_key(|(release, _)| release.key());
     let mut waves = Vec::new();
     while !left.is_empty() {
@@ -72,31 +71,16 @@ pub fn waves<'a>(view: &View<'a>) -> Result<Vec<Vec<&'a Release>>, Vec<String>> 
     Ok(waves)
 }
 
-/// The releases whose mark a change of this one may affect: all that wait for it, however indirectly.
-pub fn affected(release: &Release, index: &Index) -> HashSet<Key> {
-    let (mut seen, mut next) = (HashSet::new(), vec![release]);
-    while let Some(release) = next.pop() {
-        let needed = release.dependencies().filter_map(|key| index.releases().get(&key)).map(AsRef::as_ref);
-        let is_waited_on = |child: &&Release| {
-            index.dependents(child.key()).chain(index.children(child.key())).next().is_some()
-        };
-        let around =
-            needed.chain(index.parent(release)).chain(index.children(release.key()).filter(is_waited_on));
-        next.extend(around.filter(|other| seen.insert(other.key())));
-    }
-    seen
-}
-
 /// The installed releases outside its family that depend on a member of it.
 fn candidates<'a>(release: &'a Release, view: &View<'a>) -> Vec<&'a Release> {
-    let family = view.world.index.family(release);
+    let family = view.world.releases.family(release);
     let members: HashSet<&String> = family.iter().map(|member| &member.uid).collect();
     let mut candidates = Vec::new();
     for member in family.iter().filter(|member| !member.deleting && member.waits_for_dependents()) {
-        candidates.extend(view.world.index.dependents(member.key()).filter(|dependent| {
+        candidates.extend(view.world.releases.dependents(member.key()).filter(|dependent| {
             is_installed(dependent)
                 && !members.contains(&dependent.uid)
-                && !share_a_remediating_parent(release, dependent, &view.world.index)
+                && !share_a_remediating_parent(release, dependent, &view.world.releases)
                 && (view.settings.orders_across_namespaces || dependent.namespace == member.namespace)
                 && counts_until(dependent, view).is_none_or(|until| view.now < until)
         }));
@@ -105,7 +89,7 @@ fn candidates<'a>(release: &'a Release, view: &View<'a>) -> Vec<&'a Release> {
 }
 
 /// An upgrade that drops both would fail on the refusal, and Flux would roll it back: order is not worth that.
-fn share_a_remediating_parent(one: &Release, other: &Release, index: &Index) -> bool {
+fn share_a_remediating_parent(one: &Release, other: &Release, index: &Releases) -> bool {
     let mut parents = index.lineage(one).skip(1).filter(|parent| parent.spec.remediates);
     parents.any(|parent| index.lineage(other).skip(1).any(|it| it.uid == parent.uid))
 }
@@ -128,7 +112,7 @@ pub fn counts_until(dependent: &Release, view: &View<'_>) -> Option<Timestamp> {
 
 /// Whether `dependent` could not go before the deletion of `needed` is accepted. Waiting for it would never end.
 fn waits_for<'a>(dependent: &'a Release, needed: &Release, view: &View<'a>) -> bool {
-    let index = &view.world.index;
+    let index = &view.world.releases;
     let (mut seen, mut next) = (HashSet::new(), vec![(Moment::Gone, dependent)]);
     while let Some((moment, release)) = next.pop() {
         if !seen.insert((moment, &release.uid)) {

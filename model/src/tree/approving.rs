@@ -9,9 +9,10 @@ use super::{Tree, chart, strings};
 use crate::manifest::RESOURCE_POLICY;
 use crate::manifest::shapes::PRUNE;
 use crate::object::Target;
-use crate::stakes::verdict::approved;
-use crate::stakes::verdict::report::{Action, Entry, Forecast, Purpose, Remedy, Verdict, Why};
-use crate::stakes::{World, custody};
+use crate::stakes::owners;
+use crate::verdict::approved;
+use crate::verdict::report::{Action, Entry, Forecast, Purpose, Remedy, Verdict, Why};
+use crate::world::World;
 
 fn remedy(purpose: Purpose, on: &Target, annotation: &'static str, value: &str) -> Remedy {
     Remedy { purpose, on: on.reference(), annotation, value: value.to_owned() }
@@ -88,11 +89,7 @@ impl Tree {
     fn survivor_above(&self, target: &Target, world: &World) -> Option<Target> {
         let (mut next, mut seen) = (target.clone(), BTreeSet::new());
         while seen.insert(next.clone()) {
-            let labelled = match world.release(&next) {
-                Some(release) => Target::above(release).last(),
-                None => world.marked(&next)?.above().last(),
-            };
-            next = labelled.or_else(|| custody::owner(world, &next))?;
+            next = owners::labelled(world, &next).pop().or_else(|| owners::of(world, &next))?;
             if self.get(&next).is_some() {
                 return Some(next);
             }

@@ -1,26 +1,23 @@
 //! What Flux would do to the world as it is, once the tree is merged.
 
 use std::collections::{BTreeSet, HashSet};
-use std::rc::Rc;
 
 use anyhow::ensure;
 use helmrelease::intent::Choice;
 use helmrelease::keys;
 use serde_json::{Value, json};
 
-use super::{Tree, chart, claims, parse, strings};
+use super::{Now, Tree, chart, claims, parse, strings};
+use crate::contents::{is_data, placed};
 use crate::kustomization::Kustomization;
 use crate::manifest::{Object, Reference, known_start};
+use crate::object::applier;
 use crate::object::{Kind, Target};
-use crate::release::{Key, Release, applier};
+use crate::release::{Key, Release};
 use crate::settings::Settings;
-use crate::stakes::World;
-use crate::stakes::contents::{is_data, placed};
-use crate::stakes::verdict::report::{Gap, Verdict, Why};
-use crate::stakes::verdict::{Change, Upgrade};
-
-/// An object's fields as they are before the merge.
-pub type Now<'a> = &'a dyn Fn(&Reference) -> Option<Value>;
+use crate::verdict::report::{Gap, Verdict, Why};
+use crate::verdict::{Change, Upgrade};
+use crate::world::World;
 
 /// Renderers leave these out unless they are told not to.
 const OFTEN_SKIPPED: [&str; 2] = ["CustomResourceDefinition", "Secret"];
@@ -85,9 +82,9 @@ impl Tree {
 impl Merge {
     /// Before the verdict is asked for.
     pub fn prepare(&mut self, world: &mut World) {
-        self.arrivals.drain(..).for_each(|release| _ = world.index.insert(Rc::new(release)));
+        self.arrivals.drain(..).for_each(|release| world.releases.insert(release));
         for key in &self.pruning {
-            world.kustomizations.entry(key.clone()).and_modify(|it| it.spec.prune = true);
+            world.change_kustomization(key, |it| it.spec.prune = true);
         }
     }
 
@@ -100,7 +97,7 @@ impl Merge {
 
 impl Planner<'_> {
     fn kustomization(&mut self, owner: &Target) -> anyhow::Result<()> {
-        let (tree, old) = (self.tree, self.world.kustomizations.get(&owner.key));
+        let (tree, old) = (self.tree, self.world.kustomization(&owner.key));
         let spec = tree.get(owner).map(Object::fields).unwrap_or_default()["spec"].take();
         let Some(output) = tree.output(owner) else {
             let has_applied = old.is_some_and(|it| !(it.spec.suspend && spec["suspend"] == true));
@@ -158,7 +155,7 @@ impl Planner<'_> {
 
     fn release(&mut self, reference: &Reference, mut fields: Value) -> anyhow::Result<()> {
         let (key, original) = (reference.key(), fields.clone());
-        let old = self.world.index.get(&key);
+        let old = self.world.releases.get(&key);
         if let Some(old) = old {
             self.name_the_chart(old, &mut fields);
         }
@@ -173,7 +170,7 @@ impl Planner<'_> {
             return Ok(());
         }
         let Some(old) = old else {
-            let holder = self.world.index.claimants(&new.identity()).first();
+            let holder = self.world.releases.claimants(&new.identity()).next();
             holder.into_iter().for_each(|holder| self.upgrade(holder, &new, &original));
             self.merge.arrivals.push(new);
             return Ok(());

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use helmrelease::identity::chart_named_by;
 use serde_json::Value;
 
+use super::Now;
 use super::Tree;
-use super::changes::Now;
 use crate::manifest::Reference;
 use crate::object::Target;
 use crate::release::Key;

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use serde_json::Value;
 
-use super::changes::Now;
+use super::Now;
 use crate::manifest::Reference;
 use crate::manifest::shapes::{FORCE, HOOK, HOOK_DELETION, SSA};
 use crate::quantity;
-use crate::stakes::verdict::report::Why;
+use crate::verdict::report::Why;
 
 /// Of one StatefulSet's claims, so that a wild number costs nothing.
 const MOST_REPLICAS: u64 = 1000;

@@ -11,8 +11,8 @@ use crate::manifest::Reference;
 use crate::object::Target;
 use crate::release::Key;
 use crate::settings::Settings;
-use crate::stakes::verdict::report::{Detail, Gap, Lists, Refusal, Verdict, Why};
-use crate::stakes::verdict::{self, Change, Upgrade};
+use crate::verdict::report::{Detail, Gap, Lists, Refusal, Verdict, Why};
+use crate::verdict::{self, Change, Upgrade};
 
 pub fn diff(mut before: Tree, mut after: Tree, settings: &Settings) -> anyhow::Result<Verdict> {
     // Plain `kustomize build` writes no labels, and all that it prints is one Kustomization's.

@@ -16,11 +16,15 @@ use serde_json::{Value, json};
 
 pub use self::changes::Merge;
 pub use self::diff::diff;
+use crate::contents::placed;
 use crate::manifest::shapes::{CHART_LABEL, HOOK};
 use crate::manifest::{Object, Reference};
 use crate::object::{Kind, Target};
-use crate::release::{Key, applier, origin};
-use crate::stakes::contents::placed;
+use crate::object::{applier, origin};
+use crate::release::Key;
+
+/// An object's fields as they are before the merge.
+pub type Now<'a> = &'a dyn Fn(&Reference) -> Option<Value>;
 
 #[derive(Default)]
 pub struct Tree {

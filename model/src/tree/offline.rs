@@ -1,21 +1,20 @@
 //! A tree as if it were a cluster, so that a verdict can be asked of it.
 
 use std::collections::{BTreeSet, HashMap};
-use std::rc::Rc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
 use super::changes::matters;
 use super::{Tree, chart, claims, metadata, parse};
+use crate::contents::{Contents, Rank, Rules, Spared, Unknown, placed};
 use crate::kustomization::Kustomization;
 use crate::manifest::{Object, RESOURCE_POLICY, Reference};
-use crate::object::{Kind, Target};
+use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
-use crate::stakes::claims::{Claim, Owner, Set};
-use crate::stakes::contents::{Contents, Rank, Rules, Spared, Unknown, placed};
-use crate::stakes::verdict::survey::{Listing, Live, Survey, Want};
+use crate::verdict::survey::{Listing, Survey, Want};
+use crate::world::claims::{Claim, StatefulSet, owners_in};
 
 /// Begins the name that stands for a claim's volume, where only its StorageClass is known.
 pub const OF_CLASS: &str = "of class ";
@@ -54,7 +53,10 @@ impl<'a> Offline<'a> {
             }
         }
         for namespace in after.all(Reference::is_namespace) {
-            offline.survey.world.namespaces.entry(namespace.reference.name.clone()).or_default();
+            let (world, target) = (&mut offline.survey.world, Target::of(&namespace.reference));
+            if world.marked(&target).is_none() {
+                world.set_object(&target, Some(Marked::of(metadata(&namespace.reference, &Value::Null))));
+            }
         }
         Ok(offline)
     }
@@ -87,13 +89,13 @@ impl<'a> Offline<'a> {
                 }
                 it = it.with_inventory(objects.into_iter().map(|it| it.reference.clone()).collect());
             }
-            None if it.spares_all(true).is_none() || self.after.output(owner).is_some() => {
+            None if it.spares_everything(true).is_none() || self.after.output(owner).is_some() => {
                 let cause = "the renderer printed nothing of what it had applied".to_owned();
                 self.survey.answered.insert(Want::Kustomization(owner.key.clone()), Some(cause));
             }
             None => {}
         }
-        self.survey.world.kustomizations.insert(owner.key.clone(), it);
+        self.survey.world.insert_kustomization(it);
         Ok(())
     }
 
@@ -124,20 +126,22 @@ impl<'a> Offline<'a> {
                 }
             }
         }
-        self.survey.world.index.insert(Rc::new(release));
+        self.survey.world.releases.insert(release);
         Ok(())
     }
 
     fn add_object(&mut self, object: &Reference, fields: &Value, owner: &Target) {
         let mut metadata = metadata(object, fields);
         if let Some(known) = self.survey.objects.get_mut(object) {
-            known.says_keep |= Live::from(metadata.clone()).says_keep;
+            if Marked::of(metadata.clone()).says_keep() {
+                known.annotations.insert(RESOURCE_POLICY.to_owned(), "keep".to_owned());
+            }
             // Its labels are those of whichever applied it last. That may be the one that drops it.
             if self.after.output(owner).is_some_and(|mut all| all.any(|it| it.reference.id() == object.id()))
             {
                 return;
             }
-            let keep = known.says_keep.then(|| (RESOURCE_POLICY.to_owned(), "keep".to_owned()));
+            let keep = known.says_keep().then(|| (RESOURCE_POLICY.to_owned(), "keep".to_owned()));
             metadata.annotations.get_or_insert_default().extend(keep);
         } else {
             self.by_namespace.entry(object.namespace.clone()).or_default().push(object.clone());
@@ -152,8 +156,14 @@ impl<'a> Offline<'a> {
 
     fn add_set(&mut self, set: &Reference, fields: &Value, own: &ObjectMeta) {
         let deletes = fields["spec"]["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] == "Delete";
-        let (kind, name, uid) = (set.kind.clone(), set.name.clone(), own.uid.clone().unwrap_or_default());
-        let owners = deletes.then(|| vec![OwnerReference { kind, name, uid, ..OwnerReference::default() }]);
+        let (api_version, kind, name, uid) = (
+            set.api_version.clone(),
+            set.kind.clone(),
+            set.name.clone(),
+            own.uid.clone().unwrap_or_default(),
+        );
+        let owners = deletes
+            .then(|| vec![OwnerReference { api_version, kind, name, uid, ..OwnerReference::default() }]);
         let mut prefixes = BTreeSet::new();
         // One that is scaled to zero has run before.
         for (claim, template) in claims::of_set(set, fields, 0..claims::replicas(fields).max(1)) {
@@ -163,11 +173,10 @@ impl<'a> Offline<'a> {
             self.by_namespace.entry(claim.namespace.clone()).or_default().push(claim.clone());
             self.survey.note(&claim, metadata, self.settings);
         }
-        self.survey
-            .world
-            .data
-            .sets
-            .insert(set.key(), Set { prefixes: Vec::from_iter(prefixes), ..Set::default() });
+        self.survey.world.claims.set_stateful_set(
+            &set.key(),
+            Some(StatefulSet { prefixes: Vec::from_iter(prefixes), ..StatefulSet::default() }),
+        );
     }
 
     fn add_claim(&mut self, object: &Reference, spec: &Value, metadata: &ObjectMeta) {
@@ -180,7 +189,7 @@ impl<'a> Offline<'a> {
             volume: named
                 .or(Some(format!("{OF_CLASS}{}", spec["storageClassName"].as_str().unwrap_or_default()))),
             is_bound: true,
-            owners: Owner::all_of(metadata),
+            owners: owners_in(metadata),
             goes_with: metadata.owner_references.iter().flatten().next().map(|it| it.uid.clone()),
             ..Claim::default()
         };
@@ -211,7 +220,7 @@ impl<'a> Offline<'a> {
                     .iter()
                     .filter(|it| Some(&*it.reference.kind) == kind && it.reference.group() == group);
                 let objects = wanted
-                    .map(|it| (it.reference.clone(), Live::from(metadata(&it.reference, &it.fields()))))
+                    .map(|it| (it.reference.clone(), Marked::of(metadata(&it.reference, &it.fields()))))
                     .collect();
                 self.survey.listings.insert(want.clone(), Listing { objects, unread: Vec::new() });
             }
@@ -222,7 +231,7 @@ impl<'a> Offline<'a> {
 
     fn read_contents(&mut self, key: &Key) {
         let (before, mut contents) = (self.before, Contents::default());
-        let Some(release) = self.survey.world.index.releases().get(key).cloned() else { return };
+        let Some(release) = self.survey.world.releases.shared(key) else { return };
         match before.output(&Target::release(key.clone())) {
             Some(output) => {
                 let (output, target) =

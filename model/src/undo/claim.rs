@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::kept::{self, Kept};
 use crate::clock::after;
 use crate::settings::{Settings, Undo};
-use crate::stakes::claims::Claim;
+use crate::world::claims::Claim;
 
 /// All that the finalizer depends on.
 #[derive(Clone, Debug)]

@@ -4,13 +4,13 @@
 use std::time::Duration;
 
 use guard_model::clock::after;
+use guard_model::contents::{Contents, Item};
 use guard_model::helm::{Header, Revision};
 use guard_model::manifest::Reference;
 use guard_model::plan::{self, Authorship, Edit, Ending, Facts, Objects, Outcome, Sighting, State, Step};
 use guard_model::progress::Source;
 use guard_model::release::{Key, Release};
 use guard_model::settings::{Feature, Settings};
-use guard_model::stakes::contents::{Contents, Item};
 use helmrelease::keys;
 use jiff::Timestamp;
 
@@ -48,6 +48,7 @@ fn facts(world: &World, release: &Release, Protocol { setup, removed, .. }: Prot
         newest: Some(Ok(world.has_helm_record.then_some(revision))),
         authorship: Some(Ok(Authorship { header, rival: rival.clone() })),
         contents: Some(Ok(Contents { items: Vec::from_iter(has_data.then(claim)), ..Contents::default() })),
+        is_given_up: Some(Ok(false)),
         successor: Some(Ok(rival)),
         objects: Some(Objects {
             others: Vec::from_iter(world.installed.then(String::new)),

@@ -145,9 +145,11 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
         let guard = rig.guard(no_policy(json!({}))).await?;
         let missed = rig.seed("missed", json!({})).await?;
         let clean = rig.install_with("clean", stateless()).await?;
+        let forgotten = rig.seed("forgotten", json!({})).await?;
         let sidecar = guard.sidecar().await?;
         let is_watch = |call: &Call| call.is_watch() && call.path.ends_with("/helmreleases");
         sidecar.proxy.sees(1, is_watch).await?;
+        sidecar.caught_up(rig).await?;
         sidecar.proxy.refuse(503, is_watch);
         sidecar.proxy.cut_watches();
         sidecar.proxy.sees(1, |call| call.code == 503).await?;
@@ -155,6 +157,13 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
         missed.delete().await?;
         clean.delete().await?;
         clean.uninstalled().await?;
+        // Its Helm record goes, and its objects stay.
+        forgotten.change(json!({"metadata": {"finalizers": null}})).await?;
+        forgotten.delete().await?;
+        rig.api
+            .delete(&path_of(&records::seeded(&rig.namespace, &rig.namespace, "forgotten")?))
+            .await?
+            .ok()?;
         let mut first = true;
         sidecar.proxy.set_rule(move |call| {
             if is_watch(call) && std::mem::take(&mut first) { Fault::Expire } else { Fault::None }
@@ -163,7 +172,8 @@ fn a_deletion_behind_an_expired_watch_still_gets_its_outcome() -> Result<()> {
         assert_eq!(record["outcome"], "leaked");
         // It could as well have been made an orphan.
         assert_has(&record["cleanup"], "helm history");
-        let record = guard.record(&clean).await?;
+        assert_eq!(sidecar.outcome(&clean).await?, "uninstalled");
+        let record = guard.record(&forgotten).await?;
         assert_eq!(record["outcome"], "unverified");
         assert_has(&record["reason"], "It went while the sidecar could not watch");
         assert_has(sidecar.daemon.logged(), "too old resource version");

@@ -306,3 +306,31 @@ fn the_hook_may_read_every_kind_that_it_unmarks() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn the_rollback_hook_may_patch_credentials_only_once_the_hold_has_been_on() -> Result<()> {
+    scenario(async |rig| {
+        let mut guard = Guard::by_helm(rig, &json!({})).await?;
+        let of_the_hook = |it: &&Value| text(&it["metadata"]["name"]).contains("-rollback");
+        let roles = of_kind(&guard.objects, "ClusterRole").filter(of_the_hook);
+        let rules: String = roles.map(|role| role["rules"].to_string()).collect();
+        assert!(rules.contains("namespaces") && !rules.contains("secrets") && !rules.contains("bindings"));
+
+        let turn_on = upgrade(&guard, "--set credentialHold.enabled=true")?;
+        with_hook(&mut guard, &turn_on).await?;
+        let (git, account) = (rig.git().await?, account(&rig.namespace, "deployer"));
+        git.commit(&[&account[..], &[rig.manifest("db", impersonating("deployer"))]].concat()).await?;
+        let sidecar = guard.sidecar().await?;
+        crate::prunes::in_use(rig, &account[1], true).await?;
+        sidecar.daemon.signal("TERM").await?;
+        sidecar.exits().await?;
+        let rollback = format!("helm rollback {0} 1 -n {0} --force-conflicts", guard.namespace);
+        with_hook(&mut guard, &rollback).await?;
+        crate::prunes::in_use(rig, &account[1], false).await?;
+
+        let rights = object(RBAC, "ClusterRole", "", &format!("{}-helmrelease-guard-marks", guard.namespace));
+        appears(rig, &rights).await?;
+        guard.prepare_sweep(&[]).await?.run().await?.ok()?;
+        disappears(rig, &rights).await
+    })
+}

@@ -1,7 +1,6 @@
 //! `delete`: preview, ask, confirm, delete, wait, and say what stayed.
 
 use std::pin::pin;
-use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -19,14 +18,14 @@ use super::session::Session;
 use super::{FINDINGS, explain, output, report, stakes};
 use guard_client::objects::Finder;
 use guard_model::clock::after;
+use guard_model::contents::is_data;
 use guard_model::manifest::Reference;
-use guard_model::marks::approval::Approval;
-use guard_model::object::{Marked, Target};
+use guard_model::marks::one_deletion::OneDeletion;
+use guard_model::object::Marked;
 use guard_model::pause::Pause;
 use guard_model::release::{Key, Release};
-use guard_model::stakes::contents::is_data;
-use guard_model::stakes::verdict::report::{Action, Forecast, Verdict};
-use guard_model::stakes::{View, World};
+use guard_model::verdict::report::{Action, Forecast, Verdict};
+use guard_model::world::{View, World};
 
 const POLL: Duration = Duration::from_millis(250);
 /// How long a running sidecar takes, at most, to see that a parent's children are settled.
@@ -70,9 +69,7 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
         deleted = confirm_and_delete(session, args, &releases, &verdict, &caller.name, &mut approved) => deleted,
     };
     for (release, pause) in paused.iter().filter(|_| deleted.is_ok()) {
-        Notice::by_deletion(pause, &caller)
-            .publish(session, &Target::release(release.key()), &release.uid)
-            .await;
+        Notice::by_deletion(pause, &caller).publish(session, &release.target(), &release.uid).await;
     }
     let code = match deleted {
         Ok(()) => tokio::select! {
@@ -168,9 +165,8 @@ async fn warn_of_its_return(session: &Session, release: &Release, verdict: &Verd
     if let Some(key) = release.applier() {
         // What cannot be read may well list it.
         let found = session.cluster.kustomization(&key).await;
-        let lists_it = found.map_or(true, |found| {
-            found.is_some_and(|it| it.targets.contains(&Target::release(release.key())))
-        });
+        let lists_it =
+            found.map_or(true, |found| found.is_some_and(|it| it.targets.contains(&release.target())));
         source = lists_it.then(|| format!("Kustomization {key}"));
     } else if let Some(key) =
         release.parent().filter(|key| verdict.releases.iter().all(|it| it.release != *key))
@@ -204,12 +200,13 @@ async fn confirm_and_delete(
                 "HelmRelease {} is marked orphan. To keep it add --orphan, and to uninstall it run resume first",
                 release.id()
             );
-            let earlier = Approval::on(release).filter(|_| release.choice() == Choice::Uninstall);
+            let earlier = OneDeletion::on(release).filter(|_| release.choice() == Choice::Uninstall);
             let is_unclear = release.suspend || session.settings.intent(release) != Intent::Uninstall;
             let is_needed = earlier.is_some() || (is_unclear && release.choice() != Choice::Uninstall);
             let before = earlier
                 .map_or_else(|| release.annotation(keys::DELETION_POLICY).map(String::from), |it| it.before);
-            Ok(is_needed.then(|| Approval { of: root.key(), uid: root.uid.clone(), until, before }.grant()))
+            Ok(is_needed
+                .then(|| OneDeletion { of: root.key(), uid: root.uid.clone(), until, before }.grant()))
         });
         approve.await?;
     }
@@ -278,17 +275,18 @@ async fn withdraw(session: &Session, named: &[Release], approved: &[Key]) {
     let mut world = World::default();
     for key in named.iter().map(Release::key).chain(approved.iter().cloned()) {
         match session.cluster.release(&key).await {
-            Ok(found) => found.into_iter().for_each(|release| _ = world.index.insert(Rc::new(release))),
+            Ok(found) => found.into_iter().for_each(|release| world.releases.insert(release)),
             Err(error) => output::warn(&format!("{key} may still say uninstall: {error}")),
         }
     }
     let view = View { world: &world, settings: &session.settings, now: Timestamp::MAX };
     let is_over = |release: &Release| {
-        Approval::on(release).filter(|it| !release.deleting && !it.stands(release, &view))
+        OneDeletion::on(release).filter(|it| !release.deleting && !it.stands(release, &view))
     };
-    for key in approved.iter().filter(|key| world.index.get(key).and_then(is_over).is_some()) {
+    for key in approved.iter().filter(|key| world.releases.get(key).and_then(is_over).is_some()) {
         if let Err(error) =
-            write(session, key, |release| Ok(is_over(release).map(|it| it.withdraw(release)))).await
+            write(session, key, |release| Ok(is_over(release).map(|it| it.withdrawal(release).as_a_write())))
+                .await
         {
             output::warn(&format!("{key} may still say uninstall: {error:#}"));
         }

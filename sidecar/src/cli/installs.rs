@@ -17,8 +17,9 @@ use guard_client::releases::namespace_path;
 use guard_client::{ApiResult, Cluster, marks};
 use guard_model::enforcement::cover::{Cover, Install};
 use guard_model::object::Kind;
+use guard_model::object::origin;
 use guard_model::record::Record;
-use guard_model::release::{Key, origin};
+use guard_model::release::Key;
 use guard_model::settings::Settings;
 
 /// Whose settings a command needs.
@@ -46,7 +47,8 @@ pub async fn cover(session: &Session) -> ApiResult<Cover> {
     };
     for install in found {
         match install {
-            Ok(install) => cover.installs.extend(install),
+            Ok(Ok(install)) => cover.installs.push(install),
+            Ok(Err(namespace)) => cover.lost = Some(namespace),
             Err(error) => cover.unread = Some(format!("the guard's settings cannot be read ({error:#})")),
         }
     }
@@ -67,14 +69,16 @@ pub async fn cover(session: &Session) -> ApiResult<Cover> {
     Ok(Cover { read_at: Timestamp::now(), ..cover })
 }
 
-/// One that is being installed or removed just now may lack a part.
-async fn install(cluster: &Cluster, settings: &Key) -> anyhow::Result<Option<Install>> {
+/// The inner error is the namespace of an install whose settings have gone.
+async fn install(cluster: &Cluster, settings: &Key) -> anyhow::Result<Result<Install, String>> {
     let key = Key::new(&settings.namespace, settings.name.strip_suffix("-settings").unwrap_or_default());
     let state = Key::new(&key.namespace, &format!("{}-state", key.name));
     let (published, test) = tokio::join!(cluster.config_map(settings), cluster.published_test(&state));
-    let Some(ConfigMap { metadata, data: Some(data), .. }) = published? else { return Ok(None) };
+    let Some(ConfigMap { metadata, data: Some(data), .. }) = published? else {
+        return Ok(Err(key.namespace));
+    };
     let labels = metadata.labels.unwrap_or_default();
-    Ok(Some(Install {
+    Ok(Ok(Install {
         key,
         settings: args::published(&data)?,
         origin: origin(&labels),

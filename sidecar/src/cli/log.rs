@@ -21,7 +21,9 @@ impl Write for Escaping {
 
 pub fn start(level: tracing::Level) {
     // Only our own lines: kube-rs logs the bodies that it cannot parse, values and all.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let ours = Targets::new().with_targets(
+        [env!("CARGO_CRATE_NAME"), "guard_client", "guard_controller"].map(|name| (name, level)),
+    );
     let json = tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false);
     tracing_subscriber::registry()
         .with(json.with_writer(|| Escaping).log_internal_errors(false))

@@ -3,6 +3,7 @@
 mod aim;
 mod args;
 mod audit;
+mod census;
 mod check;
 mod connection;
 mod delete;

@@ -17,10 +17,10 @@ use guard_model::kustomization::Kustomization;
 use guard_model::manifest::{Reference, SharedReader};
 use guard_model::object::{Kind, Target};
 use guard_model::release::Key;
-use guard_model::stakes::verdict::report::{Gap, Verdict};
-use guard_model::stakes::verdict::survey::Want;
-use guard_model::stakes::verdict::{Change, approved};
 use guard_model::tree::{Merge, Tree};
+use guard_model::verdict::report::{Gap, Verdict};
+use guard_model::verdict::survey::Want;
+use guard_model::verdict::{Change, approved};
 
 const AT_ONCE: usize = 16;
 
@@ -87,7 +87,7 @@ async fn chosen(session: &Session, args: &Preview) -> anyhow::Result<(Vec<Target
         session.require_namespace().await?;
         bail!("there is no HelmRelease {key}");
     }
-    Ok((releases.iter().map(|it| Target::release(it.key())).collect(), missing))
+    Ok((releases.iter().map(|it| it.target()).collect(), missing))
 }
 
 async fn of_merging(session: &Session, path: &Path, owner: Option<&Key>) -> anyhow::Result<Verdict> {
@@ -127,7 +127,7 @@ async fn add_kustomizations(
     let add = |it: Kustomization| {
         let mut survey = surveyor.survey.borrow_mut();
         survey.answered.insert(Want::Kustomization(it.key.clone()), None);
-        survey.world.kustomizations.insert(it.key.clone(), it);
+        survey.world.insert_kustomization(it);
     };
     let mut unread = Vec::new();
     if session.cluster.each_kustomization(None, "", add).await.is_err() {

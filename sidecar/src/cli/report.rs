@@ -6,12 +6,10 @@ use helmrelease::keys;
 use helmrelease::text::printable;
 
 use crate::cli::output;
+use guard_model::contents::words::some_of;
 use guard_model::manifest::Reference;
 use guard_model::release::Key;
-use guard_model::stakes::verdict::report::{
-    Action, Entry, Forecast, Lists, Purpose, Refusal, Remedy, Verdict,
-};
-use guard_model::stakes::words::some_of;
+use guard_model::verdict::report::{Action, Entry, Forecast, Lists, Purpose, Refusal, Remedy, Verdict};
 
 const OTHERS: &str = "Objects of no release";
 
@@ -167,7 +165,7 @@ fn headline(verdict: &Verdict) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use guard_model::stakes::verdict::report::Why;
+    use guard_model::verdict::report::Why;
 
     #[test]
     fn names_stay_text_in_markdown() {

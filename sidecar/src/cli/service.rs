@@ -54,6 +54,7 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
         job: args.job.clone(),
         timeout: args.timeout,
         config_maps: args.shard.state.iter().chain(&args.history).map(|name| session.key(name)).collect(),
+        rollback_rights: args.history.clone(),
         keep_records: args.shard.keep_records.get(),
     };
     let report = sweep::run(&engine, &options).await;
@@ -62,7 +63,8 @@ pub async fn sweep(session: &Session, args: &Sweep) -> anyhow::Result<u8> {
             [fence.namespace.clone(), fence.name.clone(), output::word(&fence.result), fence.reason.clone()]
         });
         let mut text = output::table(["NAMESPACE", "NAME", "RESULT", "REASON"], rows);
-        text += &lines(&report.unmarked, &report.kept, &report.kept_volumes, &report.problems);
+        text +=
+            &lines(&report.unmarked, &report.spared, &report.kept, &report.kept_volumes, &report.problems);
         text + &match report.remaining {
             Some(remaining) => format!("Fences seen: {}. Remaining: {remaining}.\n", report.fences.len()),
             None => "It is not known whether fences remain.\n".to_owned(),
@@ -91,6 +93,7 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
             history::retire(cluster, &session.namespace, earlier, &now, args.keeps, deadline).await;
         output::print(&lines(
             &unmarked.removed,
+            &Vec::from_iter(unmarked.spared),
             &Vec::from_iter(unmarked.kept),
             &unmarked.kept_volumes,
             &unmarked.problems,
@@ -103,9 +106,20 @@ pub async fn unmark(session: &Session, args: &Unmark) -> anyhow::Result<u8> {
     Ok(code)
 }
 
-fn lines(unmarked: &[String], kept: &[String], volumes: &[String], problems: &[String]) -> String {
+fn lines(
+    unmarked: &[String],
+    spared: &[String],
+    kept: &[String],
+    volumes: &[String],
+    problems: &[String],
+) -> String {
     let line = |label: &str, text: &str| format!("{label}: {}\n", printable(text));
     let unmarked = unmarked.iter().map(|object| line("Unmarked", object));
+    let advice = "Flux was being refused those, and now leaves them alone. Delete by hand what should go.\n";
+    let spared = spared
+        .iter()
+        .map(|object| line("Spared", object))
+        .chain((!spared.is_empty()).then(|| advice.to_owned()));
     let advice = "To take those off too, run: helmrelease-guard unmark --marks=protection --keeps\n";
     let kept = (kept.iter().map(|object| line("Still has helm.sh/resource-policy keep", object)))
         .chain((!kept.is_empty()).then(|| advice.to_owned()));
@@ -115,6 +129,7 @@ fn lines(unmarked: &[String], kept: &[String], volumes: &[String], problems: &[S
         .map(|it| line("Still kept", it))
         .chain((!volumes.is_empty()).then(|| advice.to_owned()));
     unmarked
+        .chain(spared)
         .chain(kept)
         .chain(volumes)
         .chain(problems.iter().map(|problem| line("Problem", problem)))

@@ -1,31 +1,25 @@
 //! Asks for the verdict, which every command that deletes, previews or explains stands on.
 
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::time::Duration;
 
 use anyhow::bail;
-use futures::future::join_all;
 use helmrelease::keys;
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::time::{Instant, sleep};
 
 use super::session::Session;
 use super::volumes::Prospects;
 use super::{explain, output};
-use guard_client::objects::{Finder, Served};
 use guard_client::survey::Surveyor;
 use guard_client::{ApiError, ApiResult};
 use guard_model::kustomization::{Kustomization, Refusals};
-use guard_model::manifest::Reference;
-use guard_model::object::{Kind, Marked, Target};
+use guard_model::object::Target;
 use guard_model::release::{Key, Release};
-use guard_model::stakes::data::Data;
 use guard_model::stakes::obstacles::{Cause, Obstacle};
-use guard_model::stakes::verdict::Change;
-use guard_model::stakes::verdict::report::{Forecast, Verdict};
-use guard_model::stakes::{View, World};
+use guard_model::verdict::Change;
+use guard_model::verdict::report::{Forecast, Verdict};
+use guard_model::world::{View, World};
 
 /// How long a retry of a prune is waited for.
 const RETRY_TAKES: Duration = Duration::from_secs(3);
@@ -40,7 +34,7 @@ pub async fn of_deleting(
     releases.iter().cloned().for_each(|release| surveyor.add(release));
     let targets = releases
         .iter()
-        .map(|it| Target::release(it.key()))
+        .map(|it| it.target())
         .chain(with_namespace.then(|| Target::namespace(&session.namespace)));
     let verdict = ask(&surveyor, &targets.map(Change::Delete).collect::<Vec<Change>>()).await;
     Ok(qualified(session, &surveyor, verdict).await)
@@ -70,31 +64,6 @@ pub async fn qualified(session: &Session, surveyor: &Surveyor<'_>, mut verdict: 
     verdict
 }
 
-/// The data objects of one namespace or of all, the cluster-scoped ones, and the kinds that this user may not list.
-pub async fn data_in(session: &Session, scope: Option<&str>) -> (Data, Vec<String>) {
-    // With protection off, no mark on them is enforced.
-    if !session.settings.protects() {
-        return Default::default();
-    }
-    let (finder, data) = (Finder::new(&session.cluster), RefCell::new(Data::default()));
-    let custom = finder.custom_kinds(&session.settings.data_kinds).await;
-    let mut unread = Vec::from_iter(custom.is_err().then(|| "custom resources".to_owned()));
-    let kinds = Vec::from_iter(
-        [Kind::Claim, Kind::Volume, Kind::Crd].iter().map(Served::of).chain(custom.unwrap_or_default()),
-    );
-    let list = async |kind: &Served| {
-        let keep = |object: Reference, metadata: ObjectMeta| {
-            let marked = Some(Marked::of(metadata)).filter(|it| !it.annotations.is_empty());
-            data.borrow_mut().set(&Target::of(&object), marked);
-        };
-        let failed = finder.each(kind, scope.unwrap_or_default(), "", keep).await.is_err();
-        // A tenant does not expect to see the cluster's.
-        (failed && (kind.is_namespaced || scope.is_none())).then(|| kind.plural.clone())
-    };
-    unread.extend(join_all(kinds.iter().map(list)).await.into_iter().flatten());
-    (data.into_inner(), unread)
-}
-
 /// These Kustomizations and those above them, and why one could not be read.
 pub async fn appliers(session: &Session, keys: impl IntoIterator<Item = Key>) -> (World, Option<ApiError>) {
     let (mut world, mut unread, mut asked) = (World::default(), None, HashSet::new());
@@ -106,7 +75,7 @@ pub async fn appliers(session: &Session, keys: impl IntoIterator<Item = Key>) ->
         match session.cluster.kustomization(&key).await {
             Ok(Some(found)) => {
                 next.extend(found.marked.applier.as_deref().cloned());
-                world.kustomizations.insert(key, settled(session, found).await);
+                world.insert_kustomization(settled(session, found).await);
             }
             Ok(None) => {}
             Err(error) => unread = Some(error),

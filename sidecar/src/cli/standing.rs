@@ -9,7 +9,6 @@ use serde::{Serialize, Serializer};
 use guard_model::clock::between;
 use guard_model::duration::age;
 use guard_model::enforcement::cover::{Cover, Lapse};
-use guard_model::object::Node;
 use guard_model::release::Release;
 use guard_model::settings::Settings;
 
@@ -64,7 +63,7 @@ impl Standing {
             unreadable: release.unreadable.is_some(),
             protected: release.is_protected() && lapse.is_none(),
             lapse,
-            left_behind: Node::of_release(release).is_left_behind(),
+            left_behind: release.node().is_left_behind(),
             holds: text(keys::HOLDS),
             blocked_by: release.blocked_by().map(String::from),
             needed_by: release.needed_by().map(String::from),

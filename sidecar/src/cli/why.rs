@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::args::Why;
+use super::census::Census;
 use super::explain::{self, Cause, Hold};
 use super::session::Session;
 use super::standing::Standing;
@@ -17,14 +18,15 @@ use guard_client::objects::{Finder, Served};
 use guard_client::survey::Surveyor;
 use guard_client::{ApiResult, Path};
 use guard_model::commands::helm_command;
+use guard_model::contents::words::some_of;
 use guard_model::enforcement::cover::Lapse;
 use guard_model::manifest::Reference;
 use guard_model::object::{Kind, Marked, Target};
 use guard_model::plan::Outcome;
 use guard_model::record::Record;
 use guard_model::release::Key;
-use guard_model::stakes::prospect::Prospect;
-use guard_model::stakes::words::some_of;
+use guard_model::stakes::coverage::{self, Coverage};
+use guard_model::verdict::prospect::Prospect;
 
 #[derive(Serialize)]
 struct Report {
@@ -71,6 +73,9 @@ struct OfObject {
     object: Reference,
     #[serde(skip_serializing_if = "Option::is_none")]
     unenforced: Option<Lapse>,
+    /// The way to delete it that nothing refuses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exposure: Option<String>,
     /// Of a bound claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     undo: Option<Prospect>,
@@ -91,12 +96,15 @@ async fn of_object(session: &Session, args: &Why) -> anyhow::Result<u8> {
     let mut holds = explain::object(session, &object, &marked).await;
     let is_objected_to = !marked.passes() && (marked.node().is_guarded() || !holds.is_empty());
     let lapse = is_objected_to.then(|| session.cover.of_object(&Target::of(&object))).flatten();
+    let exposure = exposure(session, &Target::of(&object)).await;
     let state = match () {
         () if marked.deleted_at.is_some() => "is being deleted",
         () if !session.settings.protects() && holds.is_empty() => "is not protected, since protection is off",
         () if marked.node().is_left_behind() => "is left behind",
         () if marked.node().is_freed() || marked.is_approved() => "is approved for deletion",
-        () if lapse.is_some() => "is marked, and may be deleted all the same",
+        () if lapse.is_some() || (exposure.is_some() && marked.node().is_guarded()) => {
+            "is marked, and may be deleted all the same"
+        }
         () if marked.node().is_guarded() && Target::of(&object).kind.may_be_data() => "is protected",
         () if holds.is_empty() => "is not protected, and nothing stands in the way of deleting it",
         () => "is blocked",
@@ -108,9 +116,24 @@ async fn of_object(session: &Session, args: &Why) -> anyhow::Result<u8> {
     }
     let prospect =
         undo.as_ref().map(|it| printable(&format!("If it is deleted: {it}")) + "\n").unwrap_or_default();
-    let text =
-        format!("{object} {state}.\n{}{prospect}{}", caveat(session, lapse.as_ref()), explain::text(&holds));
-    output::emit(args.output, &OfObject { object, unenforced: lapse, undo, holds }, || text).map(|()| 0)
+    let opening = exposure.as_ref().map(|how| printable(how) + ".\n").unwrap_or_default();
+    let text = format!(
+        "{object} {state}.\n{opening}{}{prospect}{}",
+        caveat(session, lapse.as_ref()),
+        explain::text(&holds)
+    );
+    output::emit(args.output, &OfObject { object, unenforced: lapse, exposure, undo, holds }, || text)
+        .map(|()| 0)
+}
+
+async fn exposure(session: &Session, object: &Target) -> Option<String> {
+    if !session.settings.protects() || !matches!(object.kind, Kind::Claim | Kind::Other(_)) {
+        return None;
+    }
+    match coverage::of(&Census::take(session, Some(&session.namespace)).await.world, object)? {
+        Coverage::Open(opening) => Some(opening.to_string()),
+        Coverage::Guarded | Coverage::Approved => None,
+    }
 }
 
 async fn gone_object(session: &Session, args: &Why, object: Reference) -> anyhow::Result<u8> {
@@ -124,7 +147,12 @@ async fn gone_object(session: &Session, args: &Why, object: Reference) -> anyhow
         false => explain::text(&holds),
     };
     let text = format!("{object} is gone.\n{told}");
-    output::emit(args.output, &OfObject { object, unenforced: None, undo: None, holds }, || text).map(|()| 0)
+    output::emit(
+        args.output,
+        &OfObject { object, unenforced: None, exposure: None, undo: None, holds },
+        || text,
+    )
+    .map(|()| 0)
 }
 
 /// What the sidecar last said of it, which a tenant may read too. Events last for an hour.
@@ -135,24 +163,12 @@ async fn last_told(session: &Session, kind: &str, key: &Key) -> Option<String> {
 
 /// A kind as kubectl takes it: by its name, its plural or its short name, with or without its group.
 async fn resolve(session: &Session, typed: &str) -> anyhow::Result<Served> {
-    let (word, group) = typed.split_once('.').map_or((typed, None), |(word, group)| (word, Some(group)));
-    let fits = |it: &Served| {
-        (it.kind.eq_ignore_ascii_case(word) || it.plural == word)
-            && group.is_none_or(|group| group == it.kind().group())
-    };
-    let built_in = [
-        ("ks", Kind::Kustomization),
-        ("ns", Kind::Namespace),
-        ("pvc", Kind::Claim),
-        ("pv", Kind::Volume),
-        ("crd", Kind::Crd),
-    ];
-    if let Some((_, kind)) = built_in.iter().find(|(short, kind)| *short == typed || fits(&Served::of(kind)))
-    {
+    let built_in = [Kind::Kustomization, Kind::Namespace, Kind::Claim, Kind::Volume, Kind::Crd];
+    if let Some(kind) = built_in.iter().find(|kind| kind.is_spelt(typed)) {
         return Ok(Served::of(kind));
     }
     let mut custom = Finder::new(&session.cluster).custom_kinds(&session.settings.data_kinds).await?;
-    custom.retain(fits);
+    custom.retain(|served| served.kind().is_spelt(typed));
     match &custom[..] {
         [served] => Ok(served.clone()),
         [] => bail!(
@@ -162,7 +178,7 @@ async fn resolve(session: &Session, typed: &str) -> anyhow::Result<Served> {
             "{typed} is in several API groups. Write {}",
             several
                 .iter()
-                .map(|it| format!("{word}.{}", it.kind().group()))
+                .map(|it| format!("{typed}.{}", it.kind().group()))
                 .collect::<Vec<String>>()
                 .join(" or ")
         ),

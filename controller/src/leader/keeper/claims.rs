@@ -103,9 +103,9 @@ impl Keeper<'_> {
     /// An operator's claims have no mark to show an approval.
     fn is_approved_above(&self, key: &Key, claim: &PersistentVolumeClaim) -> bool {
         let world = &self.engine.cache.borrow().world;
-        let release = Marked::of(claim.metadata.clone()).origin.and_then(|it| world.index.get(&it));
+        let release = Marked::of(claim.metadata.clone()).origin.and_then(|it| world.releases.get(&it));
         release.is_some_and(Release::gives_up_its_data)
-            || world.namespaces.get(&key.namespace).is_some_and(|it| it.is_approved() || it.node().is_freed())
+            || world.namespace(&key.namespace).is_some_and(|it| it.is_approved() || it.node().is_freed())
     }
 
     async fn tell_of_kept(&self, claim: &PersistentVolumeClaim, volume: &PersistentVolume, note: &Note) {

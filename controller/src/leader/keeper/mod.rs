@@ -145,9 +145,7 @@ impl<'a> Keeper<'a> {
                 known.listing.remove(&source);
                 return self.look_at_all(known, queue);
             }
-            Change::Failed(error) => {
-                return tracing::warn!(kind = ?source, %error, "a watch failed, and will start again");
-            }
+            Change::Failed(_) => return,
         };
         let has_scope_changed = match (source, seen) {
             (_, Some(Seen::Claim(claim))) => {

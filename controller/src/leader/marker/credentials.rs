@@ -1,7 +1,6 @@
 //! Holds a credential, lets it go, and has Flux bring it back after a revert.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -9,16 +8,15 @@ use helmrelease::keys;
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
-use super::Marker;
-use super::write::Wanted;
+use super::{Job, Marker};
 use guard_client::{ApiResult, marks};
 use guard_model::clock::after;
 use guard_model::duration::age;
-use guard_model::marks::Marks;
 use guard_model::marks::credentials::{self, Hold};
+use guard_model::marks::{Marks, Wanted};
 use guard_model::object::{Credential, Marked, Target};
 use guard_model::release::{Key, Release};
-use guard_model::stakes::World;
+use guard_model::world::{View, World};
 
 const READS_AT_ONCE: usize = 16;
 /// How many Kustomizations, each applied by the next, are followed.
@@ -27,17 +25,20 @@ const DEEPEST: usize = 8;
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 impl Marker<'_> {
-    pub(super) async fn for_credential(&self, kind: Credential, target: &Target) -> ApiResult<Wanted> {
-        let Some(current) = self.credential(kind, target).await? else { return Ok(None) };
+    pub(super) async fn for_credential(
+        &self,
+        kind: Credential,
+        target: &Target,
+    ) -> ApiResult<Option<Wanted>> {
+        let current = self.credential(kind, target).await?;
         let (mut unconfirmed, mut cut_off) = (BTreeSet::new(), Vec::new());
-        let (in_use, until) = {
-            let world = &self.engine.cache.borrow().world;
-            match credentials::hold(target, &current, &self.known.borrow().grants, &self.view(world)) {
+        let decision = |view: &View<'_>| {
+            Some(match credentials::hold(target, current.as_ref()?, view) {
                 Hold::Live(in_use) => (in_use, None),
                 Hold::Until(until) => (None, Some(until)),
                 Hold::Over => (Some(false), None),
                 Hold::Revoked(users) => {
-                    let lineages = users.into_iter().flat_map(|user| world.index.lineage(user));
+                    let lineages = users.into_iter().flat_map(|user| view.world.releases.lineage(user));
                     unconfirmed.extend(lineages.map(|release| (release.key(), release.applier())));
                     (Some(false), None)
                 }
@@ -45,19 +46,24 @@ impl Marker<'_> {
                     cut_off.extend(releases.into_iter().cloned());
                     (Some(false), None)
                 }
-            }
+            })
+        };
+        let Some(((mut in_use, mut until), current)) =
+            self.decide(Job::Mark(target.clone()), decision).zip(current)
+        else {
+            return Ok(None);
         };
         let is_used = in_use != Some(false) || !unconfirmed.is_empty() || !cut_off.is_empty();
-        if let Some(until) = self.left_alone_until(target, &current, is_used) {
-            return Ok(Some((current, Marks::default(), Some(until))));
+        if let Some(end) = self.left_alone_until(target, &current, is_used) {
+            (in_use, until) = (None, Some(end));
+        } else if current.is_in_use() && self.any_is_going(&unconfirmed).await? {
+            (in_use, until) = (None, Some(after(Timestamp::now(), LOOK_AGAIN)));
+        } else if current.is_in_use() && !self.engine.dry_run {
+            for release in &cut_off {
+                self.note_timeout(release, target).await;
+            }
         }
-        if current.is_in_use() && self.any_is_going(&unconfirmed).await? {
-            return Ok(Some((current, Marks::default(), Some(after(Timestamp::now(), LOOK_AGAIN)))));
-        }
-        for release in cut_off.iter().filter(|_| current.is_in_use() && !self.engine.dry_run) {
-            self.note_timeout(release, target).await;
-        }
-        Ok(Some((current, Marks { in_use, ..Marks::default() }, until)))
+        Ok(Some(Wanted { current, marks: Marks { in_use, ..Marks::default() }, until, ..Wanted::default() }))
     }
 
     /// Reads these releases and their Kustomizations afresh, since letting go cannot be undone. Each watch lags on
@@ -68,9 +74,9 @@ impl Marker<'_> {
         let mut generations: Vec<BTreeSet<Key>> =
             vec![releases.iter().filter_map(|(_, applier)| applier.clone()).collect()];
         while let Some(last) = generations.last().filter(|it| !it.is_empty() && generations.len() < DEEPEST) {
-            let watched = &self.engine.cache.borrow().world.kustomizations;
+            let watched = &self.engine.cache.borrow().world;
             let above = last.iter().filter_map(|key| {
-                watched.get(key)?.marked.applier.as_deref().filter(|it| *it != key).cloned()
+                watched.kustomization(key)?.marked.applier.as_deref().filter(|it| *it != key).cloned()
             });
             generations.push(above.collect());
         }
@@ -78,23 +84,23 @@ impl Marker<'_> {
             let mut reads =
                 stream::iter(keys).map(|key| cluster.kustomization(key)).buffer_unordered(READS_AT_ONCE);
             while let Some(found) = reads.try_next().await? {
-                let watched = &self.engine.cache.borrow().world.kustomizations;
-                fresh.kustomizations.extend(
-                    found
-                        .map(|it| (it.key.clone(), watched.get(&it.key), it))
-                        .map(|(key, before, it)| (key, it.after(before))),
-                );
+                if let Some(found) = found {
+                    let key = found.key.clone();
+                    fresh.insert_kustomization(
+                        found.after(self.engine.cache.borrow().world.kustomization(&key)),
+                    );
+                }
             }
         }
         let mut reads =
             stream::iter(releases).map(|(key, _)| cluster.release(key)).buffer_unordered(READS_AT_ONCE);
         while let Some(found) = reads.try_next().await? {
-            for release in found.into_iter().map(Rc::new) {
+            if let Some(release) = found {
                 fresh.set_summary(&release.uid, self.engine.cache.borrow().world.summary(&release));
-                fresh.index.insert(release);
+                fresh.releases.insert(release);
             }
         }
-        Ok(fresh.index.releases().values().any(|release| credentials::is_going(&fresh, release)))
+        Ok(fresh.releases.all().any(|release| credentials::is_going(&fresh, release)))
     }
 
     /// A revert that Flux applied onto a held credential changed nothing, so Flux must apply it again now that it
@@ -116,7 +122,7 @@ impl Marker<'_> {
             let (cache, known) = (self.engine.cache.borrow(), self.known.borrow());
             let (kept, managed) =
                 (known.credentials.get(target).cloned(), Marked { is_managed: true, ..Marked::default() });
-            let users = || credentials::users(target, &managed, &known.grants, &self.view(&cache.world));
+            let users = || credentials::users(target, &managed, &self.view(&cache.world));
             if kept.is_some() || !kind.is_kubeconfig() || !users().iter().any(|it| self.settings.is_ours(it))
             {
                 return Ok(kept);
@@ -134,9 +140,7 @@ impl Marker<'_> {
         tracing::warn!(release = release.id(), event = "CredentialTimedOut", note, "needs attention");
         if release.deleting && release.annotation(keys::TIMED_OUT).is_none() {
             let patch = serde_json::json!({"metadata": {"uid": release.uid, "annotations": {keys::TIMED_OUT: credential.to_string()}}});
-            if let Err(error) =
-                self.engine.cluster.patch(&marks::path(&Target::release(release.key())), &patch).await
-            {
+            if let Err(error) = self.engine.cluster.patch(&marks::path(&release.target()), &patch).await {
                 self.metrics.note_failure(&release.id(), &error);
             }
         }

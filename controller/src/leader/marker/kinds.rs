@@ -6,32 +6,32 @@ use futures::future::ready;
 use futures::stream::{self, AbortHandle, LocalBoxStream, SelectAll, StreamExt};
 use tokio::time::{Instant, sleep};
 
-use super::RETRY;
+use super::schedule::Queues;
+use super::{Marker, RETRY};
 use guard_client::objects::Served;
 use guard_client::watch::{Change, Scope};
 use guard_client::{Cluster, MetadataOnly};
-use guard_model::object::{Kind, Marked, Target};
-use guard_model::release::Key;
-use guard_model::settings::{self, Settings};
-use guard_model::stakes::data::Data;
+use guard_model::object::{Kind, Target};
+use guard_model::settings;
+use guard_model::world::{Group, Observed};
 
 pub enum Event {
     /// `None` when it defines another kind, or serves no version.
     Defines(Option<Served>),
-    Changed(Change<Box<Marked>>),
+    Changed(Change<Box<MetadataOnly>>),
     /// The CRD could not be read.
     TryAgain,
 }
 
 /// A CRD's uid and generation.
-pub type Edition = (String, Option<i64>);
+type Edition = (Option<String>, Option<i64>);
 
 struct Watch {
     edition: Edition,
     stop: AbortHandle,
     served: Option<Served>,
     /// What an earlier watch has reported, and this one has not yet.
-    unseen: HashSet<Key>,
+    unseen: HashSet<Target>,
     has_answered: bool,
     failing_since: Option<Instant>,
 }
@@ -41,8 +41,6 @@ struct Watch {
 pub struct Kinds(HashMap<String, Watch>);
 
 pub type Events = SelectAll<LocalBoxStream<'static, (String, Event)>>;
-/// Each object that has changed, or with `None` has gone.
-pub type Changed = Vec<(Target, Option<Marked>)>;
 
 impl Kinds {
     /// A kind that cannot be listed must not keep every other mark from being written, so only its first try is waited for.
@@ -57,72 +55,93 @@ impl Kinds {
     pub fn served(&self, kind: &Kind) -> Option<&Served> {
         self.0.values().filter_map(|it| it.served.as_ref()).find(|it| it.kind() == *kind)
     }
+}
 
-    /// Whether this edition of a CRD has yet to be watched.
-    pub fn is_new(&self, crd: &str, edition: &Edition) -> bool {
-        self.0.get(crd).is_none_or(|it| it.edition != *edition)
-    }
-
-    pub fn start(
-        &mut self,
+impl Marker<'_> {
+    /// A CRD has changed, or with `None` has gone.
+    pub(super) fn follow_crd(
+        &self,
         crd: &str,
-        edition: Edition,
-        cluster: &Cluster,
-        data: &mut Data,
-    ) -> LocalBoxStream<'static, (String, Event)> {
-        let (name, (events, stop)) = (crd.to_owned(), stream::abortable(events_of(crd, cluster)));
-        let before = self.0.remove(crd).inspect(|it| it.stop.abort());
-        let (served, has_answered, failing_since) =
-            before.map_or((None, false, None), |it| (it.served, it.has_answered, it.failing_since));
-        let unseen =
-            served.iter().flat_map(|it| data.of_kind(&it.kind())).map(|(key, _)| key.clone()).collect();
-        data.unlisted.extend((!data.kinds.contains_key(crd)).then(|| name.clone()));
-        self.0.insert(name.clone(), Watch { edition, stop, served, unseen, has_answered, failing_since });
-        events.map(move |event| (name.clone(), event)).boxed_local()
+        now: Option<&Observed>,
+        events: &mut Events,
+        queues: &mut Queues,
+    ) {
+        let Some(Observed::Metadata(_, metadata)) = now.filter(|_| self.settings.may_define_data(crd)) else {
+            return self.stop_watching(crd, queues);
+        };
+        let edition = (metadata.uid.clone(), metadata.generation);
+        if self.kinds.borrow().0.get(crd).is_none_or(|watch| watch.edition != edition) {
+            self.start_watching(crd, edition, events);
+        }
     }
 
-    pub fn stop(&mut self, crd: &str, data: &mut Data) -> Changed {
-        data.unlisted.remove(crd);
-        data.kinds.remove(crd);
-        let kind =
-            self.0.remove(crd).inspect(|it| it.stop.abort()).and_then(|it| it.served).map(|it| it.kind());
-        kind.iter()
-            .flat_map(|kind| data.of_kind(kind).map(|(key, _)| (kind.named(key.clone()), None)))
-            .collect()
-    }
-
-    pub fn edition(&self, crd: &str) -> Option<Edition> {
-        self.0.get(crd).map(|it| it.edition.clone())
-    }
-
-    pub fn take_in(&mut self, crd: &str, event: Event, settings: &Settings, data: &mut Data) -> Changed {
-        let Some(watch) = self.0.get_mut(crd) else { return Vec::new() };
-        let is_data = |it: &Served| settings::lists(&settings.data_kinds, it.kind().group(), &it.kind);
-        let kind = watch.served.as_ref().map(Served::kind);
-        match (event, kind) {
+    pub(super) fn take_in_kind(&self, crd: &str, event: Event, events: &mut Events, queues: &mut Queues) {
+        let mut kinds = self.kinds.borrow_mut();
+        let Some(watch) = kinds.0.get_mut(crd) else { return };
+        let is_data = |it: &Served| settings::lists(&self.settings.data_kinds, it.kind().group(), &it.kind);
+        match (event, watch.served.as_ref().map(Served::kind)) {
             (Event::Defines(Some(served)), _) if is_data(&served) => watch.served = Some(served),
-            (Event::Defines(_), _) => return self.stop(crd, data),
-            (Event::Changed(Change::Set(key, marked)), Some(kind)) => {
-                watch.unseen.remove(&key);
-                return vec![(kind.named(key), Some(*marked))];
+            (Event::Defines(_), _) => {
+                drop(kinds);
+                self.stop_watching(crd, queues);
             }
-            (Event::Changed(Change::Gone(key, _)), Some(kind)) => return vec![(kind.named(key), None)],
+            (Event::TryAgain, _) => {
+                let edition = watch.edition.clone();
+                drop(kinds);
+                self.start_watching(crd, edition, events);
+            }
+            (Event::Changed(Change::Set(key, object)), Some(kind)) => {
+                let target = kind.named(key);
+                watch.unseen.remove(&target);
+                self.apply(target, Some(Observed::Metadata(kind, Box::new(object.metadata))), queues);
+            }
+            (Event::Changed(Change::Gone(key, _)), Some(kind)) => self.apply(kind.named(key), None, queues),
             (Event::Changed(Change::Listed), Some(kind)) => {
                 (watch.has_answered, watch.failing_since) = (true, None);
-                data.unlisted.remove(crd);
-                data.kinds.insert(crd.to_owned(), kind.clone());
-                return watch.unseen.drain().map(|key| (kind.named(key), None)).collect();
+                self.engine.cache.borrow_mut().world.data_kinds.set(crd.to_owned(), Some(Some(kind)));
+                watch.unseen.drain().for_each(|target| self.apply(target, None, queues));
             }
-            (Event::Changed(Change::Failed(error)), _) => {
-                tracing::warn!(kind = crd, %error, "a watch failed, and will start again");
+            (Event::Changed(Change::Failed(_)), _) => {
                 // One that has listed picks up where it was, and says nothing when it does.
-                let is_blind = data.unlisted.contains(crd);
+                let is_blind = self.engine.cache.borrow().world.kind_defined_by(crd).is_none();
                 (watch.has_answered, watch.failing_since) =
                     (true, watch.failing_since.or(is_blind.then(Instant::now)));
             }
             _ => {}
         }
-        Vec::new()
+    }
+
+    fn start_watching(&self, crd: &str, edition: Edition, events: &mut Events) {
+        let (name, (stream, stop)) =
+            (crd.to_owned(), stream::abortable(events_of(crd, &self.engine.cluster)));
+        let before = self.kinds.borrow_mut().0.remove(crd).inspect(|watch| watch.stop.abort());
+        let (served, has_answered, failing_since) =
+            before.map_or((None, false, None), |it| (it.served, it.has_answered, it.failing_since));
+        let unseen = self.objects_of(served.as_ref());
+        let world = &mut self.engine.cache.borrow_mut().world;
+        world.data_kinds.set(name.clone(), Some(world.kind_defined_by(crd).cloned()));
+        self.kinds
+            .borrow_mut()
+            .0
+            .insert(name.clone(), Watch { edition, stop, served, unseen, has_answered, failing_since });
+        events.push(stream.map(move |event| (name.clone(), event)).boxed_local());
+    }
+
+    fn stop_watching(&self, crd: &str, queues: &mut Queues) {
+        self.engine.cache.borrow_mut().world.data_kinds.set(crd.to_owned(), None);
+        let served = self
+            .kinds
+            .borrow_mut()
+            .0
+            .remove(crd)
+            .inspect(|watch| watch.stop.abort())
+            .and_then(|watch| watch.served);
+        self.objects_of(served.as_ref()).into_iter().for_each(|target| self.apply(target, None, queues));
+    }
+
+    fn objects_of(&self, served: Option<&Served>) -> HashSet<Target> {
+        let world = &self.engine.cache.borrow().world;
+        served.into_iter().flat_map(|served| world.members(&Group::OfKind(served.kind()))).cloned().collect()
     }
 }
 
@@ -138,15 +157,17 @@ fn events_of(crd: &str, cluster: &Cluster) -> LocalBoxStream<'static, Event> {
                 is_optional: true,
                 ..Scope::default()
             };
-            let changes = watching.watch::<MetadataOnly>(&scope);
             let changes =
-                changes.map(|change| Event::Changed(change.map(|it| Box::new(Marked::of(it.metadata)))));
+                watching.watch::<MetadataOnly>(&scope).map(|change| Event::Changed(change.map(Box::new)));
             one(Event::Defines(Some(served))).chain(changes).boxed_local()
         }
         Ok(None) => one(Event::Defines(None)).boxed_local(),
-        Err(error) => one(Event::Changed(Change::Failed(error)))
-            .chain(stream::once(sleep(RETRY)).map(|()| Event::TryAgain))
-            .boxed_local(),
+        Err(error) => {
+            tracing::warn!(%error, "cannot read the CRD of a data kind, and will try again");
+            one(Event::Changed(Change::Failed(error)))
+                .chain(stream::once(sleep(RETRY)).map(|()| Event::TryAgain))
+                .boxed_local()
+        }
     };
     stream::once(async move { asking.defined_by(&crd).await }).flat_map(follow).boxed_local()
 }

@@ -1,8 +1,9 @@
 //! Keeps the marks on every kind in step. It has a queue of its own, so no fence or deletion waits for it.
 
 mod credentials;
-mod data;
 mod kinds;
+mod left_behind;
+mod repeats;
 mod requests;
 mod schedule;
 mod summaries;
@@ -20,15 +21,18 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep};
 
 use self::kinds::{Events, Kinds};
+use self::repeats::Repeats;
 use self::schedule::Queues;
-use self::watch::{Known, Seen, Source};
+use self::watch::{Known, Source};
 use super::metrics::Metrics;
 use crate::engine::Engine;
 use guard_client::watch::Change;
 use guard_model::object::Target;
 use guard_model::release::{Key, Release};
 use guard_model::settings::Settings;
-use guard_model::stakes::{View, World};
+use guard_model::world::table::Readers;
+use guard_model::world::{View, World};
+use kube::runtime::events::EventType;
 
 /// For reading contents, and as many again for writing, so that no mark waits behind a backlog of reads.
 const WORKERS: usize = 4;
@@ -38,20 +42,18 @@ const RETRY: Duration = Duration::from_secs(5);
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Job {
     Mark(Target),
-    /// Find the releases whose `holds` has changed with the claims of this namespace.
-    Recheck(String),
-    /// Queue all that may own a guarded claim of this namespace.
-    Owners(String),
-    /// Ask the owners of refused deletions that would now pass to try again.
-    Request,
+    /// Ask an owner to try again, if the deletions that it was refused would now pass.
+    Ask(Target),
     /// Record the suspended Kustomizations that have gone.
     Report,
 }
 
 /// From the loop that watches HelmReleases and Namespaces.
 pub enum News {
-    /// The version that went, and the one that came.
-    Release([Option<Rc<Release>>; 2]),
+    Release {
+        latest: Rc<Release>,
+        is_gone: bool,
+    },
     Namespace(String),
     Listed,
     /// A release that has gone has its outcome, so its summary is no longer needed.
@@ -67,9 +69,10 @@ pub struct Marker<'a> {
     metrics: &'a Metrics,
     known: RefCell<Known>,
     kinds: RefCell<Kinds>,
-    requested: RefCell<requests::Requested>,
-    /// What each owner was last told that it had been saved from losing.
-    told: RefCell<HashMap<Target, Vec<Target>>>,
+    readers: RefCell<Readers<Job>>,
+    requests: RefCell<HashMap<Target, requests::Request>>,
+    left_behind: RefCell<HashMap<Target, left_behind::Progress>>,
+    repeats: RefCell<Repeats>,
     /// Credentials that were let go, and that Flux may have to apply again: who applied each, and when it was deleted.
     freed: RefCell<HashMap<Target, (Key, Timestamp)>>,
     /// Since when it has been waiting for a listing, or failing at a read or a write.
@@ -84,8 +87,10 @@ impl<'a> Marker<'a> {
             metrics,
             known: RefCell::default(),
             kinds: RefCell::default(),
-            requested: RefCell::default(),
-            told: RefCell::default(),
+            readers: RefCell::default(),
+            requests: RefCell::default(),
+            left_behind: RefCell::default(),
+            repeats: RefCell::default(),
             freed: RefCell::default(),
             behind_since: Cell::new(Some(Instant::now())),
         }
@@ -98,6 +103,7 @@ impl<'a> Marker<'a> {
         }
         let save = async {
             loop {
+                self.repeats.borrow_mut().forget_old_ones();
                 sleep(if self.save_summaries().await { SAVE_EVERY } else { 12 * RETRY }).await;
             }
         };
@@ -111,7 +117,7 @@ impl<'a> Marker<'a> {
     }
 
     pub fn left_behind(&self) -> usize {
-        self.known.borrow().left_behind.len()
+        self.left_behind.borrow().len()
     }
 
     pub fn behind_by(&self) -> Duration {
@@ -141,33 +147,27 @@ impl<'a> Marker<'a> {
             if sees_all && !self.known.borrow().has_started {
                 self.start(&mut queues);
             }
+            self.queue_readers(false, &mut queues);
             tokio::select! {
                 Some(news) = news.recv() => self.hear(news, &mut queues),
                 Some((source, change)) = changes.next(), if may_list => match change {
                     Change::Listing => _ = listing.insert(source),
                     Change::Listed => _ = listing.remove(&source),
-                    Change::Failed(error) => tracing::warn!(kind = ?source, %error, "a watch failed, and will start again"),
-                    Change::Set(key, seen) => self.see(source, key, Some(seen), &mut of_kinds, &mut queues),
-                    Change::Gone(key, _) => self.see(source, key, None, &mut of_kinds, &mut queues),
+                    Change::Failed(_) => {}
+                    Change::Set(key, seen) => self.take_in(source, key, Some(seen), &mut of_kinds, &mut queues),
+                    Change::Gone(key, _) => self.take_in(source, key, None, &mut of_kinds, &mut queues),
                 },
-                Some((crd, event)) = of_kinds.next() => {
-                    self.take_in_kind(&crd, event, &mut of_kinds).into_iter().for_each(|it| self.schedule(it, &mut queues));
-                }
+                Some((crd, event)) = of_kinds.next() => self.take_in_kind(&crd, event, &mut of_kinds, &mut queues),
                 key = queues.reads.next(), if sees_all && reading.len() < WORKERS => reading.push(async {
                     let result = self.read(&key).await;
                     (key, result)
                 }),
-                job = queues.jobs.next(), if sees_all && running.len() < WORKERS => match job {
-                    Job::Recheck(namespace) => self.recheck(namespace, &mut queues),
-                    Job::Owners(namespace) => self.look_at_owners(namespace, &mut queues),
-                    job => running.push(self.perform(job)),
-                },
+                job = queues.jobs.next(), if sees_all && running.len() < WORKERS => running.push(self.perform(job)),
                 Some((key, result)) = reading.next() => {
+                    // New data is unguarded until it is marked, so it goes before any backlog.
+                    self.queue_readers(true, &mut queues);
                     match result {
-                        Ok(places) => {
-                            queues.reads.succeeded(key.clone(), None);
-                            self.schedule_after_reading(&key, places, &mut queues);
-                        }
+                        Ok(()) => queues.reads.succeeded(key, None),
                         Err(error) => {
                             self.metrics.note_failure(&key.to_string(), &error);
                             queues.reads.failed(key);
@@ -186,14 +186,6 @@ impl<'a> Marker<'a> {
         }
     }
 
-    fn see(&self, source: Source, key: Key, seen: Option<Seen>, of_kinds: &mut Events, queues: &mut Queues) {
-        if source == Source::Crds {
-            let effects = self.follow_crd(&key.name, seen.as_ref().and_then(Seen::edition), of_kinds);
-            effects.into_iter().for_each(|it| self.schedule(it, queues));
-        }
-        self.schedule(self.take_in(source, key, seen), queues);
-    }
-
     /// Says when to run the job again, if ever.
     async fn perform(&self, job: Job) -> (Job, Result<Option<Duration>, ()>) {
         let (subject, result) = match &job {
@@ -205,14 +197,37 @@ impl<'a> Marker<'a> {
                 }
                 return (job, Ok(None));
             }
-            Job::Request | Job::Recheck(_) | Job::Owners(_) => {
-                ("a refused prune".to_owned(), self.request().await.map(|()| None))
-            }
+            Job::Ask(owner) => (owner.to_string(), self.ask(owner).await.map(|()| None)),
         };
         (job, result.map_err(|error| self.metrics.note_failure(&subject, &error)))
     }
 
+    /// Runs a decision, and has `job` run again when anything that it has read changes. A decision of `None` depends
+    /// on nothing, since only a change of the job's own object can make it another.
+    fn decide<T>(&self, job: Job, decision: impl FnOnce(&View<'_>) -> Option<T>) -> Option<T> {
+        let world = &self.engine.cache.borrow().world;
+        let (decided, topics) = world.journal.record(|| decision(&self.view(world)));
+        self.readers.borrow_mut().set(&job, if decided.is_some() { topics } else { Vec::new() });
+        decided
+    }
+
     fn view<'b>(&'b self, world: &'b World) -> View<'b> {
         View { world, settings: self.settings, now: Timestamp::now() }
+    }
+
+    async fn tell(&self, holder: &Target, type_: EventType, reason: &str, note: &str) {
+        let uid = self.engine.cache.borrow().world.node(holder).map(|node| node.uid.to_owned());
+        if type_ == EventType::Warning && self.repeats.borrow_mut().count((&uid, note), reason) > 0 {
+            return;
+        }
+        tracing::info!(
+            object = holder.to_string(),
+            event = reason,
+            note = helmrelease::text::printable(note),
+            "told"
+        );
+        if let Some(uid) = uid.filter(|_| !self.engine.dry_run) {
+            self.engine.events.tell((holder, &uid), type_, reason, note).await;
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Reads each release's contents when Helm's revisions change, and keeps the summaries across restarts.
 
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
 
 use kube::runtime::events::EventType;
 use tokio::time::sleep;
@@ -10,18 +9,15 @@ use super::{Marker, RETRY};
 use guard_client::ApiResult;
 use guard_client::objects::Finder;
 use guard_client::summaries::bucket;
-use guard_model::object::Target;
+use guard_model::contents::Unknown;
+use guard_model::contents::summary::Summary;
 use guard_model::release::{Key, Release, short_digest};
-use guard_model::stakes::World;
-use guard_model::stakes::contents::Unknown;
-use guard_model::stakes::summary::Summary;
+use guard_model::world::World;
 
 /// Changes when a summary gains something, so that the stored ones are read again.
-const FORMAT: u8 = 2;
-
-fn places(summary: &Summary) -> Vec<Target> {
-    summary.places.keys().map(|name| Target::namespace(name)).collect()
-}
+const FORMAT: u8 = 3;
+/// A ConfigMap holds a mebibyte. The summaries that do not fit are read again after a restart.
+const MOST_BYTES: usize = 900_000;
 
 impl Marker<'_> {
     /// What its summary has to be made from, if it has not been. This takes no request, so a release at rest costs none.
@@ -56,13 +52,12 @@ impl Marker<'_> {
             .filter(|stamp| summary.is_none_or(|it| it.stamp != *stamp))
     }
 
-    /// Returns the namespaces that its summary had before.
-    pub(super) async fn read(&self, key: &Key) -> ApiResult<Vec<Target>> {
+    pub(super) async fn read(&self, key: &Key) -> ApiResult<()> {
         let cache = &self.engine.cache;
-        let Some(release) = cache.borrow().world.index.releases().get(key).cloned() else {
-            return Ok(Vec::new());
+        let Some(release) = cache.borrow().world.releases.shared(key) else {
+            return Ok(());
         };
-        let Some(stamp) = self.unread_stamp(&release, &cache.borrow().world) else { return Ok(Vec::new()) };
+        let Some(stamp) = self.unread_stamp(&release, &cache.borrow().world) else { return Ok(()) };
         let numbers: Vec<u64> = self
             .known
             .borrow()
@@ -80,14 +75,14 @@ impl Marker<'_> {
         // Once it is being deleted, what was read may be what the uninstall has left.
         let is_wanted = |world: &World| {
             world
-                .index
+                .releases
                 .get(key)
                 .is_some_and(|it| it.uid == release.uid && (!it.deleting || world.summary(it).is_none()))
         };
         if !is_wanted(&cache.borrow().world) {
-            return Ok(Vec::new());
+            return Ok(());
         }
-        let before = self.set_summary(&release.uid, Some(&summary));
+        self.set_summary(&release.uid, Some(&summary));
         if let Some(cause) =
             contents.unknown.filter(|it| self.settings.protects() && !matches!(it, Unknown::Missing(_)))
         {
@@ -97,77 +92,47 @@ impl Marker<'_> {
                 self.engine.events.about(&release, EventType::Warning, "Unreadable", &note).await;
             }
         }
-        Ok(before.as_deref().map(places).unwrap_or_default())
+        Ok(())
     }
 
-    fn set_summary(&self, uid: &str, summary: Option<&Summary>) -> Option<Rc<Summary>> {
-        let (world, mut known) = (&mut self.engine.cache.borrow_mut().world, self.known.borrow_mut());
-        for (name, release) in
-            summary.iter().flat_map(|it| it.namespaces.iter().map(|name| (name, &it.release)))
-        {
-            known.owners.entry(name.clone()).or_default().insert(release.clone());
+    fn set_summary(&self, uid: &str, summary: Option<&Summary>) {
+        if self.engine.cache.borrow_mut().world.set_summary(uid, summary).as_deref() != summary {
+            self.known.borrow_mut().unsaved.insert(bucket(uid));
         }
-        let before = world.set_summary(uid, summary);
-        if before.as_ref() != world.summaries().get(uid) {
-            known.unsaved.insert(bucket(uid));
-        }
-        before
     }
 
-    /// A HelmRelease has gone with no uninstall. Returns the Namespaces that must now list its data.
-    pub(super) fn note_kept(&self, uid: &str) -> Vec<Target> {
+    /// A HelmRelease has gone with no uninstall.
+    pub(super) fn note_kept(&self, uid: &str) {
         let world = &mut self.engine.cache.borrow_mut().world;
-        let Some(summary) = world.summaries().get(uid).cloned().filter(|_| self.settings.protects()) else {
-            return Vec::new();
-        };
-        world.leave(&summary);
-        places(&summary)
+        if let Some(summary) = world.summaries().get(uid).cloned().filter(|_| self.settings.protects()) {
+            world.leave(&summary);
+        }
     }
 
-    /// Returns the Namespaces that it had to do with.
-    pub(super) fn drop_summary(&self, uid: &str, is_kept: bool) -> Vec<Target> {
+    pub(super) fn drop_summary(&self, uid: &str, is_kept: bool) {
         if is_kept {
             self.note_kept(uid);
         }
-        self.set_summary(uid, None).as_deref().map(places).unwrap_or_default()
+        self.set_summary(uid, None);
     }
 
-    /// Gives each stored summary to its release. One that went while no sidecar led was kept, if Helm still has it.
-    pub(super) fn match_summaries(&self) -> Vec<Target> {
-        let (stored, releases) = {
-            let world = &self.engine.cache.borrow().world;
-            let releases: HashMap<String, Rc<Release>> =
-                world.index.releases().values().map(|it| (it.uid.clone(), it.clone())).collect();
-            (world.summaries().clone(), releases)
+    /// Drops the stored summaries of releases that are not this shard's. One that went while no sidecar led was kept,
+    /// if Helm still has it.
+    pub(super) fn match_summaries(&self) {
+        let stale: Vec<(String, bool)> = {
+            let (world, known) = (&self.engine.cache.borrow().world, self.known.borrow());
+            let is_ours = HashMap::<_, _>::from_iter(
+                world.releases.all().map(|it| (&it.uid, self.settings.is_ours(it))),
+            );
+            let is_installed = |summary: &Summary| {
+                known.revisions.get(&summary.storage).and_then(|all| all.last()).is_some_and(|it| it.is_live)
+            };
+            let stale = world.summaries().iter().filter(|(uid, _)| is_ours.get(uid) != Some(&true));
+            stale
+                .map(|(uid, summary)| (uid.clone(), !is_ours.contains_key(uid) && is_installed(summary)))
+                .collect()
         };
-        let mut namespaces = Vec::new();
-        for (uid, summary) in stored {
-            match releases.get(&uid) {
-                Some(release) if self.settings.is_ours(release) => {
-                    // Version 1 did not say whose it is.
-                    let storage = if summary.release == release.key() {
-                        summary.storage.clone()
-                    } else {
-                        release.storage()
-                    };
-                    self.set_summary(
-                        &uid,
-                        Some(&Summary { release: release.key(), storage, ..Summary::clone(&summary) }),
-                    );
-                }
-                release => {
-                    let is_installed = self
-                        .known
-                        .borrow()
-                        .revisions
-                        .get(&summary.storage)
-                        .and_then(|all| all.last())
-                        .is_some_and(|it| it.is_live);
-                    namespaces.extend(self.drop_summary(&uid, release.is_none() && is_installed));
-                }
-            }
-        }
-        namespaces
+        stale.into_iter().for_each(|(uid, is_kept)| self.drop_summary(&uid, is_kept));
     }
 
     /// Without them, it reads the manifests again.
@@ -184,26 +149,36 @@ impl Marker<'_> {
         }
     }
 
-    /// False when it stopped at a failure.
+    /// False when any could not be saved.
     pub async fn save_summaries(&self) -> bool {
-        let data = |wanted: u8| -> BTreeMap<String, String> {
-            let cache = self.engine.cache.borrow();
-            let summaries = cache.world.summaries().iter().filter(|(uid, _)| bucket(uid) == wanted);
-            summaries.map(|(uid, summary)| (uid.clone(), serde_json::json!(**summary).to_string())).collect()
-        };
         let unsaved = self.known.borrow().unsaved.clone();
+        let mut are_saved = true;
         for bucket in unsaved.into_iter().filter(|_| !self.engine.dry_run) {
-            let saved = data(bucket);
+            let saved = self.contents_of(bucket);
             if let Err(error) =
                 self.engine.cluster.store_summaries(&self.engine.lease, bucket, saved.clone()).await
             {
                 tracing::warn!(%error, "cannot save summaries, so a restart would read some manifests again");
-                return false;
-            }
-            if data(bucket) == saved {
+                are_saved = false;
+            } else if self.contents_of(bucket) == saved {
                 self.known.borrow_mut().unsaved.remove(&bucket);
             }
         }
-        true
+        are_saved
+    }
+
+    fn contents_of(&self, wanted: u8) -> BTreeMap<String, String> {
+        let cache = self.engine.cache.borrow();
+        let summaries = cache.world.summaries().iter().filter(|(uid, _)| bucket(uid) == wanted);
+        let mut all = Vec::from_iter(
+            summaries.map(|(uid, summary)| (uid.clone(), serde_json::json!(**summary).to_string())),
+        );
+        all.sort_by_key(|(_, json)| json.len());
+        let mut bytes = 0;
+        let fits = |(uid, json): &(String, String)| {
+            bytes += uid.len() + json.len();
+            bytes <= MOST_BYTES
+        };
+        all.into_iter().take_while(fits).collect()
     }
 }

@@ -3,47 +3,42 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use futures::stream::{LocalBoxStream, SelectAll, StreamExt};
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
-
-use super::data::{self, Say};
-use super::kinds::Edition;
-use super::{Job, Marker};
-use guard_client::data::{Workload, is_static};
 use guard_client::marks::WholeBinding;
 use guard_client::storage::REVISIONS;
 use guard_client::watch::{Change, Scope, Watched};
 use guard_client::{Cluster, MetadataOnly};
 use guard_model::helm::{self, Revision};
 use guard_model::kustomization::Kustomization;
-use guard_model::marks::credentials::{Binding, Grants};
 use guard_model::marks::shared::Causes;
 use guard_model::object::{Credential, Kind, Marked, Target};
 use guard_model::record::Record;
-use guard_model::release::{Key, fingerprint};
+use guard_model::release::{Key, Release, fingerprint};
 use guard_model::settings::{Feature, Settings};
-use guard_model::stakes::World;
-use guard_model::stakes::claims::{Claim, Owner};
-use guard_model::stakes::index::Link;
+use guard_model::world::grants::Binding;
+use guard_model::world::releases::Link;
+use guard_model::world::{Observed, World};
+use helmrelease::identity::Identity;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use tokio::time::Instant;
+
+use super::kinds::Events;
+use super::schedule::Queues;
+use super::{Job, Marker};
+use crate::leader::queue::SETTLE;
 
 /// What the marker knows besides the world.
 #[derive(Default)]
 pub struct Known {
     /// Of Secrets and ConfigMaps, only kubeconfigs.
     pub credentials: HashMap<Target, Marked>,
-    pub grants: Grants,
     /// By Helm release, in the order of their numbers.
     pub revisions: HashMap<Key, Vec<Stored>>,
-    /// By Namespace: the releases whose uninstall deletes it, or did.
-    pub owners: HashMap<String, BTreeSet<Key>>,
-    /// What any change may end: deleted credentials that are held, and releases with an approval for one deletion.
+    /// What a change of any owner's conditions may end: deleted credentials that are held, and releases with an approval for one deletion.
     pub lingering: HashSet<Target>,
     pub causes: Causes,
     /// The ConfigMaps of summaries that are out of date.
     pub unsaved: BTreeSet<u8>,
-    /// What each holder last said about what is beneath it, if anything.
-    pub says: HashMap<Target, Say>,
-    pub left_behind: HashSet<Target>,
     /// Of Kustomizations that have gone.
     pub unreported: Vec<Record>,
     /// Every kind has been listed once.
@@ -59,24 +54,16 @@ pub struct Stored {
     pub is_live: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Source {
     Revisions,
-    Claims,
-    Volumes,
-    Crds,
-    StatefulSets,
-    Kustomizations,
-    Credentials(Credential),
+    Objects(Kind),
 }
 
 pub enum Seen {
-    Metadata(Box<MetadataOnly>),
-    Claim(Box<PersistentVolumeClaim>),
-    Volume(Box<PersistentVolume>),
-    Set(Box<Workload>),
-    Kustomization(Box<Kustomization>),
-    Binding(Box<WholeBinding>),
+    ForTheWorld(Observed),
+    /// A revision or a credential.
+    ForTheMarker(Box<ObjectMeta>, Option<Binding>),
 }
 
 pub type Changes = LocalBoxStream<'static, (Source, Change<Seen>)>;
@@ -84,19 +71,18 @@ pub type Changes = LocalBoxStream<'static, (Source, Change<Seen>)>;
 impl Source {
     pub fn all(settings: &Settings) -> Vec<Self> {
         let has_credentials = settings.has(Feature::Credentials);
-        let sources = [
-            (Self::Revisions, settings.needs_contents()),
-            (Self::Claims, settings.needs_contents()),
-            (Self::Volumes, settings.protects()),
-            (Self::Crds, settings.protects()),
-            (Self::StatefulSets, settings.needs_contents()),
-            (Self::Kustomizations, settings.refuses() || has_credentials),
+        let kinds = [
+            (Kind::Claim, settings.needs_contents()),
+            (Kind::Volume, settings.protects()),
+            (Kind::Crd, settings.protects()),
+            (Kind::StatefulSet, settings.needs_contents()),
+            (Kind::Kustomization, settings.refuses() || has_credentials),
         ];
-        let credentials = Credential::ALL.map(|kind| (Self::Credentials(kind), has_credentials));
-        sources
-            .into_iter()
-            .chain(credentials)
-            .filter_map(|(source, is_needed)| is_needed.then_some(source))
+        let credentials = Credential::ALL.map(|kind| (Kind::Credential(kind), has_credentials));
+        let needed = kinds.into_iter().chain(credentials).filter(|(_, is_needed)| *is_needed);
+        needed
+            .map(|(kind, _)| Self::Objects(kind))
+            .chain(settings.needs_contents().then_some(Self::Revisions))
             .collect()
     }
 
@@ -104,196 +90,112 @@ impl Source {
         sources.iter().map(|source| source.watch(cluster)).collect()
     }
 
-    fn watch(self, cluster: &Cluster) -> Changes {
-        let metadata = |it: MetadataOnly| Seen::Metadata(Box::new(it));
-        match self {
-            Self::Revisions => self.read(
-                cluster,
-                &Scope { fields: REVISIONS, ..Scope::of(&Kind::Credential(Credential::Secret)) },
-                metadata,
-            ),
-            Self::Claims => self.read(cluster, &Scope::of(&Kind::Claim), |it| Seen::Claim(Box::new(it))),
-            Self::Volumes => self.read(cluster, &Scope::of(&Kind::Volume), |it| Seen::Volume(Box::new(it))),
-            Self::Crds => self.read(cluster, &Scope::of(&Kind::Crd), metadata),
-            Self::StatefulSets => {
-                self.read(cluster, &Scope::of(&Kind::StatefulSet), |it| Seen::Set(Box::new(it)))
+    fn watch(&self, cluster: &Cluster) -> Changes {
+        const SECRET: Kind = Kind::Credential(Credential::Secret);
+        let (kind, fields) = match self {
+            Self::Revisions => (SECRET, REVISIONS),
+            Self::Objects(SECRET) => (SECRET, "type!=helm.sh/release.v1"),
+            Self::Objects(kind) => (kind.clone(), ""),
+        };
+        let scope = &Scope { fields, is_optional: kind == Kind::Kustomization, ..Scope::of(&kind) };
+        match kind {
+            Kind::Claim => self.read(cluster, scope, |it| Seen::ForTheWorld(Observed::Claim(Box::new(it)))),
+            Kind::Volume => self.read(cluster, scope, |it| Seen::ForTheWorld(Observed::Volume(Box::new(it)))),
+            Kind::StatefulSet => {
+                self.read(cluster, scope, |it| Seen::ForTheWorld(Observed::StatefulSet(Box::new(it))))
             }
-            Self::Kustomizations => {
-                let scope = Scope { is_optional: true, ..Scope::of(&Kind::Kustomization) };
-                self.read(cluster, &scope, |it: Kustomization| {
-                    Seen::Kustomization(Box::new(it.without_inventory()))
-                })
-            }
-            Self::Credentials(kind) if kind.is_binding() => {
-                self.read(cluster, &Scope::of(&Kind::Credential(kind)), |it| Seen::Binding(Box::new(it)))
-            }
-            Self::Credentials(kind) => {
-                let fields = if kind == Credential::Secret { "type!=helm.sh/release.v1" } else { "" };
-                self.read(cluster, &Scope { fields, ..Scope::of(&Kind::Credential(kind)) }, metadata)
+            Kind::Kustomization => self.read(cluster, scope, |it: Kustomization| {
+                Seen::ForTheWorld(Observed::Kustomization(Box::new(it.without_inventory())))
+            }),
+            Kind::Crd => self.read(cluster, scope, |it: MetadataOnly| {
+                Seen::ForTheWorld(Observed::Metadata(Kind::Crd, Box::new(it.metadata)))
+            }),
+            Kind::Credential(kind) if kind.is_binding() => self.read(cluster, scope, |it: WholeBinding| {
+                Seen::ForTheMarker(Box::new(it.metadata), Some(it.binding))
+            }),
+            _ => {
+                self.read(cluster, scope, |it: MetadataOnly| Seen::ForTheMarker(Box::new(it.metadata), None))
             }
         }
     }
 
-    fn read<T: Watched>(self, cluster: &Cluster, scope: &Scope<'_>, keep: fn(T) -> Seen) -> Changes {
-        cluster.watch::<T>(scope).map(move |change| (self, change.map(keep))).boxed_local()
+    fn read<T: Watched>(&self, cluster: &Cluster, scope: &Scope<'_>, keep: fn(T) -> Seen) -> Changes {
+        let source = self.clone();
+        cluster.watch::<T>(scope).map(move |change| (source.clone(), change.map(keep))).boxed_local()
     }
-}
-
-/// What a change of one object calls for.
-#[derive(Default)]
-pub struct Effects {
-    /// Its own marks.
-    pub own: Option<Target>,
-    pub others: Vec<Job>,
-    /// Those beneath it, whose own marks alone are affected.
-    pub below: Vec<Target>,
-    /// The releases whose contents may have changed.
-    pub reread: Vec<Key>,
 }
 
 impl Marker<'_> {
     /// Takes in one object, or with `None` its end.
-    pub(super) fn take_in(&self, source: Source, key: Key, seen: Option<Seen>) -> Effects {
-        let (mut cache, mut known) = (self.engine.cache.borrow_mut(), self.known.borrow_mut());
-        let claims_changed =
-            |namespace: String| vec![Job::Mark(Target::namespace(&namespace)), Job::Recheck(namespace)];
-        let mut effects = Effects::default();
-        match (source, seen) {
-            (Source::Revisions, seen) => {
-                effects.reread = known.note_revision(&key, seen.and_then(Seen::metadata), &cache.world)
-            }
-            (Source::Claims, seen) => {
-                let whole = if let Some(Seen::Claim(it)) = seen { Some(*it) } else { None };
-                match whole.as_ref().map(|it| Claim::of(it, self.settings)) {
-                    Some(claim) if cache.world.claims.get(&key) == Some(&claim) => {}
-                    claim => {
-                        match claim {
-                            Some(claim) => cache.world.claims.set(&key, Some(claim)),
-                            None => cache.note_departed_claim(&key),
-                        }
-                        effects.others = claims_changed(key.namespace.clone());
-                    }
+    pub(super) fn take_in(
+        &self,
+        source: Source,
+        key: Key,
+        seen: Option<Seen>,
+        of_kinds: &mut Events,
+        queues: &mut Queues,
+    ) {
+        let (observed, metadata, binding) = match seen {
+            Some(Seen::ForTheWorld(observed)) => (Some(observed), None, None),
+            Some(Seen::ForTheMarker(metadata, binding)) => (None, Some(*metadata), binding),
+            None => (None, None, None),
+        };
+        let Source::Objects(kind) = source else {
+            let claimants =
+                self.known.borrow_mut().note_revision(&key, metadata, &self.engine.cache.borrow().world);
+            return claimants.into_iter().for_each(|release| self.reread(release, queues.began, queues));
+        };
+        let target = kind.named(key);
+        match kind {
+            Kind::Credential(kind) => {
+                let world = &mut self.engine.cache.borrow_mut().world;
+                world.grants.set(&target, binding);
+                if self.known.borrow_mut().note_credential(kind, &target, metadata.map(Marked::of), world) {
+                    queues.jobs.add(Job::Mark(target), Instant::now() + SETTLE);
                 }
-                self.note_data(
-                    Kind::Claim.named(key),
-                    whole.map(|it| Marked::of(it.metadata)),
-                    &mut cache.world,
-                    &mut effects,
-                );
+                return;
             }
-            (Source::Volumes, seen) => {
-                let whole = if let Some(Seen::Volume(it)) = seen { Some(*it) } else { None };
-                let (marked, statics) = (
-                    whole.as_ref().map(|it| Marked::of(it.metadata.clone())),
-                    &mut cache.world.data.static_volumes,
-                );
-                let has_changed = match whole
-                    .as_ref()
-                    .zip(marked.as_ref())
-                    .is_some_and(|(it, marked)| is_static(it, marked))
-                {
-                    true => statics.insert(key.name.clone()),
-                    false => statics.remove(&key.name),
-                };
-                let claim = whole
-                    .and_then(|it| it.spec?.claim_ref)
-                    .and_then(|it| Some(Key::new(&it.namespace?, &it.name?)));
-                effects
-                    .others
-                    .extend(claim.filter(|_| has_changed).map(|key| Job::Mark(Kind::Claim.named(key))));
-                self.note_data(Kind::Volume.named(key), marked, &mut cache.world, &mut effects);
+            Kind::Crd => self.follow_crd(&target.key.name, observed.as_ref(), of_kinds, queues),
+            Kind::Kustomization => self.record_if_gone(&target.key, observed.as_ref(), queues),
+            Kind::Claim if observed.is_none() => {
+                self.engine.cache.borrow_mut().note_departed_claim(&target.key)
             }
-            (Source::Crds, seen) => {
-                let marked = seen.and_then(Seen::metadata).map(|it| Marked::of(it.metadata));
-                self.note_data(Kind::Crd.named(key), marked, &mut cache.world, &mut effects);
-            }
-            (Source::StatefulSets, seen) => {
-                let whole = if let Some(Seen::Set(it)) = seen { Some(*it) } else { None };
-                if cache.world.claims.set_owners_of(
-                    &key,
-                    whole.as_ref().map(|it| Owner::all_of(&it.metadata)).unwrap_or_default(),
-                ) {
-                    effects.others = claims_changed(key.namespace.clone());
-                }
-                // Most of its versions differ only in their status.
-                let marked = whole
-                    .as_ref()
-                    .map(|it| Marked { resource_version: String::new(), ..Marked::of(it.metadata.clone()) });
-                let (world, target) = (&mut cache.world, Kind::StatefulSet.named(key.clone()));
-                if world.data.get(&target) != marked.as_ref() && self.settings.protects() {
-                    effects.below = data::claims_of(world, &key);
-                    world.data.sets.remove(&key);
-                    world.data.sets.extend(whole.map(|it| (key.clone(), it.as_a_set())));
-                    effects.below.extend(data::claims_of(world, &key));
-                    self.note_data(target, marked, world, &mut effects);
-                }
-            }
-            (Source::Kustomizations, seen) => {
-                let (world, target) = (&mut cache.world, Target::kustomization(key.clone()));
-                let before = world.kustomizations.remove(&key);
-                effects.others = before.iter().flat_map(|it| it.marked.above()).map(Job::Mark).collect();
-                if let Some(Seen::Kustomization(now)) = seen {
-                    world.kustomizations.insert(key.clone(), now.after(before.as_ref()));
-                }
-                // A watch that was down shows a namesake in place of a deletion.
-                let uid = world.kustomizations.get(&key).map(|it| &it.marked.uid);
-                let gone = before
-                    .as_ref()
-                    .filter(|it| Some(&it.marked.uid) != uid && self.settings.shard.matches(&it.labels));
-                if let Some(record) = gone.and_then(|it| {
-                    Record::of_kustomization(it, &self.settings.owner_annotations, Timestamp::now())
-                }) {
-                    known.unreported.push(record);
-                    effects.others.push(Job::Report);
-                }
-                let standing = |it: &'_ Kustomization| {
-                    (it.targets.clone(), it.labels.clone(), it.has_current_inventory())
-                };
-                if known.has_started
-                    && self.settings.protects()
-                    && before.as_ref().map(standing) != world.kustomizations.get(&key).map(standing)
-                {
-                    effects.below = data::below(world, &target);
-                }
-                effects.own = Some(target);
-            }
-            (Source::Credentials(kind), seen) => {
-                let target = kind.named(key);
-                let (metadata, binding): (_, Option<Binding>) = match seen {
-                    Some(Seen::Binding(whole)) => (Some(whole.metadata), Some(whole.binding)),
-                    seen => (seen.and_then(Seen::metadata).map(|it| it.metadata), None),
-                };
-                if kind.is_binding() {
-                    effects.others = known.grants.set(&target, binding).into_iter().map(Job::Mark).collect();
-                }
-                effects.own = known
-                    .note_credential(kind, &target, metadata.map(Marked::of), &cache.world)
-                    .then_some(target);
-            }
+            _ => {}
         }
-        effects
-    }
-}
-
-impl Seen {
-    /// A CRD's.
-    pub fn edition(&self) -> Option<Edition> {
-        let Self::Metadata(it) = self else { return None };
-        Some((it.metadata.uid.clone()?, it.metadata.generation))
+        self.apply(target, observed, queues);
     }
 
-    fn metadata(self) -> Option<MetadataOnly> {
-        if let Self::Metadata(it) = self { Some(*it) } else { None }
+    pub(super) fn apply(&self, target: Target, observed: Option<Observed>, queues: &mut Queues) {
+        match observed {
+            Some(observed) => self.engine.cache.borrow_mut().world.apply(observed, self.settings),
+            None => self.engine.cache.borrow_mut().world.delete(&target),
+        }
+        self.changed(target, Instant::now() + SETTLE, queues);
+    }
+
+    /// A watch that was down shows a namesake in place of a deletion.
+    fn record_if_gone(&self, key: &Key, now: Option<&Observed>, queues: &mut Queues) {
+        let world = &self.engine.cache.borrow().world;
+        let is_still_there = |before: &Kustomization| matches!(now, Some(Observed::Kustomization(now)) if now.marked.uid == before.marked.uid);
+        let gone = world
+            .kustomization(key)
+            .filter(|it| !is_still_there(it) && self.settings.shard.matches(&it.labels));
+        if let Some(record) = gone
+            .and_then(|it| Record::of_kustomization(it, &self.settings.owner_annotations, Timestamp::now()))
+        {
+            self.known.borrow_mut().unreported.push(record);
+            queues.jobs.add(Job::Report, Instant::now());
+        }
     }
 }
 
 impl Known {
     /// Returns the releases that resolve to its Helm release.
-    fn note_revision(&mut self, secret: &Key, seen: Option<MetadataOnly>, world: &World) -> Vec<Key> {
+    fn note_revision(&mut self, secret: &Key, seen: Option<ObjectMeta>, world: &World) -> Vec<Key> {
         let Some((storage, number)) = helm::revision_named(secret) else { return Vec::new() };
         let all = self.revisions.entry(storage.clone()).or_insert_with(|| Vec::with_capacity(1));
         all.retain(|it| it.number != number);
-        if let Some(MetadataOnly { metadata }) = seen {
+        if let Some(metadata) = seen {
             let version = fingerprint(&[metadata.resource_version.as_deref().unwrap_or_default()]);
             let is_live = Revision::from_metadata(metadata).is_none_or(|it| it.is_live());
             all.insert(all.partition_point(|it| it.number < number), Stored { number, version, is_live });
@@ -301,12 +203,14 @@ impl Known {
         if all.is_empty() {
             self.revisions.remove(&storage);
         }
-        world
-            .index
-            .claimants(&helmrelease::identity::Identity::local(storage))
-            .iter()
-            .map(|it| it.key())
-            .collect()
+        world.releases.claimants(&Identity::local(storage)).map(Release::key).collect()
+    }
+
+    pub fn set_lingering(&mut self, target: &Target, lingers: bool) {
+        match lingers {
+            true => self.lingering.insert(target.clone()),
+            false => self.lingering.remove(target),
+        };
     }
 
     /// False for one that does not matter: a cluster has far more Secrets and ConfigMaps than kubeconfigs.
@@ -322,13 +226,13 @@ impl Known {
         let matters = |it: &Marked| {
             !kind.is_kubeconfig()
                 || it.is_in_use()
-                || world.index.with(&link(target.key.clone())).next().is_some()
+                || world.releases.with(&link(target.key.clone())).next().is_some()
         };
         let (before, marked) = (self.credentials.remove(target), marked.filter(matters));
-        match marked.as_ref().is_some_and(|it| it.is_in_use() && it.deleted_at.is_some()) {
-            true => self.lingering.insert(target.clone()),
-            false => self.lingering.remove(target),
-        };
+        self.set_lingering(
+            target,
+            marked.as_ref().is_some_and(|it| it.is_in_use() && it.deleted_at.is_some()),
+        );
         self.note_shared_mark(target, before.as_ref().is_some_and(Marked::has_shared_mark), marked.as_ref());
         self.credentials.extend(marked.map(|it| (target.clone(), it)));
         before.is_some() || self.credentials.contains_key(target)

@@ -2,108 +2,93 @@
 
 use std::time::Duration;
 
-use helmrelease::keys;
-use helmrelease::text::clipped;
+use guard_client::{ApiResult, Path};
+use guard_model::clock::{after, between};
+use guard_model::contents::words::MOST_NAMED;
+use guard_model::marks::shared::LONGEST_LAG;
+use guard_model::marks::{self, Wanted};
+use guard_model::object::{Kind, Marked, Target};
+use guard_model::stakes::left_behind;
+use guard_model::world::View;
 use jiff::Timestamp;
 use kube::runtime::events::EventType;
 
-use super::Marker;
-use guard_client::{ApiResult, Path};
-use guard_model::clock::{after, between};
-use guard_model::marks::approval::Approval;
-use guard_model::marks::shared::LONGEST_LAG;
-use guard_model::marks::{self, Marks, data, held, protection};
-use guard_model::object::{Kind, Marked, Target};
-use guard_model::settings::Feature;
-use guard_model::stakes::may_destroy::Unbound;
-use guard_model::stakes::words::MOST_NAMED;
-use guard_model::stakes::{approvals, left_behind};
+use super::{Job, Marker};
 
 /// How often it looks whether a workload has begun or ceased to use a claim that was dropped.
 const LOOK_FOR_WORKLOADS: Duration = Duration::from_secs(300);
 
-/// What an object has and should have, and when that may change by time alone.
-pub type Wanted = Option<(Marked, Marks, Option<Timestamp>)>;
+enum Written {
+    /// It had its marks already.
+    Needless,
+    Done,
+    PutOff(Duration),
+}
 
 impl Marker<'_> {
     /// Says when to look again, if ever.
     pub(super) async fn mark(&self, target: &Target) -> ApiResult<Option<Duration>> {
-        let is_left_behind = self.settings.protects() && self.is_left_behind(target).await?;
-        match is_left_behind {
-            true => self.known.borrow_mut().left_behind.insert(target.clone()),
-            false => self.known.borrow_mut().left_behind.remove(target),
-        };
-        let left = match target.kind {
-            Kind::Namespace => self.engine.cache.borrow().world.left.get(&target.key.name).cloned(),
-            _ => None,
-        };
-        let mut wanted = match target.kind {
-            Kind::Release => self.for_release(target),
-            _ if !marks::writes_to(self.settings, &target.kind) => None,
-            Kind::Kustomization => self.for_kustomization(target),
-            Kind::Namespace => self.for_namespace(target),
-            Kind::Credential(kind) => self.for_credential(kind, target).await?,
+        let (wanted, owners) = match target.kind {
+            Kind::Credential(kind) => (self.for_credential(kind, target).await?, None),
             _ => {
-                self.engine.cache.borrow().world.marked(target).map(|it| (it.clone(), Marks::default(), None))
+                self.for_object(target).await?.map_or((None, None), |(wanted, owners)| (Some(wanted), owners))
             }
         };
-        let unbound = self.guard_data(target, &mut wanted, is_left_behind);
-        let is_written = match &wanted {
-            Some((current, wanted, _)) => self.write(target, current, wanted).await?,
-            None => false,
-        };
-        for (entry, cause) in unbound.iter().take(MOST_NAMED) {
-            let note = format!("The may-destroy entry {} {cause}", clipped(entry, 400));
-            self.tell(target, EventType::Warning, "ApprovalIgnored", &note).await;
+        if wanted.as_ref().is_some_and(|wanted| wanted.is_left_behind) {
+            self.left_behind.borrow_mut().entry(target.clone()).or_default();
+        } else {
+            self.left_behind.borrow_mut().remove(target);
         }
-        match wanted.as_ref().map(|(current, ..)| current).filter(|_| is_left_behind) {
-            Some(current) if !is_written => self.finish_deletion(target, current).await?,
-            Some(current) if !current.node().is_left_behind() => self.tell_of_left_behind(target).await,
+        let written = match &wanted {
+            Some(wanted) => self.write(target, wanted).await?,
+            None => Written::Needless,
+        };
+        self.restore(target).await?;
+        let Wanted { current, until, ignored, is_left_behind, .. } = wanted.unwrap_or_default();
+        for entry in ignored.iter().take(MOST_NAMED) {
+            self.tell(target, EventType::Warning, "ApprovalIgnored", &entry.to_string()).await;
+        }
+        match (written, owners) {
+            (Written::PutOff(pause), _) => return Ok(Some(pause)),
+            (Written::Done, _) if is_left_behind && !current.node().is_left_behind() => {
+                self.tell_of_left_behind(target).await
+            }
+            (Written::Needless, Some(owners)) => self.finish_deletion(target, &current, &owners).await?,
             _ => {}
         }
-        // Once the watch shows that the Namespace lists what was left there, that list is the one memory of it.
-        if let Some(left) = left.filter(|_| !is_written) {
-            let all = &mut self.engine.cache.borrow_mut().world.left;
-            all.retain(|name, now| *name != target.key.name || *now != left);
-        }
-        self.restore(target).await?;
-        Ok(wanted.and_then(|(.., until)| until).map(|until| between(Timestamp::now(), until)))
+        Ok(until.map(|until| between(Timestamp::now(), until)))
     }
 
-    /// Adds the marks of the data guard. Returns the entries of its `may-destroy` that have just failed to bind.
-    fn guard_data(
-        &self,
-        target: &Target,
-        wanted: &mut Wanted,
-        is_left_behind: bool,
-    ) -> Vec<(String, Unbound)> {
-        let world = &self.engine.cache.borrow().world;
-        let view = self.view(world);
-        let is_ours = view.looks_after(target) == Some(true);
-        let Some((current, marks, until)) =
-            wanted.as_mut().filter(|_| self.settings.protects() && world.node(target).is_some())
-        else {
-            return Vec::new();
+    /// Also returns the owners above an object that the sidecar is to delete.
+    async fn for_object(&self, target: &Target) -> ApiResult<Option<(Wanted, Option<Vec<Target>>)>> {
+        // Only workloads can say whether a dropped claim is still used, and no watch shows them.
+        let is_a_dropped_claim = target.kind == Kind::Claim
+            && marks::may_be_left_behind(&self.view(&self.engine.cache.borrow().world), target);
+        let is_mounted = is_a_dropped_claim && self.engine.cluster.is_mounted(&target.key).await?;
+        let decision = |view: &View<'_>| {
+            let wanted = marks::of(view, target, is_mounted)?;
+            let owners = wanted.is_left_behind.then(|| left_behind::to_be_finished(view, target)).flatten();
+            Some((wanted, owners))
         };
-        if approvals::awaits_binding(&view, target) {
-            marks.annotations.clear();
-        } else if !world.node(target).is_some_and(|it| it.is_deleting)
-            && (is_ours || !target.kind.is_a_holder() || current.node().owner().is_some())
+        let mut decided = self.decide(Job::Mark(target.clone()), decision);
+        if let Some((wanted, _)) = &mut decided {
+            // One that is mounted and guarded waits for nothing, and must cost no request.
+            if is_a_dropped_claim && (!is_mounted || wanted.current.node().is_freed()) {
+                wanted.until = Some(after(Timestamp::now(), LOOK_FOR_WORKLOADS));
+            }
+            if target.kind == Kind::Namespace {
+                wanted.until =
+                    self.left_alone_until(target, &wanted.current, wanted.marks.held != Some(false));
+                wanted.marks.held = wanted.marks.held.filter(|_| wanted.until.is_none());
+            }
+        }
+        // Once the watch shows that a Namespace lists what was left there, that list is the one memory of it.
+        if target.kind == Kind::Namespace
+            && decided.as_ref().is_none_or(|(wanted, _)| wanted.marks.changes(&wanted.current).is_none())
         {
-            *marks = data::on_object(&view, target, std::mem::take(marks), is_left_behind);
+            self.engine.cache.borrow_mut().world.left.set(target.key.name.clone(), None);
         }
-        // One that is mounted and guarded waits for nothing, and must cost no request.
-        if target.kind == Kind::Claim
-            && (is_left_behind || (current.node().is_freed() && left_behind::is_dropped(world, target)))
-        {
-            *until = Some(after(view.now, LOOK_FOR_WORKLOADS));
-        }
-        if !target.kind.is_a_holder() || !is_ours {
-            return Vec::new();
-        }
-        let (bindings, unbound) = data::bindings(world, target);
-        marks.annotations.insert(keys::MAY_DESTROY_UIDS.to_owned(), bindings);
-        unbound
+        Ok(decided)
     }
 
     /// `None` when its kind has gone.
@@ -118,24 +103,38 @@ impl Marker<'_> {
         }
     }
 
-    /// False when it had these marks already.
-    async fn write(&self, target: &Target, current: &Marked, wanted: &Marks) -> ApiResult<bool> {
+    async fn write(
+        &self,
+        target: &Target,
+        Wanted { current, marks: wanted, .. }: &Wanted,
+    ) -> ApiResult<Written> {
         let Some((changes, path)) = wanted.changes(current).and_then(|it| Some((it, self.path(target)?)))
         else {
-            return Ok(false);
+            return Ok(Written::Needless);
         };
         let (object, marks) = (target.to_string(), changes.to_string());
+        if let Some((pause, left)) = self.repeats.borrow().pause(&current.uid, &marks) {
+            tracing::warn!(
+                object,
+                pause_ms = pause.as_millis() as u64,
+                "something keeps undoing these marks"
+            );
+            return Ok(Written::PutOff(left));
+        }
         if self.engine.dry_run {
             tracing::info!(object, marks, "dry run: would mark");
-        } else if self.engine.cluster.mark(&path, current, wanted).await? {
+            return Ok(Written::Needless);
+        }
+        if self.engine.cluster.mark(&path, current, wanted).await? {
             tracing::info!(object, marks, "marked");
+            self.repeats.borrow_mut().count(&current.uid, &marks);
             if let Some((applier, deleted_at)) = current.applier.as_deref().zip(current.deleted_at)
                 && wanted.in_use == Some(false)
             {
                 self.freed.borrow_mut().insert(target.clone(), (applier.clone(), deleted_at));
             }
         }
-        Ok(!self.engine.dry_run)
+        Ok(Written::Done)
     }
 
     /// Until when a shared mark stays for another shard's sake, though no release is known to need it.
@@ -157,52 +156,5 @@ impl Marker<'_> {
             }
         }
         None
-    }
-
-    fn for_release(&self, target: &Target) -> Wanted {
-        let world = &self.engine.cache.borrow().world;
-        let (release, view) =
-            (world.release(target).filter(|it| self.settings.is_ours(it))?, self.view(world));
-        // A deletion that is stuck can still be approved.
-        if release.deleting {
-            return Some((Marked::of_release(release), Marks::default(), None));
-        }
-        let (mut wanted, mut until) = protection::on_release(release, &view);
-        match Approval::on(release) {
-            Some(approval) if approval.stands(release, &view) => {
-                until = until.into_iter().chain((view.now < approval.until).then_some(approval.until)).min()
-            }
-            Some(approval) => wanted.annotations.extend(approval.withdraw(release).annotations),
-            None => {}
-        }
-        Some((Marked::of_release(release), wanted, until))
-    }
-
-    fn for_kustomization(&self, target: &Target) -> Wanted {
-        let world = &self.engine.cache.borrow().world;
-        let it =
-            world.kustomizations.get(&target.key).filter(|it| self.settings.shard.matches(&it.labels))?;
-        let mut marks = if it.is_deleting() {
-            Marks::default()
-        } else {
-            protection::on_kustomization(it, &self.view(world))
-        };
-        // `flux resume` leaves these, and the next `flux suspend` would seem to be that old owner's.
-        if !it.spec.suspend && it.marked.annotation(keys::SUSPENDED_AT).is_some() {
-            marks.annotations.extend(keys::suspension_keys(&[]).map(|key| (key.to_owned(), None)));
-        }
-        Some((it.marked.clone(), marks, None))
-    }
-
-    fn for_namespace(&self, target: &Target) -> Wanted {
-        let (name, world) = (&target.key.name, &self.engine.cache.borrow().world);
-        let (current, view) = (world.marked(target)?, self.view(world));
-        let held = self.settings.has(Feature::Held).then(|| held::on_namespace(name, &view)).flatten();
-        let stays_until = self.left_alone_until(target, current, held != Some(false));
-        let wanted = Marks {
-            held: held.filter(|_| stays_until.is_none()),
-            ..protection::on_namespace(name, current, &view)
-        };
-        Some((current.clone(), wanted, stays_until))
     }
 }

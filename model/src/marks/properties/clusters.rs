@@ -1,7 +1,5 @@
 //! Random clusters, as people would describe them and as the sidecar would see them.
 
-use std::rc::Rc;
-
 use helmrelease::keys;
 use jiff::Timestamp;
 use proptest::collection::vec;
@@ -10,13 +8,13 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use serde_json::{Value, json};
 
+use crate::contents::summary::{Datum, Place, Summary};
+use crate::contents::{Applied, Deployed, Item};
 use crate::object::{Kind, Marked, Target};
-use crate::release::Key;
+use crate::release::{Key, Release};
 use crate::settings::Feature;
-use crate::stakes::World;
-use crate::stakes::claims::Claim;
-use crate::stakes::contents::{Applied, Deployed, Item};
-use crate::stakes::summary::{Datum, Place, Summary};
+use crate::world::World;
+use crate::world::claims::Claim;
 
 const RELEASES: usize = 5;
 const KUSTOMIZATIONS: usize = 3;
@@ -228,7 +226,7 @@ impl Cluster {
                      "targetNamespace": NAMESPACES[it.target], "dependsOn": Vec::from_iter(it.depends_on.map(|other| self.key(other)))},
             "status": {"storageNamespace": storage.namespace, "history": [{"name": storage.name}]},
         });
-        world.index.insert(Rc::new(serde_json::from_str(&release.to_string()).unwrap()));
+        world.releases.insert(serde_json::from_str::<Release>(&release.to_string()).unwrap());
 
         let claims: Vec<Target> =
             self.owned_by(Owner::Chart(index)).filter(|it| it.kind == Kind::Claim).collect();
@@ -278,18 +276,19 @@ impl Cluster {
                 "spec": {"prune": true, "suspend": it.is_suspended},
                 "status": {"inventory": {"entries": self.owned_by(Owner::Git(index)).map(id).collect::<Vec<_>>()}},
             });
-            world.kustomizations.insert(Self::git(index), serde_json::from_value(kustomization).unwrap());
+            world.insert_kustomization(serde_json::from_value(kustomization).unwrap());
         }
         for (name, it) in NAMESPACES.into_iter().zip(&self.namespaces) {
             let metadata = serde_json::from_value(self.metadata(&Target::namespace(name), it)).unwrap();
-            world.namespaces.insert(name.to_owned(), Marked::of(metadata));
+            world.set_object(&Target::namespace(name), Some(Marked::of(metadata)));
         }
         for (target, it) in self.all().filter(|(it, _)| it.kind == Kind::Claim) {
             let claim = Claim { is_bound: true, is_going: it.is_deleting, ..Claim::default() };
             world.claims.set(&target.key, Some(claim));
-            world
-                .data
-                .set(&target, Some(Marked::of(serde_json::from_value(self.metadata(&target, it)).unwrap())));
+            world.set_object(
+                &target,
+                Some(Marked::of(serde_json::from_value(self.metadata(&target, it)).unwrap())),
+            );
         }
         world
     }

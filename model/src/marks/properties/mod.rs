@@ -3,19 +3,18 @@
 mod clusters;
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
-use helmrelease::{StringMap, keys};
+use helmrelease::keys;
 use jiff::Timestamp;
 use proptest::prelude::*;
 use proptest::test_runner::{RngSeed, TestRunner};
 
 use self::clusters::{Cluster, Owner, clusters};
-use super::{Marks, data, protection};
+use super::Wanted;
 use crate::object::{Kind, Target};
-use crate::release::Release;
 use crate::settings::Settings;
-use crate::stakes::{View, World, obstacles};
+use crate::stakes::obstacles;
+use crate::world::{View, World};
 
 impl Cluster {
     /// Follows a DELETE as Flux and Kubernetes would, with no help from the verdict, and adds all that goes.
@@ -70,43 +69,15 @@ impl Cluster {
 /// Writes one object's marks, as the sidecar would. Returns whether they changed.
 fn mark(world: &mut World, settings: &Settings, target: &Target) -> bool {
     let view = View { world, settings, now: Timestamp::UNIX_EPOCH };
-    let mut marks = match target.kind {
-        Kind::Release => protection::on_release(world.release(target).unwrap(), &view).0,
-        Kind::Kustomization if settings.protects() => {
-            protection::on_kustomization(&world.kustomizations[&target.key], &view)
+    let Some(Wanted { current, marks, .. }) = super::of(&view, target, false) else { return false };
+    let has_changed = marks.changes(&current).is_some();
+    world.annotate(target, |annotations| {
+        for (mark, value) in marks.annotations {
+            annotations.remove(mark.key());
+            annotations.extend(value.map(|value| (mark.key().to_owned(), value)));
         }
-        Kind::Namespace => {
-            protection::on_namespace(&target.key.name, &world.namespaces[&target.key.name], &view)
-        }
-        _ => Marks::default(),
-    };
-    if world.node(target).unwrap().is_deleting {
-        return false;
-    } else if settings.protects() {
-        marks = data::on_object(&view, target, marks, false);
-    }
-    let write = |annotations: &mut StringMap| {
-        let before = annotations.clone();
-        for (key, value) in marks.annotations {
-            annotations.remove(&key);
-            annotations.extend(value.map(|value| (key, value)));
-        }
-        *annotations != before
-    };
-    match target.kind {
-        Kind::Release => {
-            let mut release: Release = world.index.get(&target.key).unwrap().clone();
-            (write(&mut release.annotations), world.index.insert(Rc::new(release))).0
-        }
-        Kind::Kustomization => {
-            write(&mut world.kustomizations.get_mut(&target.key).unwrap().marked.annotations)
-        }
-        Kind::Namespace => write(&mut world.namespaces.get_mut(&target.key.name).unwrap().annotations),
-        _ => {
-            let mut marked = world.data.get(target).unwrap().clone();
-            (write(&mut marked.annotations), world.data.set(target, Some(marked))).0
-        }
-    }
+    });
+    has_changed
 }
 
 /// For a release, the policy's own rule. The others are the chart's CEL, which the scenarios run on the API server.
@@ -120,8 +91,8 @@ fn admits(world: &World, settings: &Settings, target: &Target) -> bool {
             || marked.annotation(keys::PROTECTED).is_some_and(|it| it.starts_with(&marked.uid)));
     (marked.annotation(keys::BLOCKED_BY).is_none() && !is_guarded)
         || marked.deleted_at.is_some()
-        || policy == Some("uninstall")
-        || (target.kind == Kind::Kustomization && world.kustomizations[&target.key].spec.suspend)
+        || (policy == Some("uninstall") && marked.annotation(keys::CONFIRMS).is_none())
+        || (target.kind == Kind::Kustomization && world.kustomization(&target.key).unwrap().spec.suspend)
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn each_claim_and_data_object_has_its_coverage_and_the_printed_fix_guards_one() 
             rig.api.create(&by_hand).await?.ok()?;
         }
         let expected = json!({
-            "plain": "guarded", "data-set-0": "guarded", "thing": "guarded", "of-the-thing": "guarded", "both": "both", "retained": "recoverable",
+            "plain": "guarded", "data-set-0": "guarded", "thing": "guarded", "of-the-thing": "neither", "both": "both", "retained": "recoverable",
             "approved": "neither", "by-hand": "neither", "data-scaled-0": "neither", "of-another": "neither",
         });
         let report = wait_for("the coverage", async || {

@@ -132,7 +132,7 @@ fn only_a_dry_run_is_a_probe_and_a_tenant_cannot_use_it_to_pass() -> Result<()> 
 }
 
 #[test]
-fn policies_stay_on_a_shared_server_until_they_may_outlive_the_upgrade() -> Result<()> {
+fn policies_move_from_a_shared_server_while_the_old_ones_go_on() -> Result<()> {
     scenario(async |rig| {
         let guard = Guard::by_helm(
             rig,
@@ -145,7 +145,6 @@ fn policies_stay_on_a_shared_server_until_they_may_outlive_the_upgrade() -> Resu
                 of_kind(&objects, "ClusterAdmissionPolicy").map(|it| it["spec"]["policyServer"].clone());
             anyhow::Ok((servers.collect::<Value>(), of_kind(&objects, "PolicyServer").count()))
         };
-        assert_eq!(upgrade().await?, (json!(["default", "default"]), 0));
         for policy in of_kind(&guard.objects, "ClusterAdmissionPolicy") {
             rig.api
                 .patch(&path_of(policy), annotated(&json!({}), json!({"helm.sh/resource-policy": "keep"})))

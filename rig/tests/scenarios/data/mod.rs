@@ -1,6 +1,7 @@
 //! The guard on the data itself, through Git and on the chart's default values. Cases mostly wait, so those of one
 //! scenario run side by side, each with a namespace and a repository of its own.
 
+mod agreement;
 mod approvals;
 mod commands;
 mod false_alarms;
@@ -8,6 +9,7 @@ mod prunes;
 mod remediation;
 mod rights;
 mod slips;
+mod unmarked;
 mod upgrades;
 
 use std::cell::RefCell;

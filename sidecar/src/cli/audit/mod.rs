@@ -24,7 +24,7 @@ use guard_model::commands::{guard_command, helm_command, uninstall_command};
 use guard_model::helm::{Header, Revision};
 use guard_model::record::Record;
 use guard_model::release::{DEFAULT_UNINSTALL_TIMEOUT, Key, Release};
-use guard_model::stakes::verdict::survey::Want;
+use guard_model::verdict::survey::Want;
 
 const AT_ONCE: usize = 8;
 /// Beyond its timeout, so that an uninstall that is still running is not called stuck.

@@ -13,12 +13,13 @@ use crate::cli::session::Session;
 use guard_client::objects::{Finder, Served};
 use guard_client::{ApiResult, Path};
 use guard_model::commands::delete_command;
+use guard_model::contents::is_data;
 use guard_model::manifest::{RESOURCE_POLICY, Reference};
 use guard_model::object::Target;
+use guard_model::object::origin;
 use guard_model::plan::Outcome;
 use guard_model::record::Record;
-use guard_model::release::{Key, origin};
-use guard_model::stakes::contents::is_data;
+use guard_model::release::Key;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

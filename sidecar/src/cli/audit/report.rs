@@ -12,13 +12,13 @@ use crate::cli::session::Session;
 use guard_client::survey::Surveyor;
 use guard_model::clock::between;
 use guard_model::commands::helm_command;
+use guard_model::contents::words::some_of;
 use guard_model::duration::age;
 use guard_model::helm::Revision;
 use guard_model::manifest::Reference;
 use guard_model::plan::Outcome;
 use guard_model::record::Record;
 use guard_model::release::Key;
-use guard_model::stakes::words::some_of;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]

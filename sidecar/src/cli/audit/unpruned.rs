@@ -50,7 +50,7 @@ async fn left_by(
     );
     let mut note = |object: Reference, metadata: ObjectMeta| {
         let (is_owned, marked) = (metadata.owner_references.is_some(), Marked::of(metadata));
-        if !is_owned && !marked.is_exempt && marked.deleted_at.is_none() {
+        if !is_owned && marked.exemption.is_none() && marked.deleted_at.is_none() {
             // That command shows what is at stake, and asks. Anything else may be data.
             let cleanup =
                 object.is_release().then(|| session.command(&guard_command("delete", &object.key())));

@@ -5,21 +5,21 @@ use super::survey::Found;
 use crate::cli::explain::undo;
 use crate::cli::session::Session;
 use guard_model::commands::why_command;
-use guard_model::object::Kind;
+use guard_model::object::{Kind, Target};
 use guard_model::settings::Feature;
 
 pub fn all(session: &Session, found: &Found<'_>) -> Vec<Problem> {
     let mut all = Vec::new();
-    for (kind, key, _) in found.world.data.all().filter(|(.., it)| it.node().is_left_behind()) {
-        let object = kind.named(key.clone());
+    let objects = found.world.objects();
+    for (object, _) in objects.iter().filter(|(_, marked)| marked.node().is_left_behind()) {
         all.push(Problem {
             cause: format!("{object} is left behind, so its app may be running without it"),
             fix: "To see the ways out:".to_owned(),
-            command: Some(session.command(&why_command(&object))),
+            command: Some(session.command(&why_command(object))),
         });
     }
     let mut is_any_at_stake = false;
-    for (key, marked) in found.world.data.of_kind(&Kind::Claim) {
+    for (Target { key, .. }, marked) in objects.iter().filter(|(object, _)| object.kind == Kind::Claim) {
         let Some(claim) = found.world.claims.get(key) else { continue };
         is_any_at_stake |=
             claim.is_bound && claim.volume.as_ref().is_some_and(|it| !found.retained.contains(it));

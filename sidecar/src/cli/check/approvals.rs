@@ -5,8 +5,7 @@ use serde::Serialize;
 
 use super::survey::Found;
 use crate::cli::output;
-use guard_model::object::{Marked, Target};
-use guard_model::stakes::may_destroy::{self, Bindings};
+use guard_model::object::entries::{self, Bindings};
 
 #[derive(Serialize)]
 pub struct Approval {
@@ -29,26 +28,19 @@ enum State {
 }
 
 pub fn all(found: &Found<'_>) -> Vec<Approval> {
-    let data = found.world.data.all().map(|(kind, key, marked)| (kind.named(key.clone()), marked));
-    let objects: Vec<(Target, &Marked)> =
-        found.holders.iter().map(|(it, marked)| (it.clone(), marked)).chain(data).collect();
+    let objects = Vec::from_iter(found.owners.iter().chain(found.world.objects()));
     // Only an object of a kind that was listed can be seen to be gone.
     let sees_all = found.scope.is_none() && found.unread.is_empty();
     let state_of = |entry: &str, bindings: &Bindings| match bindings.get(entry) {
-        _ if may_destroy::named_by(&found.world, entry).is_err() => State::Unreadable,
-        Some(Some(uid))
-            if sees_all && may_be_listed(entry) && objects.iter().all(|(_, it)| it.uid != *uid) =>
-        {
-            State::Spent
-        }
+        _ if entries::parse(entry).is_none() => State::Unreadable,
+        Some(Some(uid)) if sees_all && objects.iter().all(|(_, it)| it.uid != *uid) => State::Spent,
         Some(Some(_)) => State::Standing,
         _ => State::Unbound,
     };
     let mut all = Vec::new();
     for (target, marked) in objects.iter().filter(|(_, it)| it.deleted_at.is_none()) {
-        let (bindings, entries) = (may_destroy::stored(marked.node()), marked.annotation(keys::MAY_DESTROY));
-        let entries =
-            may_destroy::entries(entries).into_iter().map(|entry| (entry, state_of(entry, &bindings)));
+        let (bindings, entries) = (entries::bindings(marked.node()), marked.annotation(keys::MAY_DESTROY));
+        let entries = entries::entries(entries).into_iter().map(|entry| (entry, state_of(entry, &bindings)));
         for (approval, state) in
             marked.is_approved().then_some(("uninstall", State::Standing)).into_iter().chain(entries)
         {
@@ -56,11 +48,6 @@ pub fn all(found: &Found<'_>) -> Vec<Approval> {
         }
     }
     all
-}
-
-fn may_be_listed(entry: &str) -> bool {
-    let kind = entry.split(['/', '.']).next().unwrap_or_default();
-    !["CustomResourceDefinition", "PersistentVolume"].iter().any(|it| it.eq_ignore_ascii_case(kind))
 }
 
 pub fn table(all: &[Approval]) -> String {

@@ -10,8 +10,8 @@ use crate::cli::volumes::Prospects;
 use guard_model::commands::annotate_command;
 use guard_model::object::{Kind, Target};
 use guard_model::release::Key;
-use guard_model::stakes::coverage::{self, Covered, Guard};
-use guard_model::stakes::prospect::Prospect;
+use guard_model::stakes::coverage::{self, Opening};
+use guard_model::verdict::prospect::Prospect;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -39,12 +39,11 @@ enum Coverage {
 
 /// The most exposed come last.
 pub fn rows(session: &Session, found: &Found<'_>, prospects: &Prospects<'_>) -> Vec<Row> {
-    let row = |covered: Covered| {
-        let Covered { object, owner, .. } = &covered;
+    let row = |(object, guard): (&Target, coverage::Coverage)| {
         let claim = found.world.claims.get(&object.key).filter(|_| object.kind == Kind::Claim);
         let is_retained =
             claim.and_then(|it| it.volume.as_ref()).is_some_and(|it| found.retained.contains(it));
-        let (is_guarded, mut reason, fix) = judge(session, found, &covered);
+        let (is_guarded, mut reason, fix) = judge(session, found, object, &guard);
         let undo = claim.filter(|_| !is_retained).map(|_| prospects.of(&found.world, &object.key));
         reason.extend(is_retained.then_some(". Its volume has the policy Retain"));
         reason.extend(undo.as_ref().filter(|_| session.cover.undo().is_some()).map(|it| format!(". {it}")));
@@ -58,13 +57,13 @@ pub fn rows(session: &Session, found: &Found<'_>, prospects: &Prospects<'_>) -> 
             kind: object.kind.name().to_owned(),
             key: object.key.clone(),
             size: claim.and_then(|it| it.size.clone()),
-            owner: owner.as_ref().map(Target::entry),
+            owner: coverage::source(&found.world, object).as_ref().map(Target::entry),
             reason,
             fix,
             undo,
         }
     };
-    let mut rows: Vec<Row> = coverage::all(&found.world).into_iter().map(row).collect();
+    let mut rows: Vec<Row> = coverage::all(&found.world).map(row).collect();
     rows.sort_by(|a, b| (a.coverage, &a.key, &a.kind).cmp(&(b.coverage, &b.key, &b.kind)));
     rows
 }
@@ -73,38 +72,42 @@ pub fn rows(session: &Session, found: &Found<'_>, prospects: &Prospects<'_>) -> 
 fn judge(
     session: &Session,
     found: &Found<'_>,
-    Covered { object, guard, .. }: &Covered,
+    object: &Target,
+    guard: &coverage::Coverage,
 ) -> (bool, String, Option<String>) {
+    use coverage::Coverage::{Approved, Guarded, Open};
     let exposed = |reason: &str, fix: &str| (false, reason.to_owned(), Some(fix.to_owned()));
-    let confirm = session.command(&annotate_command(object, keys::DELETION_POLICY, "confirm"));
     let may_be_scaled = object.kind == Kind::Claim && found.unread.iter().any(|it| it == "statefulsets");
     match (guard, session.cover.of_object(object)) {
-        (Guard::ScaleDown(set), _) => exposed(
-            &format!("A scale-down of {set} deletes it"),
-            "Set persistentVolumeClaimRetentionPolicy.whenScaled: Retain there",
-        ),
+        (Open(opening @ Opening::ScaleDown(_)), _) | (Open(opening), None) => {
+            exposed(&opening.to_string(), &fix(session, object, opening))
+        }
         (_, Some(lapse)) => (false, output::sentence(&lapse.cause), None),
-        _ if guard.holds() && may_be_scaled => exposed(
+        (Guarded, None) if may_be_scaled => exposed(
             "It is marked, but a scale-down may delete it",
             "Run this as a user who may list StatefulSets",
         ),
-        (Guard::Marked, None) => (true, "Its deletion is refused".to_owned(), None),
-        (Guard::ThroughItsOwner, None) => {
-            (true, "Its owner's deletion is refused. Its operator may still delete it".to_owned(), None)
+        (Guarded, None) => (true, "Its deletion is refused".to_owned(), None),
+        (Approved, None) => exposed("Its loss is approved", "Remove the approval"),
+    }
+}
+
+fn fix(session: &Session, object: &Target, opening: &Opening) -> String {
+    match opening {
+        Opening::ScaleDown(_) => {
+            "Set persistentVolumeClaimRetentionPolicy.whenScaled: Retain there".to_owned()
         }
-        (Guard::Approved, None) => exposed("Its loss is approved", "Remove the approval"),
-        (Guard::GoesWithItsOwner, None) => {
-            let kind = found.owner_kinds.get(object).map_or("owner", String::as_str);
-            let fix = format!(
-                "Have Flux apply that, and list {kind} in protection.moreKinds if it is no data kind"
-            );
-            exposed(&format!("It is deleted with its {kind}, which has no mark"), &fix)
+        Opening::Owner(Target { kind, .. }) => {
+            let kind = format!("{}.{}", kind.name(), kind.group());
+            format!(
+                "Have Flux apply that, and list {} in protection.moreKinds if it is no data kind",
+                kind.trim_end_matches('.')
+            )
         }
-        (Guard::NotFluxs, None) => exposed("Flux has not applied it", &confirm),
-        (Guard::Unmarked, None) => exposed(
-            "It has no mark: its install has not succeeded, no sidecar selects its owner, or its volume is static",
-            &confirm,
-        ),
+        Opening::OwnDeletion(_) => "undo.enabled keeps its volume".to_owned(),
+        Opening::ApprovedAbove(_) | Opening::NotFluxs | Opening::Unmarked => {
+            session.command(&annotate_command(object, keys::DELETION_POLICY, "confirm"))
+        }
     }
 }
 

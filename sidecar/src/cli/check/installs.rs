@@ -55,6 +55,9 @@ pub fn examine(session: &Session, scope: Option<&str>) -> (State, Vec<Health>, V
         let lapse = cover.vacancy(scope.unwrap_or_default());
         let fix = match (&cover.unread, cover.installs.is_empty()) {
             (Some(_), _) => "Apply its chart again: that lets every user read them.",
+            _ if cover.lost.is_some() => {
+                "Install it again under the same name. To be rid of it, uninstall it then."
+            }
             (None, true) => {
                 "Install it as docs/install.md says. Until then, one bad merge can destroy the data above."
             }

@@ -14,8 +14,8 @@ use super::args::{Diff, FailOn};
 use super::{FINDINGS, input};
 use guard_model::manifest::{Reference, SharedReader};
 use guard_model::settings::Settings;
-use guard_model::stakes::verdict::report::{Gap, Verdict};
 use guard_model::tree::{self, Tree};
+use guard_model::verdict::report::{Gap, Verdict};
 
 /// As a main thread has. The parser recurses.
 const STACK: usize = 8 << 20;

@@ -6,9 +6,9 @@ use helmrelease::text::printable;
 
 use crate::cli::output;
 use crate::cli::report::{self, Quote, code};
+use guard_model::contents::words::some_of;
 use guard_model::manifest::Reference;
-use guard_model::stakes::verdict::report::{Action, Entry, Remedy, Verdict};
-use guard_model::stakes::words::some_of;
+use guard_model::verdict::report::{Action, Entry, Remedy, Verdict};
 
 /// Of each fate. A comment on a pull request has 65,536 characters at most.
 const MOST_ROWS: usize = 40;

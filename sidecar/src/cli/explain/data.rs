@@ -57,8 +57,7 @@ pub fn left_behind(target: &Target, owner: Option<&Target>, is_approved: bool) -
 
 /// One that another HelmRelease has taken over may only become an orphan.
 pub fn left_behind_child(child: &Release) -> Hold {
-    let hold =
-        left_behind(&Target::release(child.key()), child.parent().map(Target::release).as_ref(), false);
+    let hold = left_behind(&child.target(), child.parent().map(Target::release).as_ref(), false);
     match child.successor() {
         Some(successor) => Hold {
             detail: format!(
@@ -107,7 +106,7 @@ pub fn hook(target: &Target, marked: &Marked) -> Option<Hold> {
 
 /// An uninstall by a remediation, a reinstall or a deletion has failed on it.
 pub fn refused_uninstall(release: &Release, target: &Target) -> Hold {
-    let owner = Target::release(release.key());
+    let owner = release.target();
     let way_back = match release.deleting {
         true => "To keep it, make the release an orphan",
         false => "If that was a mistake, revert the commit, and the app returns on the same data",

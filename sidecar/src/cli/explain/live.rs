@@ -13,9 +13,9 @@ use guard_model::marks::prunes;
 use guard_model::object::{Kind, Target};
 use guard_model::release::Release;
 use guard_model::settings::Settings;
-use guard_model::stakes::World;
 use guard_model::stakes::obstacles::{self, Obstacle};
-use guard_model::stakes::verdict::report::Verdict;
+use guard_model::verdict::report::Verdict;
+use guard_model::world::World;
 
 /// More would bury the first.
 pub const MOST_EXPLAINED: usize = 20;
@@ -117,8 +117,8 @@ fn of_obstacle(obstacle: &Obstacle) -> Hold {
 
 /// The revert comes before any approval.
 fn pruned(release: &Release, appliers: &World, verdict: &Verdict) -> Option<Hold> {
-    let target = Target::release(release.key());
-    let direct = release.applier().and_then(|key| appliers.kustomizations.get(&key));
+    let target = release.target();
+    let direct = release.applier().and_then(|key| appliers.kustomization(&key));
     let dropped =
         direct.filter(|it| it.spec.prune && it.has_current_inventory() && !it.targets.contains(&target));
     let is_refused = verdict.releases.first().is_some_and(|it| !it.refusal.is_empty());

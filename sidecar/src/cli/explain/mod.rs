@@ -12,20 +12,21 @@ use serde::Serialize;
 
 pub use self::live::of_obstacles;
 use self::stuck::Surroundings;
+use super::census::Census;
 use super::session::Session;
 use super::stakes;
 use guard_client::survey::Surveyor;
 use guard_model::kustomization::Kustomization;
 use guard_model::manifest::Reference;
 use guard_model::marks::prunes;
-use guard_model::object::{Kind, Marked, Node, Target};
+use guard_model::object::{Kind, Marked, Target};
 use guard_model::release::Release;
-use guard_model::stakes::View;
-use guard_model::stakes::data::Data;
 use guard_model::stakes::obstacles::{self, Obstacle};
-use guard_model::stakes::verdict::Change;
-use guard_model::stakes::verdict::report::Verdict;
-use guard_model::stakes::verdict::survey::Want;
+use guard_model::stakes::{approval, words};
+use guard_model::verdict::Change;
+use guard_model::verdict::report::Verdict;
+use guard_model::verdict::survey::Want;
+use guard_model::world::View;
 
 /// One word for scripts.
 #[derive(Clone, Copy, Serialize)]
@@ -94,7 +95,7 @@ pub async fn deletion(session: &Session, release: &Release) -> Vec<Hold> {
         let _ = surveyor.add_releases(&release.namespace).await;
     }
     surveyor.add(release.clone());
-    let verdict: Verdict = surveyor.verdict(&[Change::Delete(Target::release(release.key()))], || ()).await;
+    let verdict: Verdict = surveyor.verdict(&[Change::Delete(release.target())], || ()).await;
     let (undeleted, held) = {
         let survey = surveyor.survey.borrow();
         let contents = survey.contents.get(&release.key());
@@ -102,7 +103,9 @@ pub async fn deletion(session: &Session, release: &Release) -> Vec<Hold> {
             contents.into_iter().flat_map(|it| it.deletes()).filter_map(|it| survey.objects.get_key_value(it))
         };
         let names = |is_going: bool| {
-            present().filter(move |(_, live)| live.is_going == is_going && (live.is_in_use || !is_going))
+            present().filter(move |(_, live)| {
+                live.deleted_at.is_some() == is_going && (live.is_in_use() || !is_going)
+            })
         };
         (names(false).map(|(it, _)| it.clone()).collect(), names(true).map(|(it, _)| it.clone()).collect())
     };
@@ -136,13 +139,14 @@ pub async fn deletion(session: &Session, release: &Release) -> Vec<Hold> {
 
 /// What the guard has saved from this release's upgrades and uninstalls, and the release itself if its parent dropped it.
 async fn saved_of(session: &Session, release: &Release, surveyor: &Surveyor<'_>) -> Vec<Hold> {
-    let (target, mut holds) = (Target::release(release.key()), Vec::new());
-    let marked = if release.is_remote() {
-        Data::default()
-    } else {
-        stakes::data_in(session, Some(release.target_namespace())).await.0
+    let (target, mut holds) = (release.target(), Vec::new());
+    let census = match release.is_remote() || !session.settings.protects() {
+        true => Census::default(),
+        false => Census::take(session, Some(release.target_namespace())).await,
     };
-    for (object, it) in marked.marked_for(&target).filter_map(|object| Some((object, marked.get(object)?))) {
+    for (object, it) in
+        census.world.objects().into_iter().filter(|(_, it)| it.node().owner().as_ref() == Some(&target))
+    {
         holds.extend(
             it.node()
                 .is_left_behind()
@@ -155,11 +159,8 @@ async fn saved_of(session: &Session, release: &Release, surveyor: &Surveyor<'_>)
         holds
             .extend(prunes::saved_from(world, &target).iter().map(|it| data::refused_uninstall(release, it)));
     }
-    let family = world
-        .index
-        .children(release.key())
-        .chain([release])
-        .filter(|it| Node::of_release(it).is_left_behind());
+    let family =
+        world.releases.children(release.key()).chain([release]).filter(|it| it.node().is_left_behind());
     holds.extend(family.map(data::left_behind_child));
     holds
 }
@@ -173,10 +174,10 @@ pub async fn object(session: &Session, object: &Reference, marked: &Marked) -> V
         if is_kustomization { Some(target.key.clone()) } else { marked.applier.as_deref().cloned() },
     )
     .await;
-    let own = appliers.kustomizations.get(&target.key).filter(|_| is_kustomization);
+    let own = appliers.kustomization(&target.key).filter(|_| is_kustomization);
     let mut refused: Vec<(&Target, &Kustomization)> =
         own.into_iter().flat_map(|by| by.refusals.named.iter().map(move |it| (it, by))).collect();
-    let pruner = marked.applier.as_deref().and_then(|key| appliers.kustomizations.get(key));
+    let pruner = marked.applier.as_deref().and_then(|key| appliers.kustomization(key));
     refused.extend(pruner.filter(|it| it.refusals.named.contains(&target)).map(|by| (&target, by)));
     refused.truncate(live::MOST_EXPLAINED);
 
@@ -200,10 +201,16 @@ pub async fn object(session: &Session, object: &Reference, marked: &Marked) -> V
     let _ = surveyor.add_releases(&session.namespace).await;
     surveyor.answer(asked.iter().map(|it| Want::Object(it.reference())).collect(), &|| ()).await;
     surveyor.verdict(&asked.iter().cloned().map(Change::Delete).collect::<Vec<Change>>(), || ()).await;
+    surveyor.answer_all(|survey| survey.wants_above(&target)).await;
     let world = &surveyor.survey.borrow().world;
     let view = View { world, settings: &session.settings, now: Timestamp::now() };
     let mut found: Vec<Obstacle> = asked.iter().flat_map(|it| obstacles::of(&view, it)).collect();
     found.retain(|it| !(is_explained && it.object == target));
     holds.extend(of_obstacles(&found));
+    if let Some(first) = holds.first_mut().filter(|_| approval::of(world, &target).is_none()) {
+        first
+            .detail
+            .extend(words::spent(&approval::entries_above(world, &target)).map(|note| format!(". {note}")));
+    }
     aimed(session, holds)
 }

@@ -9,11 +9,11 @@ use super::{Cause, Hold, hold};
 use guard_client::lease;
 use guard_model::clock::between;
 use guard_model::commands::{delete_command, guard_command};
+use guard_model::contents::words::some_of;
 use guard_model::duration::age;
 use guard_model::manifest::Reference;
 use guard_model::plan::{Plan, Reason, Step};
 use guard_model::release::Release;
-use guard_model::stakes::words::some_of;
 
 pub struct Surroundings {
     pub plan: Plan,

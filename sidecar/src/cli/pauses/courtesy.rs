@@ -75,7 +75,7 @@ pub fn require_leave(
 ) -> anyhow::Result<()> {
     match release.pause(&session.settings.owner_annotations) {
         Some(pause) if pause.owner.is_some() && !release.deleting => {
-            require_own(&Target::release(release.key()), &pause, caller, force)
+            require_own(&release.target(), &pause, caller, force)
         }
         _ => Ok(()),
     }

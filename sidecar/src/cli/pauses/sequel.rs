@@ -9,7 +9,7 @@ use guard_model::kustomization::Kustomization;
 use guard_model::marks::prunes;
 use guard_model::object::Target;
 use guard_model::release::{Key, Release};
-use guard_model::stakes::World;
+use guard_model::world::World;
 
 pub enum Sequel {
     /// It is being deleted.
@@ -84,7 +84,7 @@ async fn pruner(session: &Session, release: &Release, appliers: &World) -> Optio
         parent.condition(reason).is_some_and(|it| it.message.contains(&format!("{} ", release.id())))
     };
     let has_dropped_it = parent.upgrade_was_refused() && names_it("Released");
-    (has_dropped_it || (parent.deleting && !parent.is_orphan())).then(|| Target::release(parent.key()))
+    (has_dropped_it || (parent.deleting && !parent.is_orphan())).then(|| parent.target())
 }
 
 /// Reads on from the object's name and a colon.

@@ -29,7 +29,7 @@ impl Subject {
 
     pub fn target(&self) -> Target {
         match self {
-            Self::Release(it) => Target::release(it.key()),
+            Self::Release(it) => it.target(),
             Self::Kustomization(it) => Target::kustomization(it.key.clone()),
         }
     }

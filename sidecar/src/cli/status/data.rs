@@ -8,7 +8,8 @@ use crate::cli::output;
 use guard_model::enforcement::cover::{Cover, Lapse};
 use guard_model::object::{Kind, Marked, Target};
 use guard_model::release::Key;
-use guard_model::stakes::World;
+use guard_model::stakes::coverage::{self, Coverage};
+use guard_model::world::World;
 
 #[derive(Serialize)]
 pub struct Row {
@@ -20,12 +21,16 @@ pub struct Row {
     owner: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none", rename = "unenforced")]
     pub lapse: Option<Lapse>,
+    /// The way to delete it that nothing refuses, though it is marked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exposure: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 enum State {
     Protected,
+    Exposed,
     Unenforced,
     LeftBehind,
     Approved,
@@ -33,13 +38,21 @@ enum State {
 
 /// With a selector, `owners` are the releases that it selects. A cluster has too many guarded CRDs to list.
 pub fn rows(world: &World, cover: &Cover, scope: Option<&str>, owners: Option<&HashSet<Target>>) -> Vec<Row> {
-    let row = |kind: &Kind, key: &Key, marked: &Marked| {
+    let row = |(object, marked): (&Target, &Marked)| {
+        let Target { kind, key } = object;
         let (node, owner) = (marked.node(), marked.node().owner());
-        let lapse = node.is_guarded().then(|| cover.of_object(&kind.named(key.clone()))).flatten();
+        let lapse = node.is_guarded().then(|| cover.of_object(object)).flatten();
+        let exposure = match coverage::of(world, object) {
+            Some(Coverage::Open(opening)) if node.is_guarded() => Some(opening.to_string()),
+            _ => None,
+        };
         let state = match () {
             () if node.is_left_behind() => State::LeftBehind,
-            () if matches!(kind, Kind::Crd | Kind::Namespace) || node.is_deleting => return None,
+            () if matches!(kind, Kind::Crd | Kind::Namespace | Kind::StatefulSet) || node.is_deleting => {
+                return None;
+            }
             () if lapse.is_some() => State::Unenforced,
+            () if exposure.is_some() => State::Exposed,
             () if node.is_guarded() => State::Protected,
             () => {
                 (node.is_freed() || (marked.is_approved() && owner.is_some())).then_some(State::Approved)?
@@ -55,12 +68,10 @@ pub fn rows(world: &World, cover: &Cover, scope: Option<&str>, owners: Option<&H
             state,
             owner: owner.map(|it| it.entry()),
             lapse,
+            exposure,
         })
     };
-    let namespaces =
-        world.namespaces.iter().filter_map(|(name, it)| row(&Kind::Namespace, &Key::new("", name), it));
-    let mut rows: Vec<Row> =
-        world.data.all().filter_map(|(kind, key, it)| row(kind, key, it)).chain(namespaces).collect();
+    let mut rows: Vec<Row> = world.objects().into_iter().filter_map(row).collect();
     rows.sort_by(|a, b| (a.state != State::LeftBehind, &a.key).cmp(&(b.state != State::LeftBehind, &b.key)));
     rows
 }
@@ -71,7 +82,9 @@ pub fn table(rows: &[Row]) -> String {
         let state = match (it.state, &it.lapse) {
             (State::LeftBehind, _) => "LEFT-BEHIND".to_owned(),
             (_, Some(lapse)) => lapse.word().to_owned(),
-            (state, None) => output::word(&state),
+            (state, None) => {
+                output::word(&state) + &it.exposure.as_ref().map(|how| format!(": {how}")).unwrap_or_default()
+            }
         };
         [object, state, it.owner.clone().unwrap_or_default()]
     };

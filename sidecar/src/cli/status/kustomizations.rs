@@ -7,25 +7,24 @@ use futures::future::join_all;
 use helmrelease::keys;
 use helmrelease::text::{clipped, printable};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Serialize;
 
 use super::data;
 use crate::cli::args::{Listing, PauseFilter};
+use crate::cli::census::Census;
 use crate::cli::session::Session;
 use crate::cli::{output, stakes};
-use guard_client::marks;
 use guard_model::clock::between;
 use guard_model::commands::{annotate_command, delete_command, guard_command};
 use guard_model::duration::age;
 use guard_model::enforcement::cover::Lapse;
 use guard_model::kustomization::Kustomization;
 use guard_model::manifest::Reference;
-use guard_model::object::{Kind, Marked, Target, exemption, key_of};
+use guard_model::object::{Kind, Marked, Target, exemption};
 use guard_model::pause::Pause;
 use guard_model::release::{Key, Release};
 use guard_model::settings::Settings;
-use guard_model::stakes::World;
+use guard_model::world::World;
 
 /// The listed releases, by the Kustomization that applied them.
 #[derive(Default)]
@@ -111,7 +110,7 @@ impl Applied {
     }
 
     pub fn add(&mut self, release: &Release, settings: &Settings) {
-        self.all.insert(Target::release(release.key()));
+        self.all.insert(release.target());
         let Some(applier) = release.applier() else { return };
         let standing = Standing {
             is_prunable: !release.deleting && exemption(&release.labels, &release.annotations).is_none(),
@@ -162,6 +161,8 @@ impl Report {
 /// What the listing covers.
 struct Shown<'a> {
     world: &'a World,
+    /// By owner: the data objects whose mark names it.
+    marked_for: BTreeMap<Target, Vec<Target>>,
     applied: &'a Applied,
     scope: Option<&'a str>,
     has_selector: bool,
@@ -203,9 +204,9 @@ impl Shown<'_> {
         if kustomization.spec.prune && kustomization.has_current_inventory() {
             let prunable = applied.into_iter().flatten().filter(|(_, standing)| standing.is_prunable);
             let is_its_own = |it: &Marked| {
-                it.applier.as_deref() == Some(&kustomization.key) && !it.is_exempt && it.deleted_at.is_none()
+                kustomization.spares(it.applier.as_deref(), it.exemption).is_none() && it.deleted_at.is_none()
             };
-            let data = self.world.data.marked_for(&Target::kustomization(kustomization.key.clone()));
+            let data = self.marked_for.get(&kustomization.target()).into_iter().flatten();
             let data =
                 data.filter(|it| self.has(it) && self.world.marked(it).is_some_and(is_its_own)).cloned();
             let all = prunable.map(|(key, _)| Target::release(key.clone())).chain(data);
@@ -217,8 +218,15 @@ impl Shown<'_> {
 
 pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, applied: &Applied) -> Report {
     let (world, mut report) = (read(session, scope).await, Report::default());
-    let shown = Shown { world: &world, applied, scope, has_selector: !args.selector.selects_all() };
-    for (key, kustomization) in BTreeMap::from_iter(&world.kustomizations) {
+    let mut marked_for = BTreeMap::<Target, Vec<Target>>::new();
+    for (object, owner) in
+        world.objects().into_iter().filter_map(|(object, it)| Some((object, it.node().owner()?)))
+    {
+        marked_for.entry(owner).or_default().push(object.clone());
+    }
+    let shown =
+        Shown { world: &world, marked_for, applied, scope, has_selector: !args.selector.selects_all() };
+    for (key, kustomization) in BTreeMap::from_iter(world.kustomizations().map(|it| (&it.key, it))) {
         let pause = kustomization.pause(&session.settings.owner_annotations);
         if let Some(pause) = pause.filter(|_| shown.has(&Target::kustomization(key.clone()))) {
             let releases = applied.by_kustomization.get(key).map_or(0, BTreeMap::len);
@@ -238,19 +246,21 @@ pub async fn report(session: &Session, args: &Listing, scope: Option<&str>, appl
             report.refused_prunes.push(RefusedPrune { kustomization: key.clone(), object, command });
         }
     }
-    let all = (world.kustomizations.keys().cloned().map(Target::kustomization))
-        .chain(world.namespaces.keys().map(|name| Target::namespace(name)));
+    let all = world.targets().filter(|target| target.kind.is_a_holder());
     let approved = all.filter(|it| {
         shown.has(it) && world.marked(it).is_some_and(|it| it.is_approved() && it.deleted_at.is_none())
     });
     report.approvals = approved.collect::<BTreeSet<Target>>().iter().map(Target::reference).collect();
-    report.data = data::rows(&world, &session.cover, scope, shown.has_selector.then_some(&applied.all));
+    // With protection off, no mark on data is enforced.
+    if session.settings.protects() {
+        report.data = data::rows(&world, &session.cover, scope, shown.has_selector.then_some(&applied.all));
+    }
     report
 }
 
 /// Kustomizations are seldom in their releases' namespace, so all are read where that is allowed.
 async fn read(session: &Session, scope: Option<&str>) -> World {
-    let (cluster, mut found, mut world) = (&session.cluster, Vec::new(), World::default());
+    let (cluster, mut found) = (&session.cluster, Vec::new());
     let mut add = |kustomization: Kustomization| found.push(kustomization.without_inventory());
     let mut result = cluster.each_kustomization(None, "", &mut add).await;
     if result.as_ref().is_err_and(|error| error.is_forbidden()) && scope.is_some() {
@@ -261,27 +271,15 @@ async fn read(session: &Session, scope: Option<&str>) -> World {
             "Refused prunes and suspended Kustomizations are not shown: {error}"
         )));
     }
-    let settled = join_all(found.into_iter().map(|it| stakes::settled(session, it))).await;
-    world.kustomizations = settled.into_iter().map(|it| (it.key.clone(), it)).collect();
-
-    let add =
-        |namespace: ObjectMeta| _ = world.namespaces.insert(key_of(&namespace).name, Marked::of(namespace));
-    let result = match scope {
-        Some(name) => cluster
-            .get_metadata(&marks::path(&Target::namespace(name)))
-            .await
-            .map(|found| found.into_iter().for_each(add)),
-        None => cluster.list_metadata(&marks::collection(&Kind::Namespace, ""), "", add).await,
-    };
-    if let Err(error) = result {
-        output::note(&printable(&format!("Namespaces' approvals are not shown: {error}")));
-    }
-    let unread;
-    (world.data, unread) = stakes::data_in(session, scope).await;
+    let settled = join_all(found.into_iter().map(|it| stakes::settled(session, it)));
+    let (settled, Census { mut world, mut unread, .. }) = tokio::join!(settled, Census::take(session, scope));
+    settled.into_iter().for_each(|kustomization| world.insert_kustomization(kustomization));
+    // A tenant does not expect to see the cluster's.
+    unread.retain(|plural, _| scope.is_none() || plural != Kind::Volume.plural());
     if !unread.is_empty() {
+        let kinds = Vec::from_iter(unread.into_keys()).join(", ");
         output::note(&printable(&format!(
-            "Data of these kinds is not shown, since they cannot be listed: {}",
-            unread.join(", ")
+            "Data of these kinds is not shown, since they cannot be listed: {kinds}"
         )));
     }
     world

@@ -1,7 +1,6 @@
 //! Deletes the planned releases, and no namesakes of them, until they are gone or time is up.
 
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::time::Duration;
 
 use helmrelease::identity::Identity;
@@ -17,10 +16,10 @@ use crate::cli::{edit, explain, output};
 use guard_client::{ApiError, ApiResult};
 use guard_controller::engine::Engine;
 use guard_model::duration::age;
-use guard_model::object::Target;
 use guard_model::plan::{Edit, Ending, Plan, Reason, Step};
 use guard_model::release::Release;
-use guard_model::stakes::{View, World, order};
+use guard_model::stakes::order;
+use guard_model::world::{View, World};
 
 pub const POLL: Duration = Duration::from_millis(500);
 
@@ -42,7 +41,7 @@ pub struct Execution<'a> {
 
 pub fn world_of(releases: &[Release]) -> World {
     let mut world = World::default();
-    releases.iter().for_each(|release| _ = world.index.insert(Rc::new(release.clone())));
+    releases.iter().for_each(|release| world.releases.insert(release.clone()));
     world
 }
 
@@ -95,7 +94,7 @@ impl<'a> Execution<'a> {
                 if let Some(pause) = release.pause(&self.session.settings.owner_annotations)
                     && let Ok(caller) = self.session.caller().await
                 {
-                    let target = Target::release(release.key());
+                    let target = release.target();
                     Notice::by_deletion(&pause, &caller).publish(self.session, &target, &release.uid).await;
                 }
             }

@@ -13,11 +13,12 @@ use super::args::Teardown;
 use super::session::Session;
 use super::{FINDINGS, explain, installs, output, report, stakes};
 use guard_client::releases;
-use guard_model::object::{Kind, Target};
+use guard_model::object::Kind;
 use guard_model::release::Release;
 use guard_model::stakes::obstacles::{Cause, Obstacle};
-use guard_model::stakes::verdict::report::Verdict;
-use guard_model::stakes::{View, order};
+use guard_model::stakes::order;
+use guard_model::verdict::report::Verdict;
+use guard_model::world::View;
 
 pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     let labels = args.selector.as_ref().map(ToString::to_string).unwrap_or_default();
@@ -90,17 +91,16 @@ async fn check(session: &Session, found: &[Release], verdict: &Verdict) -> anyho
 
 /// For one of its own releases that is in doubt, both ways to settle that.
 async fn advice(session: &Session, obstacle: &Obstacle, found: &[Release]) -> anyhow::Result<String> {
-    let (release, doubt) =
-        match (found.iter().find(|it| Target::release(it.key()) == obstacle.object), &obstacle.cause) {
-            (Some(release), Cause::Doubt(doubt)) => (release, *doubt),
-            (Some(release), Cause::Data(_)) => (release, Doubt::HoldsData),
-            _ => {
-                return Ok(explain::text(&explain::aimed(
-                    session,
-                    explain::of_obstacles(std::slice::from_ref(obstacle)),
-                )));
-            }
-        };
+    let (release, doubt) = match (found.iter().find(|it| it.target() == obstacle.object), &obstacle.cause) {
+        (Some(release), Cause::Doubt(doubt)) => (release, *doubt),
+        (Some(release), Cause::Data(_)) => (release, Doubt::HoldsData),
+        _ => {
+            return Ok(explain::text(&explain::aimed(
+                session,
+                explain::of_obstacles(std::slice::from_ref(obstacle)),
+            )));
+        }
+    };
     let aimed = |line: &str| {
         line.strip_prefix("  ").map_or(line.to_owned(), |command| format!("  {}", session.command(command)))
     };

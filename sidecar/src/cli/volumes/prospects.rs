@@ -6,11 +6,11 @@ use crate::cli::session::Session;
 use guard_model::object::{Kind, Marked};
 use guard_model::quantity;
 use guard_model::release::Key;
-use guard_model::stakes::World;
-use guard_model::stakes::claims::Claim;
-use guard_model::stakes::prospect::Prospect;
-use guard_model::stakes::verdict::report::{Entry, Verdict};
 use guard_model::undo::kept;
+use guard_model::verdict::prospect::Prospect;
+use guard_model::verdict::report::{Entry, Verdict};
+use guard_model::world::World;
+use guard_model::world::claims::Claim;
 
 pub struct Prospects<'a> {
     session: &'a Session,
@@ -47,7 +47,7 @@ impl<'a> Prospects<'a> {
             return None;
         }
         world.claims.set(key, Some(facts));
-        world.data.set(&Kind::Claim.named(key.clone()), Some(Marked::of(claim.metadata)));
+        world.set_object(&Kind::Claim.named(key.clone()), Some(Marked::of(claim.metadata)));
         Some(Self::read(session).await.of(&world, key))
     }
 
@@ -69,7 +69,7 @@ impl<'a> Prospects<'a> {
 
     fn with(&self, more: u64, world: &World, claim: &Key) -> Prospect {
         let used = self.used.as_ref().map(|all| all.get(&claim.namespace).unwrap_or(&0).saturating_add(more));
-        let marked = world.data.get(&Kind::Claim.named(claim.clone()));
+        let marked = world.marked(&Kind::Claim.named(claim.clone()));
         Prospect::of(self.session.cover.undo(), claim, marked, used)
             .aimed(|command| self.session.command(command))
     }
