@@ -54,7 +54,7 @@ pub fn succeeded(release: &HelmRelease, deed: &str, user: &User) -> String {
         ),
     };
     format!(
-        "HelmRelease {} cannot be {deed}: {} has taken over its Helm release. Flux uninstalls by name, \
+        "HelmRelease {} cannot be {deed}: {} has taken over its Helm release or its data. Flux uninstalls by name, \
          so that one would lose what it installed.\n{advice}",
         release.id(),
         commands::mark(release, keys::SUCCESSOR).unwrap_or_default()

@@ -1,7 +1,8 @@
 //! The files that describe the module agree with each other, and the code keeps its shape.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -43,21 +44,72 @@ fn the_chart_has_the_crates_version() {
     );
 }
 
-/// The top-level modules that a module's files name through `crate::`.
-fn imports(path: &Path, modules: &[String]) -> Vec<String> {
-    if path.is_dir() {
-        return fs::read_dir(path)
-            .unwrap()
-            .flat_map(|entry| imports(&entry.unwrap().path(), modules))
-            .collect();
+fn name_of(path: &Path) -> String {
+    path.file_stem().unwrap().to_string_lossy().into()
+}
+
+fn files_in(path: &Path) -> Vec<PathBuf> {
+    match fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| files_in(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.to_owned()],
     }
-    let source = fs::read_to_string(path).unwrap();
-    let paths = source.split("#[cfg(test)]").next().unwrap().split("crate::").skip(1);
-    let named = paths.flat_map(|rest| match rest.strip_prefix('{') {
-        Some(list) => list.split('}').next().unwrap().split(',').map(str::trim).collect(),
-        None => vec![rest.split(|letter: char| !letter.is_alphanumeric() && letter != '_').next().unwrap()],
+}
+
+/// The names that follow `prefix` in a file's paths, or are listed in braces there.
+fn names_after(source: &str, prefix: &str) -> Vec<String> {
+    let first_word = |text: &str| {
+        text.trim()
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+            .next()
+            .unwrap()
+            .to_owned()
+    };
+    let rests = source
+        .match_indices(prefix)
+        .filter(|(at, _)| !source[..*at].ends_with("::"))
+        .map(|(at, _)| &source[at + prefix.len()..]);
+    let items = rests.flat_map(|rest| {
+        rest.strip_prefix('{').map_or(vec![rest], |list| list.split('}').next().unwrap().split(',').collect())
     });
-    named.map(String::from).filter(|name| modules.contains(name)).collect()
+    items.map(first_word).collect()
+}
+
+/// Among the modules of a folder, and of each folder in it. `path` is how the crate names the folder.
+fn assert_no_ring(folder: &Path, path: &str) {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let modules: Vec<PathBuf> =
+        entries.filter(|it| !["mod", "lib", "main", "tests", "bin"].contains(&&*name_of(it))).collect();
+    let imports = |module: &PathBuf| {
+        let of_file = |file: PathBuf| {
+            let depth = file.strip_prefix(folder).unwrap().components().count()
+                - usize::from(name_of(&file) == "mod");
+            let source = fs::read_to_string(&file).unwrap();
+            let source = source.split("#[cfg(test)]\nmod tests {").next().unwrap();
+            [names_after(source, path), names_after(source, &"super::".repeat(depth))].concat()
+        };
+        files_in(module)
+            .into_iter()
+            .filter(|file| name_of(file) != "tests")
+            .flat_map(of_file)
+            .collect::<Vec<String>>()
+    };
+    let mut left: Vec<(String, Vec<String>)> =
+        modules.iter().map(|module| (name_of(module), imports(module))).collect();
+    while let Some(leaf) = left
+        .iter()
+        .position(|(name, imports)| left.iter().all(|(other, _)| other == name || !imports.contains(other)))
+    {
+        left.remove(leaf);
+    }
+    assert!(
+        left.is_empty(),
+        "{} has a ring among {:?}",
+        folder.display(),
+        Vec::from_iter(left.iter().map(|(name, _)| name))
+    );
+    for inner in modules.iter().filter(|module| module.is_dir()) {
+        assert_no_ring(inner, &format!("{path}{}::", name_of(inner)));
+    }
 }
 
 #[test]
@@ -65,18 +117,21 @@ fn modules_import_one_way() {
     for folder in
         ["src", "helmrelease/src", "model/src", "client/src", "controller/src", "sidecar/src", "rig/src"]
     {
-        let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(folder)).unwrap();
-        let paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-        let names: Vec<String> =
-            paths.iter().map(|path| path.file_stem().unwrap().to_string_lossy().into()).collect();
-        let mut left: Vec<_> = names.iter().zip(paths.iter().map(|path| imports(path, &names))).collect();
-        let is_leaf = |(name, imports): &(&String, Vec<String>), left: &[(&String, Vec<String>)]| {
-            left.iter().all(|(other, _)| other == name || !imports.contains(other))
-        };
-        while let Some(leaf) = left.iter().position(|module| is_leaf(module, &left)) {
-            left.remove(leaf);
-        }
-        assert_eq!(left, [], "{folder} has a cycle");
+        assert_no_ring(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), "crate::");
+    }
+}
+
+#[test]
+fn the_model_can_do_no_io() {
+    let arguments =
+        ["tree", "--locked", "--offline", "--package=guard-model", "--edges=normal", "--prefix=none"];
+    let tree = Command::new(env!("CARGO")).args(arguments).output().unwrap();
+    let crates = Vec::from_iter(
+        str::from_utf8(&tree.stdout).unwrap().lines().filter_map(|line| line.split(' ').next()),
+    );
+    assert!(crates.contains(&"k8s-openapi"), "{tree:?}");
+    for name in ["kube", "kube-client", "tokio", "hyper", "clap"] {
+        assert!(!crates.contains(&name), "the model depends on {name}");
     }
 }
 

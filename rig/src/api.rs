@@ -3,6 +3,7 @@
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 pub const JSON: &str = "application/json";
 pub const MERGE: &str = "application/merge-patch+json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
@@ -138,6 +139,9 @@ impl Api {
     pub async fn send(&self, method: &str, path: &str, content_type: &str, body: &Value) -> Result<Reply> {
         let mut request =
             http::Request::builder().method(method).uri(path).header("content-type", content_type);
+        if content_type == METADATA_LIST {
+            request = request.header("accept", METADATA_LIST);
+        }
         if let Some(user) = &self.user {
             request = request.header("impersonate-user", user).header("impersonate-group", "system:masters");
         }
@@ -178,6 +182,11 @@ impl Api {
 
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
         Ok(serde_json::from_value(self.read(path).await?["items"].take())?)
+    }
+
+    /// Empty for a kind that has gone.
+    pub async fn list_metadata(&self, path: &str) -> Result<Vec<Value>> {
+        Ok(items(&self.send("GET", path, METADATA_LIST, &Value::Null).await?.body["items"]).to_vec())
     }
 
     pub async fn create(&self, object: &Value) -> Result<Reply> {

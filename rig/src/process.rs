@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use tokio::process::Command;
@@ -177,6 +178,16 @@ impl Daemon {
 
     pub async fn listening(&self, port: u16) -> Result<()> {
         self.serving(async || tokio::net::TcpStream::connect(("127.0.0.1", port)).await.is_ok()).await
+    }
+
+    /// What all its threads have used so far.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let mut nanoseconds = 0;
+        for thread in std::fs::read_dir(format!("/proc/{}/task", self.pid()?))? {
+            let counts = std::fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanoseconds += counts.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanoseconds))
     }
 
     pub fn logged(&self) -> String {

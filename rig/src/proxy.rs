@@ -25,6 +25,8 @@ pub struct Call {
     pub body: Value,
     /// 0 until it is answered.
     pub code: u16,
+    /// Of a watch that is open: the highest resource version that it has begun from or passed on.
+    pub watched_to: Option<u64>,
     /// The sidecar tests admission on a timer. Such a call is neither shown nor failed.
     is_a_self_test: bool,
 }
@@ -190,6 +192,7 @@ impl Proxy {
             query: head.uri.query().unwrap_or_default().to_owned(),
             body: serde_json::from_slice(&body).unwrap_or_default(),
             code: 0,
+            watched_to: None,
             is_a_self_test: head
                 .headers
                 .get("user-agent")
@@ -223,8 +226,14 @@ impl Proxy {
             gate.opened().await;
         }
         if call.is_watch() && head.status.is_success() {
+            let watch = OpenWatch { proxy: self.clone(), index };
+            watch.passes(&call.query, "resourceVersion=");
             let is_cut = async move { while cut.recv().await.is_ok_and(|end| !call.path.ends_with(end)) {} };
-            let events = Body::new(body).into_data_stream().take_until(is_cut);
+            let events = Body::new(body).into_data_stream().take_until(is_cut).inspect(move |chunk| {
+                chunk.iter().for_each(|bytes| {
+                    watch.passes(&String::from_utf8_lossy(bytes), "\"resourceVersion\":\"")
+                });
+            });
             return Ok(Response::from_parts(head, Body::from_stream(events)));
         }
         let body = body.collect_bytes().await?;
@@ -232,6 +241,28 @@ impl Proxy {
             lock(&self.0.denied).push(format!("{} {}", call.method, call.path));
         }
         Ok(Response::from_parts(head, body.into()))
+    }
+}
+
+/// Keeps a call's `watched_to` up to date for as long as its stream lasts.
+struct OpenWatch {
+    proxy: Proxy,
+    index: usize,
+}
+
+impl OpenWatch {
+    /// Notes each number that follows `marker`.
+    fn passes(&self, text: &str, marker: &str) {
+        let number =
+            |rest: &str| rest.split(|letter: char| !letter.is_ascii_digit()).next()?.parse::<u64>().ok();
+        let call = &mut lock(&self.proxy.0.calls)[self.index];
+        call.watched_to = text.split(marker).skip(1).filter_map(number).max().max(call.watched_to);
+    }
+}
+
+impl Drop for OpenWatch {
+    fn drop(&mut self) {
+        lock(&self.proxy.0.calls)[self.index].watched_to = None;
     }
 }
 

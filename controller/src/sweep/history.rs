@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::unmark::{Unmarked, unmark};
+use super::unmark::unmark;
+use super::unmarked::Unmarked;
 use guard_client::lease::{self, Election};
 use guard_client::{ApiResult, Cluster, Path, by, found};
 use guard_model::marks::removal::Removal;

@@ -4,6 +4,7 @@ pub mod history;
 mod takeover;
 mod undo;
 mod unmark;
+pub mod unmarked;
 
 use std::time::Duration;
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::time::{Instant, sleep};
 
-use super::unmark::Unmarked;
+use super::unmarked::Unmarked;
 use guard_client::marks::collection;
 use guard_client::{ApiResult, Cluster, by};
 use guard_model::object::{Kind, key_of};

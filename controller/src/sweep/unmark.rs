@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::unmarked::Unmarked;
 use futures::StreamExt;
 use helmrelease::keys;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Serialize;
 use tokio::time::{Instant, sleep};
 
 use guard_client::marks::{WholeBinding, collection};
@@ -23,20 +23,6 @@ use guard_model::world::{View, World, claims};
 use helmrelease::write::Write;
 
 const AT_ONCE: usize = 16;
-
-#[derive(Default, Serialize)]
-pub struct Unmarked {
-    /// Each object whose marks were removed.
-    pub removed: Vec<String>,
-    /// Each object that still has the sidecar's `helm.sh/resource-policy: keep`.
-    pub kept: BTreeSet<String>,
-    /// Each object whose deletion was being refused, and that Flux has been told to leave alone.
-    pub spared: BTreeSet<String>,
-    /// Each volume that undo still keeps.
-    pub kept_volumes: Vec<String>,
-    /// Why some may be left.
-    pub problems: Vec<String>,
-}
 
 /// Removes the marks of these features and this shard, until a listing shows none or time is up.
 pub async fn unmark(

@@ -69,6 +69,19 @@ pub fn without(view: &View<'_>, target: &Target, current: &Marked, removal: Remo
         Kind::Crd => none.set(Mark::Confirms, None),
         _ => none,
     };
+    // Every shard writes a Namespace's memory, which goes with the last of its other marks.
+    let is_blocked = marks
+        .annotations
+        .get(&Mark::BlockedBy)
+        .map_or(current.annotation(keys::BLOCKED_BY).is_some(), Option::is_some);
+    let marks = match target.kind == Kind::Namespace
+        && settings.protects()
+        && !is_blocked
+        && !current.node().is_guarded()
+    {
+        true => marks.set(Mark::Memory, None),
+        false => marks,
+    };
     // What no release or Kustomization has any more stays guarded while the shard for all the rest is there.
     let owner =
         current.node().owner().into_iter().chain(current.above()).find_map(|it| view.looks_after(&it));

@@ -79,7 +79,14 @@ pub fn of(world: &World, object: &Target) -> Option<Target> {
         let last = orphaned_by(world, object).or(Memory::of(object, node).owner)?;
         // After a rename and its revert, the object has the labels of the owner that has gone.
         let is_gone = world.node(&last).is_none() && !world.unread.contains(&last);
-        is_gone.then(|| wanting(world, object, &last).pop()).flatten().or(Some(last))
+        let has_succeeded = |heir: &Target| {
+            let summary = world.release(heir).and_then(|release| world.summary(release));
+            summary.is_none_or(|summary| summary.deployed.as_ref().is_some_and(|it| it.is_final))
+        };
+        is_gone
+            .then(|| wanting(world, object, &last).into_iter().find(has_succeeded))
+            .flatten()
+            .or(Some(last))
     };
     applier(world, object).filter(|_| is_bound).or_else(last)
 }
@@ -115,7 +122,15 @@ pub fn wanting(world: &World, object: &Target, owner: &Target) -> Vec<Target> {
 pub fn applied_by<'a>(world: &'a World, release: &Release, object: &Target) -> Option<&'a Applied> {
     let summary = world.summary(release)?;
     let deployed = summary.deployed.as_ref().filter(|it| !release.may_undo_for_tests(it.revision));
-    let failed = summary.failed.as_deref().filter(|it| !release.may_undo_failure(it.revision));
+    // An install that has failed takes nothing from an earlier owner: giving that install up must not free it.
+    let is_anothers = || {
+        world
+            .node(object)
+            .and_then(|node| Memory::of(object, node).owner)
+            .is_some_and(|owner| owner != release.target())
+    };
+    let failed =
+        summary.failed.as_deref().filter(|it| !release.may_undo_failure(it.revision) && !is_anothers());
     let applied =
         deployed.into_iter().chain(failed).flat_map(|it| &it.objects).find(|it| object.is(&it.object))?;
     let is_its_own = match (world.release(object), world.marked(object)) {

@@ -7,6 +7,7 @@ mod git_server;
 mod real;
 mod real_git;
 mod remediation;
+mod retries;
 mod stand_in;
 mod status;
 mod upgrades;

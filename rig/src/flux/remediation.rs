@@ -4,22 +4,11 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::actions::{Helm, Next};
+use super::retries::{failures, is_exhausted, retries};
 use super::status::set_conditions;
 use super::upgrades::{Wanted, last_good, timeout};
 use crate::api::text;
 use crate::process::output;
-
-fn retries(release: &Value, action: &str) -> i64 {
-    release["spec"][action]["remediation"]["retries"].as_i64().unwrap_or(0)
-}
-
-fn failures(release: &Value, action: &str) -> i64 {
-    release["status"][format!("{action}Failures")].as_i64().unwrap_or(0)
-}
-
-pub fn is_exhausted(release: &Value, action: &str) -> bool {
-    (0..failures(release, action)).contains(&retries(release, action))
-}
 
 impl Helm {
     /// `action` is the one that failed.

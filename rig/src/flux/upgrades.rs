@@ -8,7 +8,7 @@ use helmrelease::keys;
 use serde_json::{Value, json};
 
 use super::actions::{BOTH, Helm, Next, release_name, values_digest};
-use super::remediation::is_exhausted;
+use super::retries::is_exhausted;
 use super::status::{drop_conditions, inventory_entry, set_conditions};
 use crate::api::{Api, condition, items, merged, object, path_of, text, yaml_documents};
 use crate::process::{output, scratch_file};

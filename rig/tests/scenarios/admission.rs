@@ -44,7 +44,10 @@ fn a_release_with_a_successor_is_offered_only_the_orphan() -> Result<()> {
             denials.push(api.patch(&old.path, rename.clone()).await?.refused()?);
         }
         for denial in &denials {
-            assert_has(denial, "apps/new has taken over its Helm release. Flux uninstalls by name");
+            assert_has(
+                denial,
+                "apps/new has taken over its Helm release or its data. Flux uninstalls by name",
+            );
             assert_eq!(denial.matches("uninstall").count(), 1, "{denial}");
         }
         assert_eq!(advised(&denials[2]), [(DELETION_POLICY, "orphan"), (SUSPENDED_BY, "git")]);

@@ -47,8 +47,9 @@ fn the_sidecar_clears_what_a_resume_left_but_for_an_orphan_mark() -> Result<()> 
         assert_eq!(disk.annotation(DELETION_POLICY).await?, "uninstall");
         let _sidecar = guard.sidecar().await?;
         for (release, left) in [(&disk, json!({})), (&orphan, json!({DELETION_POLICY: "orphan"}))] {
-            let less_marks =
-                |it: &Value| merged(it["metadata"]["annotations"].clone(), &json!({HOLDS: null}));
+            let less_marks = |it: &Value| {
+                merged(it["metadata"]["annotations"].clone(), &json!({HOLDS: null, MEMORY: null}))
+            };
             release.until("to lose its owner", |release| less_marks(release) == left).await?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! When outcome records cannot be written, nothing waits for them.
 
-use crate::namespaces::{delete_namespace, namespace};
+use crate::namespaces::namespace;
 use crate::support::*;
 
 /// Deleting releases that only the fence still keeps.
@@ -62,7 +62,7 @@ fn the_sweep_lets_go_when_writing_a_record_hangs() -> Result<()> {
 fn the_sweep_and_the_break_glass_work_once_the_guards_namespace_is_gone() -> Result<()> {
     scenario(async |rig| {
         let guard = rig.guard(json!({})).await?;
-        delete_namespace(rig, &guard.namespace).await?;
+        destroy(rig, &namespace(&guard.namespace)).await?;
         disappears(rig, &namespace(&guard.namespace)).await?;
 
         let swept = fenced_orphan(rig, "swept").await?;

@@ -15,7 +15,7 @@ use super::args::Delete;
 use super::edit::{orphaning, write};
 use super::pauses::courtesy::{Notice, require_leave};
 use super::session::Session;
-use super::{FINDINGS, explain, output, report, stakes};
+use super::{FINDINGS, explain, output, preconditions, report, stakes};
 use guard_client::objects::Finder;
 use guard_model::clock::after;
 use guard_model::contents::is_data;
@@ -42,13 +42,13 @@ pub async fn run(session: &Session, args: &Delete) -> anyhow::Result<u8> {
     for (release, pause) in &paused {
         output::note(&printable(&format!("HelmRelease {} is suspended by {pause}.", release.id())));
     }
-    stakes::require_no_successor(&verdict)?;
+    preconditions::require_no_successor(&verdict)?;
     if args.dry_run {
         return Ok(0);
     }
     paused.iter().try_for_each(|(release, _)| require_leave(session, release, &caller, args.force))?;
-    stakes::require_no_dependents(&verdict)?;
-    stakes::require_no_other_data(session, &verdict)?;
+    preconditions::require_no_dependents(&verdict)?;
+    preconditions::require_no_other_data(session, &verdict)?;
     if args.yes {
         require_sight(session, &verdict).await?;
     } else {

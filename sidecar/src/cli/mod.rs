@@ -17,6 +17,7 @@ mod orphan;
 mod outcomes;
 mod output;
 mod pauses;
+mod preconditions;
 mod preview;
 mod report;
 mod service;

@@ -3,22 +3,19 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use anyhow::bail;
-use helmrelease::keys;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+use super::output;
 use super::session::Session;
 use super::volumes::Prospects;
-use super::{explain, output};
 use guard_client::survey::Surveyor;
 use guard_client::{ApiError, ApiResult};
 use guard_model::kustomization::{Kustomization, Refusals};
 use guard_model::object::Target;
 use guard_model::release::{Key, Release};
-use guard_model::stakes::obstacles::{Cause, Obstacle};
 use guard_model::verdict::Change;
-use guard_model::verdict::report::{Forecast, Verdict};
+use guard_model::verdict::report::Verdict;
 use guard_model::world::{View, World};
 
 /// How long a retry of a prune is waited for.
@@ -101,41 +98,4 @@ pub async fn settled(session: &Session, mut kustomization: Kustomization) -> Kus
         kustomization.refusals = Refusals::default();
     }
     kustomization
-}
-
-pub fn require_no_successor(verdict: &Verdict) -> anyhow::Result<()> {
-    for Forecast { release, successor, .. } in verdict.uninstalls() {
-        if let Some(successor) = successor {
-            bail!(
-                "HelmRelease {successor} uses the Helm release of {release}, so nothing was deleted. To leave it to that one, delete {release} with --orphan"
-            );
-        }
-    }
-    Ok(())
-}
-
-/// Fails before anything is deleted, where the guard would refuse halfway.
-pub fn require_no_dependents(verdict: &Verdict) -> anyhow::Result<()> {
-    match verdict.obstacles().find(|it| matches!(it.cause, Cause::Dependent(_))) {
-        Some(obstacle) => bail!(
-            "{obstacle}, so nothing was deleted. Delete that too, or set {}=true on it",
-            keys::IGNORE_DEPENDENTS
-        ),
-        None => Ok(()),
-    }
-}
-
-/// Fails before anything is deleted, where an uninstall would be refused data that approving these releases does not free.
-pub fn require_no_other_data(session: &Session, verdict: &Verdict) -> anyhow::Result<()> {
-    let goes = |owner: &Target| verdict.uninstalls().any(|it| Target::release(it.release.clone()) == *owner);
-    let is_anothers = |it: &&Obstacle| match &it.cause {
-        Cause::Guarded(owner) => !owner.as_ref().is_some_and(goes),
-        cause => *cause == Cause::Confirm,
-    };
-    let Some(obstacle) = verdict.obstacles().find(is_anothers) else { return Ok(()) };
-    output::note(&explain::text(&explain::aimed(
-        session,
-        explain::of_obstacles(std::slice::from_ref(obstacle)),
-    )));
-    bail!("nothing was deleted")
 }

@@ -1,9 +1,10 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [upgrades] [scale]
+//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [upgrades] [growth] [scale]
 
 mod admission;
 mod claims;
 mod diff;
+mod growth;
 mod pauses;
 mod policy;
 mod prunes;
@@ -22,7 +23,7 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 10] = [
+    let sections: [(&str, Section); 11] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("claims", claims::run),
@@ -32,6 +33,7 @@ fn main() -> Result<()> {
         ("pauses", pauses::run),
         ("diff", diff::run),
         ("upgrades", upgrades::run),
+        ("growth", growth::run),
         ("scale", scale::run),
     ];
     anyhow::ensure!(

@@ -6,6 +6,7 @@ mod approvals;
 mod commands;
 mod false_alarms;
 mod prunes;
+mod released;
 mod remediation;
 mod rights;
 mod slips;
@@ -54,21 +55,36 @@ pub struct Site<'a> {
 }
 
 pub fn together(cases: &[Case]) -> Result<()> {
-    run_cases(cases, json!({}), false)
+    run_cases(cases, json!({}), Sidecars::One)
 }
 
 /// The sidecar is down for as long as the cases are in [`Site::meanwhile`].
 pub fn with_an_outage(cases: &[Case]) -> Result<()> {
-    run_cases(cases, json!({}), true)
+    run_cases(cases, json!({}), Sidecars::WithAnOutage)
 }
 
-pub fn run_cases(cases: &[Case], values: Value, has_outage: bool) -> Result<()> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sidecars {
+    One,
+    WithAnOutage,
+    /// The last release's runs until the outage.
+    Upgraded,
+}
+
+pub fn run_cases(cases: &[Case], values: Value, sidecars: Sidecars) -> Result<()> {
     isolated(Cluster::start(), async |rig| {
         let guard = rig.guard(values).await?;
+        let first = match sidecars {
+            Sidecars::Upgraded => {
+                let released = rig::tools::installed("released", "helmrelease-guard")?.display().to_string();
+                guard.prepare_sidecar().await?.through(vec![released]).spawn().await?
+            }
+            _ => guard.sidecar().await?,
+        };
         let shared = Shared {
             guard: &guard,
-            sidecar: RefCell::new(guard.sidecar().await?.into()),
-            phase: has_outage.then(|| watch::Sender::new(0)),
+            sidecar: RefCell::new(first.into()),
+            phase: (sidecars != Sidecars::One).then(|| watch::Sender::new(0)),
             waiting: watch::Sender::new(vec![0; cases.len()]),
         };
         // After the sidecar has started, as when an operator is installed later.

@@ -22,7 +22,11 @@ fn a_prune_is_refused_the_data() -> Result<()> {
 
 #[test]
 fn all_of_it_holds_with_no_policy_module() -> Result<()> {
-    run_cases(cases![a_plain_claim, a_generated_password], json!({"policy": {"enabled": false}}), false)
+    run_cases(
+        cases![a_plain_claim, a_generated_password],
+        json!({"policy": {"enabled": false}}),
+        Sidecars::One,
+    )
 }
 
 impl Site<'_> {

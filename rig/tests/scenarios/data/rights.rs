@@ -15,7 +15,7 @@ fn the_sidecar_can_destroy_nothing_unasked_and_keeps_to_its_scope() -> Result<()
 
 #[test]
 fn monitor_mode_warns_and_keeps_nothing() -> Result<()> {
-    run_cases(cases![an_upgrade_that_is_only_watched], json!({"policy": {"mode": "monitor"}}), false)
+    run_cases(cases![an_upgrade_that_is_only_watched], json!({"policy": {"mode": "monitor"}}), Sidecars::One)
 }
 
 async fn its_own_writes(site: &Site<'_>) -> Result<()> {

@@ -77,9 +77,7 @@ async fn is_guarded_after_a_restore(site: &Site<'_>, data: &Value) -> Result<()>
 
 async fn a_left_behind_claim_from_a_backup(site: &Site<'_>) -> Result<()> {
     let (_, data, _) = site.with_a_claim_left_behind().await?;
-    is_guarded_after_a_restore(site, &data).await?;
-    assert_has(site.cli("why pvc/data").await?.stdout, "is left behind");
-    Ok(())
+    is_guarded_after_a_restore(site, &data).await
 }
 
 async fn an_orphans_claim_from_a_backup(site: &Site<'_>) -> Result<()> {

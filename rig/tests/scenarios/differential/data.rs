@@ -3,7 +3,6 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use fastrand::Rng;
 use futures::StreamExt;
@@ -206,8 +205,8 @@ fn nothing_marked_is_lost_while_the_sidecar_is_killed_at_random() -> Result<()> 
             loop {
                 let sidecar = launch.spawn().await?;
                 sidecar.leads().await?;
-                // The length of a life, and no wait for anything.
-                tokio::time::sleep(Duration::from_millis(rng.u64(100..8000))).await;
+                // A life lasts so many calls, so that it ends in the middle of some work.
+                sidecar.proxy.sees_more(rng.usize(1..60), |call| !call.is_watch()).await?;
                 sidecar.daemon.kill().await?;
                 guarded.api.delete(&path_of(&guard.lease().await?)).await?;
                 kills.set(kills.get() + 1);

@@ -84,7 +84,7 @@ fn of_obstacle(obstacle: &Obstacle) -> Hold {
     }
     let approve = annotate_command(object, keys::DELETION_POLICY, "uninstall");
     let (word, advice, command) = match cause {
-        obstacles::Cause::Successor(_) => (
+        obstacles::Cause::Successor(_) | obstacles::Cause::Shares(..) => (
             Cause::Successor,
             "An uninstall would destroy what the other one uses. To let this one go and leave it that, make it an orphan",
             guard_command("orphan", &object.key),

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 
 use self::execute::{Execution, world_of};
 use super::args::Teardown;
+use super::preconditions;
 use super::session::Session;
 use super::{FINDINGS, explain, installs, output, report, stakes};
 use guard_client::releases;
@@ -33,8 +34,8 @@ pub async fn run(session: &Session, args: &Teardown) -> anyhow::Result<u8> {
     if !found.is_empty() || args.delete_namespace {
         let verdict = stakes::of_deleting(session, &found, args.delete_namespace).await?;
         output::print(&format!("\n{}", report::plain(&verdict)))?;
-        stakes::require_no_successor(&verdict)?;
-        stakes::require_no_dependents(&verdict)?;
+        preconditions::require_no_successor(&verdict)?;
+        preconditions::require_no_dependents(&verdict)?;
         check(session, &found, &verdict).await?;
     }
     if args.dry_run || (found.is_empty() && !args.delete_namespace) {
