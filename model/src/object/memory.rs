@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use helmrelease::identity::Key;
 use helmrelease::keys;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,9 @@ pub struct Memory {
     /// The HelmRelease or the Kustomization that last had it.
     #[serde(with = "as_entry", skip_serializing_if = "Option::is_none")]
     pub owner: Option<Target>,
+    /// The other HelmReleases that have it too. Only the sidecar reads every manifest, so a command learns of them here.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub sharers: BTreeSet<Key>,
     /// The uids of the holders above it. The entries that a holder has when the two first meet are spent.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub holders: BTreeSet<String>,

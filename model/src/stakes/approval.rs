@@ -208,10 +208,14 @@ pub fn objects_named_by(world: &World, entry: &str) -> Vec<Target> {
 pub fn memory_of(world: &World, object: &Target, node: Node<'_>) -> Memory {
     let mut memory = Memory::new(object, node);
     memory.owner = owners::of(world, object);
+    let sharers = memory.owner.iter().flat_map(|owner| owners::wanting(world, object, owner));
+    memory.sharers = sharers.filter(|sharer| sharer.kind == Kind::Release).map(|sharer| sharer.key).collect();
     let holders = edges::holders(world, object).into_iter().filter(|holder| holder != object);
     memory.holders = holders.filter_map(|holder| Some(world.node(&holder)?.uid.to_owned())).collect();
     let spent = entries_above(world, object).into_iter().filter(|entry| entry.is_spent);
     memory.spent = spent.map(|entry| entry.names.entry()).collect();
-    memory.approval = of(world, object).filter(|_| node.choice() != Choice::Uninstall);
+    // The deletion of an orphan deletes nothing, so no approval has to outlast it.
+    let may_be_deleted = memory.owner.as_ref().is_none_or(|owner| !owners::spares_all(world, owner));
+    memory.approval = of(world, object).filter(|_| may_be_deleted && node.choice() != Choice::Uninstall);
     memory
 }

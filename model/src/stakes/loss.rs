@@ -33,12 +33,19 @@ pub fn holds(view: &View<'_>, release: &Release) -> Option<String> {
     summary.and_then(|summary| at_stake(world, summary, is_free)).or(marked.map(String::from))
 }
 
+/// An entry that names a release is spent for the data that came after it.
+pub fn is_approved_whole(world: &World, release: &Release) -> bool {
+    let is_approved = |object: &Target| approval::of(world, object).is_some();
+    is_approved(&release.target())
+        && edges::data_of(world, release).iter().filter(|it| world.is_guarded(it)).all(is_approved)
+}
+
 /// The release is approved as a whole, or each piece of data that its uninstall destroys is.
 pub fn is_given_up(world: &World, release: &Release) -> bool {
     let is_approved = |object: &Target| approval::of(world, object).is_some();
     let has_nothing_left =
         |summary: &Summary| !summary.is_partial && at_stake(world, summary, is_approved).is_none();
-    is_approved(&release.target())
+    is_approved_whole(world, release)
         || (release.choice() != Choice::Confirm && world.summary(release).is_some_and(has_nothing_left))
 }
 

@@ -55,7 +55,7 @@ pub fn note_on(verdict: &mut Verdict, world: &World) {
         // The world has the release as it is before the edit, so it cannot tell that the approval matches.
         let approves_the_edit = matches!(&forecast.cause.why, Why::Edited { change, .. } if release.annotation(keys::REINSTALL) == Some(change));
         let is_uninstalled = matches!(forecast.action, Action::Uninstall | Action::Reinstall);
-        let is_approved_whole = approves_the_edit || approval::of(world, &release.target()).is_some();
+        let is_approved_whole = approves_the_edit || loss::is_approved_whole(world, release);
         let of_release = OfRelease { release, approves_the_edit, is_approved_whole };
         note_on_lists(&mut forecast.lists, world, Some(&of_release));
         let destroys = &forecast.lists.destroys;

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use helmrelease::keys;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::contents::summary::Summary;
 use crate::contents::{Contents, is_data};
 use crate::manifest::Reference;
+use crate::object::memory::Memory;
 use crate::object::{Kind, Marked, Target};
 use crate::release::{Key, Release};
 use crate::settings::Settings;
@@ -104,10 +104,13 @@ impl Survey {
                 Kind::Kustomization => Some(Want::Kustomization(key)),
                 _ => Some(Want::Object(holder.reference())),
             });
-            // Only the sidecar reads every manifest, so its mark says which other release may share an object.
-            let successor =
-                self.world.node(&holder).and_then(|node| node.annotation(keys::SUCCESSOR)?.split_once('/'));
-            wants.extend(successor.map(|(namespace, name)| Want::Contents(Key::new(namespace, name))));
+        }
+        for key in self.world.node(object).map(|node| Memory::of(object, node).sharers).unwrap_or_default() {
+            wants.insert(if self.world.releases.get(&key).is_some() {
+                Want::Contents(key)
+            } else {
+                Want::Release(key)
+            });
         }
         wants.retain(|want| !self.answered.contains_key(want));
         wants

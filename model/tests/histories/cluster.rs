@@ -49,10 +49,12 @@ struct Life {
 pub struct Cluster {
     pub objects: BTreeMap<Target, Value>,
     pub settings: Settings,
-    installed: BTreeMap<Target, Chart>,
+    installed: BTreeMap<Target, (Chart, Contents)>,
     words: BTreeMap<Target, Words>,
     /// By holder and what it names. An entry that came with its holder was typed at no known time.
     typed_at: BTreeMap<(Target, Target), u32>,
+    /// By object: when two entries last named it at once. The copy of a spent entry is spent too.
+    doubled_at: BTreeMap<Target, u32>,
     lives: BTreeMap<Target, Life>,
     clock: u32,
     sidecar: Sidecar,
@@ -110,6 +112,7 @@ impl Default for Cluster {
             installed: BTreeMap::new(),
             words: BTreeMap::new(),
             typed_at: BTreeMap::new(),
+            doubled_at: BTreeMap::new(),
             lives: BTreeMap::new(),
             clock: 0,
         };
@@ -210,6 +213,9 @@ impl Cluster {
         );
         self.typed_at.retain(|(on, named), _| on != holder || words.entries.contains(named));
         for named in &words.entries {
+            if self.typed_at.keys().any(|(on, other)| on != holder && other == named) {
+                self.doubled_at.insert(named.clone(), self.clock);
+            }
             self.typed_at.entry((holder.clone(), named.clone())).or_insert(if is_new {
                 0
             } else {
@@ -233,10 +239,10 @@ impl Cluster {
         self.lives[claim].was_given_up || self.words.keys().any(|holder| self.approves(holder, claim))
     }
 
-    /// Only its Namespace names it, and has since after it was made.
+    /// Its Namespace has named it since it was made, and no other entry has meanwhile.
     pub fn is_freshly_named(&self, claim: &Target) -> bool {
-        let entries = Vec::from_iter(self.typed_at.iter().filter(|((_, named), _)| named == claim));
-        matches!(entries[..], [((on, _), at)] if *on == namespace() && *at > self.lives[claim].made_at)
+        let since = self.lives[claim].made_at.max(self.doubled_at.get(claim).copied().unwrap_or_default());
+        self.typed_at.get(&(namespace(), claim.clone())).is_some_and(|at| *at > since)
     }
 }
 
@@ -274,7 +280,14 @@ impl Cluster {
     }
 
     pub fn contents(&self, release: &Release) -> Option<Contents> {
-        let chart = self.installed.get(&release.target())?;
+        self.installed.get(&release.target()).map(|(_, contents)| contents.clone())
+    }
+
+    pub fn lists_a_claim(&self) -> bool {
+        self.installed.values().any(|(chart, _)| chart.has_claim)
+    }
+
+    fn render(chart: Chart) -> Contents {
         let document = |(object, spec): (Target, Value)| json!({"apiVersion": object.kind.api_version(), "kind": object.kind.name(), "metadata": {"name": object.key.name}, "spec": spec});
         let password = chart
             .has_set
@@ -287,11 +300,12 @@ impl Cluster {
             .map(|it| format!("---\n{it}\n"))
             .collect();
         let revision = parsed(&json!({"namespace": "apps", "info": {}, "manifest": manifest}));
-        let (mut contents, rules) = (Contents::default(), Rules::of(release, &self.settings));
+        let (mut contents, rules) =
+            (Contents::default(), Rules::of(&Release::default(), &Settings::default()));
         contents
             .add(&revision, Rank { deployed: Some(1), ..Rank::NEWEST }, &rules, &mut Allowance::default())
             .unwrap();
-        Some(contents)
+        contents
     }
 
     fn make_claim(&mut self, claim: &Target, owner: &Target) {
@@ -306,10 +320,11 @@ impl Cluster {
     }
 
     fn upgrade(&mut self, release: &Target, chart: Chart) {
-        let before = self.installed.insert(release.clone(), chart);
+        let before = self.installed.get(release).map(|(chart, _)| *chart);
         if before == Some(chart) {
             return;
         }
+        self.installed.insert(release.clone(), (chart, Self::render(chart)));
         for (object, spec) in chart.objects() {
             self.make_claim(
                 &if object.kind == Kind::Claim { object.clone() } else { claim("data-db-0") },
@@ -337,7 +352,7 @@ impl Cluster {
     fn uninstall(&mut self, release: &Target) {
         self.write(release, &json!({"metadata": {"deletionTimestamp": "2000-01-01T00:00:00Z"}}));
         self.settle();
-        let chart = self.installed.remove(release).unwrap_or_default();
+        let (chart, _) = self.installed.remove(release).unwrap_or_default();
         if self.words_of(release).policy != Some("orphan") {
             assert!(
                 !chart.has_claim || self.delete_claim(&claim("data")),

@@ -6,6 +6,7 @@ use guard_model::object::{Kind, Marked, Target};
 use guard_model::plan::{self, Facts, Terminating};
 use guard_model::release::Release;
 use guard_model::stakes::loss;
+use guard_model::stakes::obstacles::Cause;
 use guard_model::verdict::report::Verdict;
 use guard_model::verdict::survey::{Listing, Survey, Want};
 use guard_model::verdict::{self, Change, approved};
@@ -13,7 +14,7 @@ use helmrelease::keys;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::cluster::{Cluster, parsed};
+use crate::cluster::{Cluster, claim, parsed};
 use crate::sidecar::apply;
 
 fn survey(cluster: &Cluster) -> Survey {
@@ -109,12 +110,22 @@ pub fn assert_agreement(cluster: &Cluster, target: &Target) {
     let (is_admitted, verdict) = (cluster.admits(target), verdict(cluster, target));
     let is_refused = verdict.obstacles().next().is_some();
     assert!(is_admitted || is_refused, "{target} is refused, and the commands see no obstacle");
+    // A claim that the manifest lists counts for `holds` even while it is not there.
+    let is_for_data =
+        verdict.obstacles().any(|obstacle| matches!(obstacle.cause, Cause::Data(_) | Cause::Guarded(_)));
+    let is_whole = cluster.objects.contains_key(&claim("data")) || !cluster.lists_a_claim();
     assert!(
-        !is_admitted || (!is_refused && verdict.unapproved() == 0),
+        !(is_for_data && is_whole) || verdict.unapproved() > 0,
+        "{target} is refused for data that the commands call approved"
+    );
+    // A Kustomization's `uninstall` lets it pass, and its prune may still be refused.
+    let policy = &cluster.objects[target]["metadata"]["annotations"][keys::DELETION_POLICY];
+    let is_waived = target.kind == Kind::Kustomization && policy == "uninstall";
+    assert!(
+        !is_admitted || is_waived || (!is_refused && verdict.unapproved() == 0),
         "{target} is admitted, and the commands object"
     );
-    let metadata = &cluster.objects[target]["metadata"]["annotations"];
-    if target.kind == Kind::Release && metadata[keys::DELETION_POLICY].is_null() {
+    if target.kind == Kind::Release && policy.is_null() {
         assert_eq!(is_lifted(cluster, target), is_admitted, "the planner and admission differ on {target}");
     }
 }

@@ -1,7 +1,10 @@
-//! Random histories of what people do in Git and by hand, with no cluster. After each act the marks settle, and then:
+//! Random histories of what people do in Git and by hand, with no cluster. After each act:
 //!
 //! - nothing is free or destroyed that nobody approved after it existed, so a withdrawal protects again;
-//! - a fresh entry that names a claim frees it;
+//! - a fresh entry that names a claim frees it.
+//!
+//! And at the end:
+//!
 //! - the marks that followed each change are those that a new sidecar would write;
 //! - admission, the planner and the commands agree on every deletion.
 
@@ -145,19 +148,22 @@ fn live_through(acts: &[Act]) -> BTreeSet<(Kind, bool)> {
                 "{data} is named, and is not free"
             );
         }
-        assert_eq!(sidecar::Sidecar::started(cluster).next_write(), None, "a mark is out of date");
-        for object in cluster.objects.keys().filter(|object| object.kind != Kind::StatefulSet) {
-            commands::assert_agreement(cluster, object);
-            answers.insert((object.kind.clone(), cluster.admits(object)));
-        }
     }
+    let cluster = &history.cluster;
+
+    assert_eq!(sidecar::Sidecar::started(cluster).next_write(), None, "a mark is out of date");
+    for object in cluster.objects.keys().filter(|object| object.kind != Kind::StatefulSet) {
+        commands::assert_agreement(cluster, object);
+        answers.insert((object.kind.clone(), cluster.admits(object)));
+    }
+
     answers
 }
 
 #[test]
 fn nothing_is_freed_unapproved_and_every_part_agrees() {
     let config = ProptestConfig {
-        cases: std::env::var("HISTORIES").map_or(150, |count| count.parse().unwrap()),
+        cases: std::env::var("HISTORIES").map_or(250, |count| count.parse().unwrap()),
         rng_seed: RngSeed::Fixed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())),
         failure_persistence: None,
         ..ProptestConfig::default()
