@@ -62,6 +62,7 @@ fn acts() -> impl Strategy<Value = Act> {
         2 => Just(Act::Revert),
         3 => (holders(), select(vec![Some("uninstall"), Some("confirm"), None, None])).prop_map(|(on, policy)| Act::Say(on, policy)),
         4 => (holders(), named).prop_map(|(on, object)| Act::Name(on, object)),
+        1 => Just(Act::Say(namespace(), Some("confirm"))),
         2 => holders().prop_map(Act::WithdrawEntries),
         1 => claims().prop_map(Act::DeleteByHand),
         1 => claims().prop_map(Act::RestoreFromBackup),
