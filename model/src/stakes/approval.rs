@@ -12,6 +12,9 @@ use crate::object::{Kind, Node, Target, entries};
 use crate::release::Key;
 use crate::world::World;
 
+/// Those by which people approve.
+pub const ANNOTATIONS: [&str; 3] = [keys::DELETION_POLICY, keys::MAY_DESTROY, keys::REINSTALL];
+
 /// An entry of `may-destroy` above an object, which names that object or one of its holders.
 pub struct Entry {
     pub on: Target,
@@ -32,8 +35,17 @@ pub fn of(world: &World, object: &Target) -> Option<Approval> {
     if owner.is_none() && !object.kind.is_a_holder() {
         return of_what_deletes_it(world, object);
     }
+    // Most objects have nothing above them that could approve.
+    let is_silent = |holder: &Target| {
+        let has_no_words = |node: Node<'_>| ANNOTATIONS.iter().all(|key| node.annotation(key).is_none());
+        world.node(holder).is_none_or(|node| !node.is_deleting && has_no_words(node))
+    };
+    let holders = edges::holders(world, object);
+    if holders.iter().all(is_silent) && Memory::of(object, node).approval.is_none() {
+        return None;
+    }
     let takers = takers(world, object, owner.as_ref());
-    by_an_entry(world, object, &takers)
+    by_an_entry(world, object, entries_on(world, object, &holders), &takers)
         .or_else(|| takers.iter().find_map(|taker| standing_on(world, taker)))
         .or_else(|| word_of_release(world, owner.as_ref().filter(|owner| takers.contains(owner))?))
         .or_else(|| under_which_it_began(world, object, owner.as_ref(), &takers))
@@ -82,8 +94,12 @@ pub fn still_wanted_by(world: &World, object: &Target, owner: &Target) -> Vec<Ta
     sharers
 }
 
-fn by_an_entry(world: &World, object: &Target, takers: &[Target]) -> Option<Approval> {
-    let mut entries = entries_above(world, object);
+fn by_an_entry(
+    world: &World,
+    object: &Target,
+    mut entries: Vec<Entry>,
+    takers: &[Target],
+) -> Option<Approval> {
     entries.retain(|entry| !entry.is_spent && takers.contains(&entry.names));
     let entry = entries.into_iter().min_by_key(|entry| entry.names != *object)?;
     Some(Approval::new(&entry.on, world.node(&entry.on)?, ApprovalKind::MayDestroy(entry.names.entry())))
@@ -155,7 +171,11 @@ fn is_withdrawn(world: &World, object: &Target, approval: &Approval) -> bool {
 
 /// The entries above an object that name it or a holder between, each with whether it is spent for this object.
 pub fn entries_above(world: &World, object: &Target) -> Vec<Entry> {
-    let (holders, mut found) = (edges::holders(world, object), Vec::new());
+    entries_on(world, object, &edges::holders(world, object))
+}
+
+fn entries_on(world: &World, object: &Target, holders: &[Target]) -> Vec<Entry> {
+    let mut found = Vec::new();
     let Some(node) = world.node(object) else { return found };
     let with_nodes = || holders.iter().filter_map(|holder| Some((holder, world.node(holder)?)));
     for (on, approver) in with_nodes().filter(|(_, holder)| holder.annotation(keys::MAY_DESTROY).is_some()) {
@@ -210,9 +230,10 @@ pub fn memory_of(world: &World, object: &Target, node: Node<'_>) -> Memory {
     memory.owner = owners::of(world, object);
     let sharers = memory.owner.iter().flat_map(|owner| owners::wanting(world, object, owner));
     memory.sharers = sharers.filter(|sharer| sharer.kind == Kind::Release).map(|sharer| sharer.key).collect();
-    let holders = edges::holders(world, object).into_iter().filter(|holder| holder != object);
-    memory.holders = holders.filter_map(|holder| Some(world.node(&holder)?.uid.to_owned())).collect();
-    let spent = entries_above(world, object).into_iter().filter(|entry| entry.is_spent);
+    let holders = edges::holders(world, object);
+    let others = holders.iter().filter(|holder| *holder != object);
+    memory.holders = others.filter_map(|holder| Some(world.node(holder)?.uid.to_owned())).collect();
+    let spent = entries_on(world, object, &holders).into_iter().filter(|entry| entry.is_spent);
     memory.spent = spent.map(|entry| entry.names.entry()).collect();
     // The deletion of an orphan deletes nothing, so no approval has to outlast it.
     let may_be_deleted = memory.owner.as_ref().is_none_or(|owner| !owners::spares_all(world, owner));

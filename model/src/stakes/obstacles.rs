@@ -143,7 +143,7 @@ pub fn successor(view: &View<'_>, release: &Release) -> Option<Cause> {
         let mut sharers = approval::still_wanted_by(world, &object, &release.target()).into_iter();
         let sharer = sharers.find(|sharer| sharer.kind == Kind::Release && sharer.key != release.key())?;
         (custody::is_data(world, &object) && approval::of(world, &object).is_none())
-            .then(|| Cause::Shares(object, sharer.key))
+            .then_some(Cause::Shares(object, sharer.key))
     };
     let taken_over = rivals.find(has_taken_over).map(|rival| Cause::Successor(rival.key()));
     taken_over.or_else(|| edges::data_of(world, release).into_iter().find_map(shares))

@@ -13,8 +13,6 @@ use crate::stakes::obstacles::Cause;
 use crate::stakes::{approval, loss, owners};
 use crate::world::World;
 
-const APPROVALS: [&str; 3] = [keys::DELETION_POLICY, keys::MAY_DESTROY, keys::REINSTALL];
-
 /// Gives each holder the approvals that a merge would. Git does not show whether an entry is older than its object, so
 /// for an object that has no mark, every entry counts.
 pub fn anticipate(world: &mut World, merged: impl Fn(&Target) -> Option<BTreeMap<String, String>>) {
@@ -39,7 +37,7 @@ pub fn anticipate(world: &mut World, merged: impl Fn(&Target) -> Option<BTreeMap
     for (holder, new) in changes {
         let differs =
             |key: &&str| world.node(holder).is_some_and(|node| node.annotations.get(*key) != new.get(*key));
-        for key in Vec::from_iter(APPROVALS.into_iter().filter(differs)) {
+        for key in Vec::from_iter(approval::ANNOTATIONS.into_iter().filter(differs)) {
             world.annotate(holder, |annotations| match new.get(key) {
                 Some(value) => _ = annotations.insert(key.to_owned(), value.clone()),
                 None => _ = annotations.remove(key),

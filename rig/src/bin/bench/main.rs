@@ -1,5 +1,5 @@
 //! `make bench`: each figure beside what it is compared with, in one run.
-//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [upgrades] [growth] [scale]
+//! usage: bench [policy] [writes] [claims] [deletion] [prunes] [reports] [pauses] [diff] [upgrades] [growth] [scale] [everything]
 
 mod admission;
 mod claims;
@@ -23,7 +23,7 @@ type Section = fn() -> Result<()>;
 
 fn main() -> Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).collect();
-    let sections: [(&str, Section); 11] = [
+    let sections: [(&str, Section); 12] = [
         ("policy", policy::run),
         ("writes", admission::writes),
         ("claims", claims::run),
@@ -35,6 +35,7 @@ fn main() -> Result<()> {
         ("upgrades", upgrades::run),
         ("growth", growth::run),
         ("scale", scale::run),
+        ("everything", scale::with_everything_on),
     ];
     anyhow::ensure!(
         chosen.iter().all(|name| sections.iter().any(|(known, _)| name == known)),

@@ -33,9 +33,7 @@ pub fn run() -> Result<()> {
         let guard = rig
             .guard(merged(no_marks(), &json!({"sidecar": {"drainTimeoutSeconds": LONG.as_secs()}})))
             .await?;
-        for index in 0..ACCOUNTS {
-            add_account(rig, &format!("deployer{index}")).await?;
-        }
+        add_accounts(rig).await?;
         let mut have = 0;
         for size in [1000, 10_000] {
             grow(rig, have..size).await?;
@@ -52,9 +50,23 @@ pub fn run() -> Result<()> {
             sidecar(&guard, size).await?;
             peer(rig, size).await?;
         }
-        heaps(rig).await?;
-        protection(rig, have).await
+        heaps(rig).await
     })
+}
+
+pub fn with_everything_on() -> Result<()> {
+    isolated(Cluster::without_volumes(), async |rig| {
+        add_accounts(rig).await?;
+        grow(rig, 0..10_000).await?;
+        protection(rig, 10_000).await
+    })
+}
+
+async fn add_accounts(rig: &Rig) -> Result<()> {
+    for index in 0..ACCOUNTS {
+        add_account(rig, &format!("deployer{index}")).await?;
+    }
+    Ok(())
 }
 
 async fn grow(rig: &Rig, range: Range<usize>) -> Result<()> {
