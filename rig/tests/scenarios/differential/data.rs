@@ -205,8 +205,8 @@ fn nothing_marked_is_lost_while_the_sidecar_is_killed_at_random() -> Result<()> 
             loop {
                 let sidecar = launch.spawn().await?;
                 sidecar.leads().await?;
-                // A life lasts so many calls, so that it ends in the middle of some work.
-                sidecar.proxy.sees_more(rng.usize(1..60), |call| !call.is_watch()).await?;
+                // A life lasts so many writes, so that it ends in the middle of some work. Its Lease's count too.
+                sidecar.proxy.sees_more(rng.usize(1..40), |call| call.method != "GET").await?;
                 sidecar.daemon.kill().await?;
                 guarded.api.delete(&path_of(&guard.lease().await?)).await?;
                 kills.set(kills.get() + 1);
