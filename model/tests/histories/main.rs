@@ -161,8 +161,8 @@ fn live_through(acts: &[Act]) -> BTreeSet<(Kind, bool)> {
     answers
 }
 
-#[test]
-fn nothing_is_freed_unapproved_and_every_part_agrees() {
+/// Two tests share the histories, so that they run side by side.
+fn check(is_wanted: fn(usize) -> bool) {
     let config = ProptestConfig {
         cases: std::env::var("HISTORIES").map_or(250, |count| count.parse().unwrap()),
         rng_seed: RngSeed::Fixed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())),
@@ -171,9 +171,21 @@ fn nothing_is_freed_unapproved_and_every_part_agrees() {
     };
     let answers = std::cell::RefCell::new(BTreeSet::new());
     let result = TestRunner::new(config).run(&vec(acts(), 1..24), |acts| {
-        answers.borrow_mut().extend(live_through(&acts));
+        if is_wanted(acts.len()) {
+            answers.borrow_mut().extend(live_through(&acts));
+        }
         Ok(())
     });
     result.unwrap_or_else(|failure| panic!("{failure}"));
     assert_eq!(answers.borrow().len(), 8, "each kind is both admitted and refused");
+}
+
+#[test]
+fn short_histories_free_nothing_unapproved_and_every_part_agrees() {
+    check(|acts| acts < 17);
+}
+
+#[test]
+fn long_histories_free_nothing_unapproved_and_every_part_agrees() {
+    check(|acts| acts >= 17);
 }
