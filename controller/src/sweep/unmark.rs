@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use guard_client::marks::{WholeBinding, collection};
 use guard_client::objects::{Finder, Served};
-use guard_client::{ApiResult, Cluster, by, found};
+use guard_client::{ApiError, ApiResult, Cluster, by, found};
 use guard_model::marks::removal::{self, Removal};
 use guard_model::marks::{self, Mark, Marks, data};
 use guard_model::object::{Credential, Kind, Marked, Target, key_of};
@@ -106,16 +106,18 @@ async fn read_owners(cluster: &Cluster, settings: &Settings, removal: Removal<'_
     Ok(world)
 }
 
-/// Makes an orphan of a release whose uninstall would otherwise go through as soon as the marks are off.
+/// Makes an orphan of a release whose uninstall would otherwise go through as soon as the marks are off. An attempt
+/// may be under way, so this fails until Flux has answered.
 async fn stop_uninstall(cluster: &Cluster, key: &Key, settings: &Settings) -> ApiResult<()> {
-    let Some(release) = cluster.release(key).await?.filter(|release| !release.is_orphan()) else {
+    let Some(release) = cluster.release(key).await? else { return Ok(()) };
+    if !release.is_orphan() {
+        let request = Timestamp::now().to_string();
+        let write = Write::orphan(&release, &settings.owner_annotations, keys::FIELD_MANAGER, &request);
+        cluster.edit(&release, &Edit::making(write.set(keys::REQUESTED_AT, &request), &release)).await?;
+    } else if !release.has_flux_finalizer() || !(release.deleting || release.request_is_pending()) {
         return Ok(());
-    };
-    let write = match release.deleting {
-        true => Write::keep(&release),
-        false => Write::orphan(&release, &settings.owner_annotations, keys::FIELD_MANAGER, ""),
-    };
-    cluster.edit(&release, &Edit::making(write, &release)).await
+    }
+    Err(ApiError::unanswered(format!("Flux has yet to stop uninstalling HelmRelease {key}")))
 }
 
 /// Returns how many objects had marks.
@@ -140,12 +142,15 @@ async fn unmark_pass(
             .filter(|_| is_ours && matches!(removal, Removal::All { .. }))
         {
             Some(Target { kind: Kind::Release, key }) => _ = uninstalling.insert(key),
-            Some(_) => wanted = wanted.set(Mark::NoPrune, Some("disabled".to_owned())),
+            // Flux reads an object before it prunes it, so the marks stay until the next pass.
+            Some(_) => wanted = Marks::default().set(Mark::NoPrune, Some("disabled".to_owned())),
             None => {}
         }
         unmarked.spared.extend(wanted.annotations.contains_key(&Mark::NoPrune).then(|| target.to_string()));
         // The garbage collector may be waiting for this very mark to come off.
-        wanted.detaches = is_ours && has_a_set && current.node().stamped(keys::PROTECTED).is_some();
+        wanted.detaches = wanted.annotations.contains_key(&Mark::Protected)
+            && has_a_set
+            && current.node().stamped(keys::PROTECTED).is_some();
         if is_ours
             && matches!(removal, Removal::All { with_keeps: false })
             && data::has_our_keep(current.node())
@@ -169,12 +174,17 @@ async fn unmark_pass(
         cluster
             .mark(&served.path(&target.key.namespace).join(&target.key.name), current, wanted)
             .await
-            .map(|_| target.clone())
+            .map(|_| (!wanted.annotations.contains_key(&Mark::NoPrune)).then(|| target.clone()))
     };
-    let results: Vec<ApiResult<Target>> =
+    let results: Vec<ApiResult<Option<Target>>> =
         futures::stream::iter(&marked).map(write).buffered(AT_ONCE).collect().await;
     unmarked.removed.extend(
-        results.iter().flatten().filter(|target| done.insert((*target).clone())).map(Target::to_string),
+        results
+            .iter()
+            .flatten()
+            .flatten()
+            .filter(|target| done.insert((*target).clone()))
+            .map(Target::to_string),
     );
     results.into_iter().find_map(Result::err).map_or(Ok(marked.len()), Err)
 }

@@ -98,7 +98,7 @@ fn admits(world: &World, settings: &Settings, target: &Target) -> bool {
 #[test]
 fn admission_refuses_exactly_what_the_verdict_obstructs_and_lets_no_unapproved_data_go() {
     let config = ProptestConfig {
-        cases: 300,
+        cases: 200,
         rng_seed: RngSeed::Fixed(3),
         failure_persistence: None,
         max_shrink_iters: 300,

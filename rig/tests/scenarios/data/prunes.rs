@@ -58,8 +58,10 @@ async fn a_plain_claim(site: &Site<'_>) -> Result<()> {
     let data = site.claim("data");
     site.deploy(from_ref(&data)).await?;
     let disk = site.data(&data).await?;
-    survives(site, from_ref(&data), &data, &disk).await?;
+    site.git.refused(&[]).await?;
     site.warned(&site.git.kustomization, "DataSaved", &entry(&data)).await?;
+    site.deploy(from_ref(&data)).await?;
+    survives(site, from_ref(&data), &data, &disk).await?;
     disk.destroyed().await
 }
 
