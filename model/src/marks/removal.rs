@@ -69,16 +69,10 @@ pub fn without(view: &View<'_>, target: &Target, current: &Marked, removal: Remo
         Kind::Crd => none.set(Mark::Confirms, None),
         _ => none,
     };
-    // Every shard writes a Namespace's memory, which goes with the last of its other marks.
-    let is_blocked = marks
-        .annotations
-        .get(&Mark::BlockedBy)
-        .map_or(current.annotation(keys::BLOCKED_BY).is_some(), Option::is_some);
-    let marks = match target.kind == Kind::Namespace
-        && settings.protects()
-        && !is_blocked
-        && !current.node().is_guarded()
-    {
+    // Every shard writes a Namespace's memory, which goes with the last shard's blockers.
+    let is_unblocked =
+        target.kind == Kind::Namespace && marks.annotations.get(&Mark::BlockedBy) == Some(&None);
+    let marks = match is_unblocked && settings.protects() && !current.node().is_guarded() {
         true => marks.set(Mark::Memory, None),
         false => marks,
     };

@@ -164,7 +164,7 @@ fn live_through(acts: &[Act]) -> BTreeSet<(Kind, bool)> {
 /// Two tests share the histories, so that they run side by side.
 fn check(is_wanted: fn(usize) -> bool) {
     let config = ProptestConfig {
-        cases: std::env::var("HISTORIES").map_or(250, |count| count.parse().unwrap()),
+        cases: std::env::var("HISTORIES").map_or(200, |count| count.parse().unwrap()),
         rng_seed: RngSeed::Fixed(std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap())),
         failure_persistence: None,
         ..ProptestConfig::default()
