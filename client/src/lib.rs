@@ -272,6 +272,11 @@ impl Cluster {
         Ok(page.items.is_some_and(|items| !items.is_empty()))
     }
 
+    /// Shows whether that is allowed, and fetches nothing.
+    pub async fn try_listing(&self, path: &Path) -> ApiResult<()> {
+        self.has_any(path, "metadata.name=").await.map(drop)
+    }
+
     /// Whichever object has that name, if any.
     pub async fn delete_any(&self, path: &Path) -> ApiResult<()> {
         found(self.write::<serde::de::IgnoredAny>(Method::DELETE, path, &serde_json::json!({})).await)

@@ -57,9 +57,8 @@ impl Cluster {
         found(self.list(&collection(namespace), labels, each).await)?.ok_or_else(no_crd)
     }
 
-    /// Shows whether that is allowed, and fetches none.
     pub async fn try_listing_releases(&self, namespace: Option<&str>) -> ApiResult<()> {
-        self.has_any(&collection(namespace), "metadata.name=").await.map(drop)
+        self.try_listing(&collection(namespace)).await
     }
 
     pub async fn releases(&self, namespace: Option<&str>, labels: &str) -> ApiResult<Vec<Release>> {

@@ -19,9 +19,8 @@ use super::{ApiError, Cluster, MetadataOnly, PAGE_SIZE};
 use guard_model::kustomization::Kustomization;
 use guard_model::object::{Kind, key_of};
 use guard_model::release::{Key, Release};
+use guard_model::timing::{LONGEST_BACKOFF, backoff};
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 /// For one page of a listing. Each failure in a row adds as much again, so that a slow server gets its time.
 const LIST_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -146,7 +145,7 @@ impl<T> Watch<T> {
 
     fn fail(&mut self, error: ApiError) -> Change<T> {
         // A watch that has resumed says nothing until something changes.
-        if !self.is_listing && self.resumes_at.elapsed() > LONGEST_PAUSE {
+        if !self.is_listing && self.resumes_at.elapsed() > LONGEST_BACKOFF {
             self.failures = 0;
         }
         let pause_ms = self.pause().as_millis() as u64;
@@ -155,7 +154,7 @@ impl<T> Watch<T> {
     }
 
     fn pause(&mut self) -> Duration {
-        let pause = (FIRST_PAUSE * (1 << self.failures)).min(LONGEST_PAUSE);
+        let pause = backoff(self.failures);
         (self.failures, self.resumes_at) = ((self.failures + 1).min(8), Instant::now() + pause);
         pause
     }

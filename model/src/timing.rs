@@ -33,3 +33,11 @@ pub const SWEEP_MARGIN: Duration = Duration::from_secs(30);
 const _: () = assert!(3 * LEASE_ATTEMPT.as_secs() <= EXIT_MARGIN.as_secs());
 const _: () = assert!(SWEEP_CLOSING.as_secs() + LEASE_ATTEMPT.as_secs() <= SWEEP_MARGIN.as_secs());
 const _: () = assert!(LEASE_STEP_DOWN.as_secs() < LEASE_DURATION.as_secs());
+
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+pub const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+/// The pause before the next try, which doubles with each earlier one in a row.
+pub fn backoff(earlier: u32) -> Duration {
+    FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(earlier)).min(LONGEST_BACKOFF)
+}

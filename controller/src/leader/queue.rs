@@ -7,12 +7,11 @@ use std::hash::Hash;
 use std::rc::Rc;
 use std::time::Duration;
 
+use guard_model::timing;
 use tokio::time::Instant;
 
 /// A burst of changes around a job is taken as one.
 pub const SETTLE: Duration = Duration::from_millis(100);
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 pub struct Queue<Job> {
     order: BTreeSet<(Instant, Rc<Job>)>,
@@ -123,8 +122,7 @@ impl<Job: Clone + Ord + Hash> Queue<Job> {
             since: now,
             backs_off_until: now,
         });
-        let until =
-            now + FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.count)).min(LONGEST_BACKOFF);
+        let until = now + timing::backoff(failures.count);
         (failures.count, failures.backs_off_until) = (failures.count.saturating_add(1), until);
         self.add(job, until);
     }
@@ -133,6 +131,7 @@ impl<Job: Clone + Ord + Hash> Queue<Job> {
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
+    use guard_model::timing::{FIRST_BACKOFF, LONGEST_BACKOFF};
 
     use super::*;
 

@@ -4,12 +4,11 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, Hash};
 use std::time::Duration;
 
+use guard_model::timing::backoff;
 use tokio::time::Instant;
 
 /// A tool may replace an object a few times, and its marks must be back at once.
 const FREE_REPEATS: u32 = 3;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const REMEMBERED: Duration = Duration::from_secs(120);
 
 /// By a hash of the subject.
@@ -38,7 +37,7 @@ impl Repeats {
             .0
             .get(&self.0.hasher().hash_one(subject))
             .filter(|last| last.deed == self.0.hasher().hash_one(deed))?;
-        let pause = (FIRST_PAUSE * (1 << last.repeats.checked_sub(FREE_REPEATS)?.min(8))).min(LONGEST_PAUSE);
+        let pause = backoff(last.repeats.checked_sub(FREE_REPEATS)?);
         Some((pause, pause.checked_sub(last.at.elapsed())?))
     }
 

@@ -34,15 +34,13 @@ fn is_failing(world: &World, owner: &Target) -> bool {
 
 fn request_for(view: &View<'_>, owner: &Target) -> Option<Request> {
     let world = view.world;
-    let reset = world
-        .release(owner)
-        .filter(|it| !it.suspend && view.settings.is_ours(it))
-        .and_then(|parent| reset_for_upgrade(parent, view));
-    let due = match (world.release(owner), &reset) {
-        (_, Some(token)) => vec![token.clone()],
-        (Some(parent), None) if parent.suspend || !view.settings.is_ours(parent) => Vec::new(),
-        (Some(parent), None) => due_for_uninstall(parent, view),
-        (None, None) => due_for_kustomization(world.kustomization(&owner.key)?, view),
+    let (due, reset) = match world.release(owner) {
+        Some(parent) if parent.suspend || !view.settings.is_ours(parent) => (Vec::new(), None),
+        Some(parent) => match reset_for_upgrade(parent, view) {
+            Some(token) => (vec![token.clone()], Some(token)),
+            None => (due_for_uninstall(parent, view), None),
+        },
+        None => (due_for_kustomization(world.kustomization(&owner.key)?, view), None),
     };
     let saved = if view.looks_after(owner)? { saved_from(world, owner) } else { Vec::new() };
     Some(Request { saved, due, reset })

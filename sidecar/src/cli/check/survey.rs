@@ -72,14 +72,14 @@ pub async fn read(session: &Session, is_everywhere: bool) -> anyhow::Result<Foun
 
 async fn scope(session: &Session, is_everywhere: bool) -> anyhow::Result<Option<&str>> {
     if is_everywhere {
-        match session.cluster.has_any(&collection(&Kind::Claim, ""), "metadata.name=").await {
+        match session.cluster.try_listing(&collection(&Kind::Claim, "")).await {
             Err(error) if error.is_forbidden() => {
                 output::warn(&format!(
                     "you may not list claims in all namespaces, so only {} is shown",
                     session.namespace
                 ));
             }
-            result => return result.map(|_| None).context("cannot list claims"),
+            result => return result.map(|()| None).context("cannot list claims"),
         }
     }
     session.require_namespace().await?;
